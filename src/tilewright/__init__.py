@@ -1,0 +1,3 @@
+"""Fast, exact low-precision kernels for NumPy and PyTorch."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,62 @@
+"""Matrix products, and the float steps that follow them. All take `np.matmul`'s batches of matrices."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewright.dtypes import Array
+from tilewright.reference.activations import gelu, silu
+from tilewright.reference.quantization import quantize
+
+_GROUP = 128
+
+
+def integer_matmul(a: Array, b: Array) -> Array:
+    """The exact product of 8-bit integers, as int64."""
+    # float64 holds every partial sum exactly up to K = 2**37, and NumPy multiplies it far faster.
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64), np.int64)
+
+
+@np.errstate(all="ignore")
+def float_matmul(a: Array, b: Array) -> Array:
+    """The product in float64. Kernels sum in float32, in an order of their own, so they only come near it."""
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+
+
+@np.errstate(all="ignore")
+def quantized_matmul(a_codes: Array, a_scales: Array, b_codes: Array, b_scales: Array) -> Array:
+    """The float32 product of quantized matrices."""
+    return np.asarray((integer_matmul(a_codes, b_codes).astype(np.float32) * a_scales) * b_scales)
+
+
+@np.errstate(all="ignore")
+def grouped_matmul(x: Array, b_codes: Array, b_scales: Array) -> Array:
+    """The float32 product of floats, quantized in groups of 128 along K, with a quantized matrix."""
+    terms = []
+    for k in range(0, max(x.shape[-1], 1), _GROUP):
+        codes, scales = quantize(x[..., k : k + _GROUP], "row")
+        terms.append(integer_matmul(codes, b_codes[..., k : k + _GROUP, :]).astype(np.float32) * scales)
+    return np.asarray(sum(terms[1:], terms[0]) * b_scales)
+
+
+@np.errstate(all="ignore")
+def epilogue(
+    product: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: str | tuple[float, float] | None = None,
+    out_dtype: DTypeLike = np.float32,
+) -> Array:
+    """`activation(product * alpha + beta * c)`: each step rounds once in float32, then the result narrows."""
+    y = product.astype(np.float32) * np.float32(alpha)
+    if c is not None and np.float32(beta) != 0:
+        y = y + np.float32(beta) * np.asarray(c, np.float32)
+    if activation == "relu":
+        activation = (0, np.inf)
+    if isinstance(activation, str):
+        y = {"gelu": gelu, "silu": silu}[activation](y)
+    elif activation is not None:
+        low, high = np.float32(activation[0]), np.float32(activation[1])
+        y = np.where(y < low, low, np.where(y > high, high, y))
+    return y.astype(out_dtype)
