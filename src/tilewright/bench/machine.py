@@ -1,0 +1,56 @@
+"""The conditions of a run, and the limits of the hardware."""
+
+import platform
+from contextlib import suppress
+from importlib import metadata
+
+import tilewright as tw
+from tilewright.bench.contests import PeakLoops
+from tilewright.bench.results import Row
+from tilewright.dtypes import DType, i8
+from tilewright.isa import host
+from tilewright.kernels import peak
+from tilewright.ops.control import current_isa
+
+_PACKAGES = ("numpy", "llvmlite", "ai-edge-litert", "onnxruntime", "torch", "ncnn", "numkong", "pyopencl")
+
+
+def describe() -> dict[str, str | int]:
+    return {
+        "cpu": host.cpu_name(),
+        "cores": host.usable_cores(),
+        "isa": current_isa().name,
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def versions() -> dict[str, str]:
+    found = {"tilewright": tw.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def peak_loops(dtype: DType = i8) -> PeakLoops:
+    """Loops of nothing but the dot instructions for `dtype`, in the instruction set now in force."""
+    return peak.peak_loops(current_isa(), dtype, dtype)
+
+
+def unscore_amx(rows: list[Row]) -> list[Row]:
+    """Marks the peers that use AMX, which we do not: on a CPU that has it, those that outrun the peak.
+
+    No library says which kernel it chose. One that uses AMX and stays under the peak is scored against us.
+    """
+    if "amx-tile" in host.features():
+        margin = 1.05  # for noise
+        beyond_peak = {
+            name
+            for row in rows
+            for name in list(row.results)[1:]
+            if row.peaks and row.speed(name) > margin * max(row.peaks.values())
+        }
+        for row in rows:
+            for name in beyond_peak & row.results.keys():
+                row.results[name].unscored = "it uses AMX"
+    return rows

@@ -1,0 +1,170 @@
+"""Each library's `x @ w` for constant weights: float32 in and out, with `x` quantized inside the call.
+
+Each is called in the quickest way that it offers, and reuses its output where it can.
+"""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.bench.contests import OURS
+from tilewright.bench.timing import Call
+from tilewright.dtypes import Array
+
+Linear: TypeAlias = Callable[[Array, Array, int], Call]  # (x, w, threads) -> the call to time
+
+
+def tilewright_int8(x: Array, w: Array, threads: int, *, inputs: Any = "row") -> Call:
+    packed, out = tw.pack(tw.quantize(w, per="column"), inputs=inputs), _output(x, w)
+    return lambda: tw.matmul(x, packed, out=out)
+
+
+def numpy_float32(x: Array, w: Array, threads: int) -> Call:
+    out = _output(x, w)
+    return lambda: np.matmul(x, w, out=out)
+
+
+def xnnpack_int8(x: Array, w: Array, threads: int) -> Call:
+    """The dynamically quantized fully connected operator, reached through LiteRT."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.interpreter import Interpreter
+
+    def make(kind: type, **fields: object) -> Any:
+        made = kind()
+        vars(made).update(fields)
+        return made
+
+    codes, scales = _quantize(w, axis=0)
+    (m, k), n = x.shape, w.shape[1]
+    types, code = schema.TensorType, schema.BuiltinOperator.FULLY_CONNECTED
+    quantization = make(schema.QuantizationParametersT, scale=scales, zeroPoint=np.zeros(n, np.int64))
+    tensors = [
+        make(schema.TensorT, name="x", shape=[m, k], type=types.FLOAT32),
+        make(schema.TensorT, name="w", shape=[n, k], type=types.INT8, buffer=1, quantization=quantization),
+        make(schema.TensorT, name="y", shape=[m, n], type=types.FLOAT32),
+    ]
+    operator = make(
+        schema.OperatorT,
+        inputs=[0, 1, -1],
+        outputs=[2],
+        builtinOptionsType=schema.BuiltinOptions.FullyConnectedOptions,
+        builtinOptions=make(schema.FullyConnectedOptionsT, asymmetricQuantizeInputs=True),
+    )
+    model = make(
+        schema.ModelT,
+        version=3,
+        operatorCodes=[make(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code, version=12)],
+        subgraphs=[make(schema.SubGraphT, tensors=tensors, inputs=[0], outputs=[2], operators=[operator])],
+        buffers=[schema.BufferT(), make(schema.BufferT, data=codes.T.copy().view(np.uint8).ravel())],
+    )
+    builder = flatbuffers.Builder(codes.nbytes + 1024)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    interpreter = Interpreter(model_content=bytes(builder.Output()), num_threads=threads)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, x)
+    out = _View(lambda: interpreter.get_tensor(2))
+    return lambda: interpreter.invoke() or out
+
+
+def onnxruntime_int8(x: Array, w: Array, threads: int, *, signed: bool) -> Call:
+    """Signed weights take the faster path, which saturates on x86 without VNNI."""
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
+    codes, scales = _quantize(w, axis=0)
+    constants = {"w": codes, "scales": scales}
+    if not signed:
+        constants |= {"w": codes.view(np.uint8) ^ 128, "zero_points": np.full(len(scales), 128, np.uint8)}
+    graph = helper.make_graph(
+        [helper.make_node("DynamicQuantizeMatMul", ["x", *constants], ["y"], domain="com.microsoft")],
+        "linear",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it spins through others' turns
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    out, binding = _output(x, w), session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
+    return lambda: session.run_with_iobinding(binding) or out
+
+
+def torch_int8(x: Array, w: Array, threads: int) -> Call:
+    """The layer that `quantize_dynamic` makes."""
+    import torch
+
+    torch.set_num_threads(threads)
+    linear = torch.nn.Linear(*w.shape, bias=False, device="meta")
+    linear.weight = torch.nn.Parameter(torch.from_numpy(w.T.copy()))
+    quantization: Any = torch.ao.quantization
+    layer = quantization.quantize_dynamic(torch.nn.Sequential(linear), {torch.nn.Linear}, inplace=True)[0]
+    return partial(layer.forward, torch.from_numpy(x))
+
+
+def ncnn_int8(x: Array, w: Array, threads: int) -> Call:
+    """The int8 Gemm layer with a constant B, which has one scale for all of it."""
+    import ncnn
+
+    codes, scale = _quantize(w, axis=None)
+    k, n = w.shape
+    net, workspace = ncnn.Net(), ncnn.PoolAllocator()
+    options = net.opt
+    options.num_threads, options.workspace_allocator = threads, workspace
+    options.use_fp16_storage = options.use_bf16_storage = False
+    # Constant B, no C, a plain row-major output, int8.
+    layers = f"Input x 0 1 x\nGemm gemm 1 1 x y 5=1 6=1 8={n} 9={k} 10=-1 12=1 18=2"
+    net.load_param_mem(f"7767517\n2 2\n{layers}\n")
+    with tempfile.TemporaryDirectory() as folder:
+        int8_tag, padding = np.uint32(0x000D4B38).tobytes(), bytes(-codes.size % 4)
+        path = Path(folder, "gemm.bin")
+        path.write_bytes(int8_tag + codes.tobytes() + padding + np.float32(1 / scale).tobytes())
+        if net.load_model(str(path)):
+            raise RuntimeError("ncnn refused the weights")
+    forward, matrix, out = net.layers()[1].forward, ncnn.Mat(x), ncnn.Mat()
+
+    def call(borrowed: object = (x, net, workspace)) -> Any:  # ncnn does not keep these alive
+        forward(matrix, out, options)  # an extractor would copy the result
+        return out
+
+    return call
+
+
+LINEARS: dict[str, Linear] = {
+    OURS: tilewright_int8,
+    "NumPy f32": numpy_float32,
+    "XNNPACK": xnnpack_int8,
+    "ONNX Runtime s8": partial(onnxruntime_int8, signed=True),
+    "ONNX Runtime u8": partial(onnxruntime_int8, signed=False),
+    "PyTorch": torch_int8,
+    "ncnn": ncnn_int8,
+}
+
+
+class _View:
+    """An answer that is fetched only when it is judged, outside the timing."""
+
+    def __init__(self, fetch: Callable[[], Array]) -> None:
+        self._fetch = fetch
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._fetch(), dtype, copy=copy)
+
+
+def _output(x: Array, w: Array) -> Array:
+    return np.empty((len(x), w.shape[1]), np.float32)
+
+
+def _quantize(w: Array, axis: int | None) -> tuple[Array, Array]:
+    scales = np.abs(w).max(axis=axis) / np.float32(127)
+    return np.rint(w / scales).astype(np.int8), scales

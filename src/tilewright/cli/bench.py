@@ -1,0 +1,64 @@
+"""`tilewright bench`."""
+
+import argparse
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from tilewright.bench import Settings, Shape, Table, suites
+from tilewright.cli.output import atomic_file, print_json, progress
+from tilewright.cli.report import print_conditions, print_results
+
+HELP = "Time tilewright, NumPy and every installed peer side by side."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(suites.NAMES)
+    parser.add_argument("suites", metavar="SUITE", nargs="*", help=f"any of {names} (default: headline)")
+    parser.add_argument(
+        "--shape", metavar="MxNxK", action="append", default=[], help="replace a suite's shapes"
+    )
+    parser.add_argument(
+        "--threads", metavar="N", type=int, help="only this many (default: one, and all cores)"
+    )
+    parser.add_argument("--quick", action="store_true", help="shorter turns, for a rough figure")
+    parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png, .svg or .pdf file")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tilewright.bench import machine, plot
+
+    shapes = [Shape.parse(text) for text in args.shape]
+    if unknown := [name for name in args.suites if name not in suites.NAMES]:
+        raise ValueError(f"there is no suite {unknown[0]!r}; choose from {', '.join(suites.NAMES)}")
+    if args.threads is not None and args.threads < 1:
+        raise ValueError(f"--threads must be 1 or more, not {args.threads}")
+    if "OPENBLAS_CORETYPE" in os.environ:
+        # It can halve NumPy's speed, and OpenBLAS has read it already: only a new process is rid of it.
+        environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+        sys.exit(subprocess.call([sys.executable, "-m", "tilewright", *args.argv], env=environment))
+
+    with ExitStack() as stack:
+        if args.plot:
+            plot_format = plot.format_of(args.plot)
+            plot_file = stack.enter_context(atomic_file(args.plot))
+        conditions, versions = machine.describe(), machine.versions()
+        if not args.json:
+            print_conditions(conditions, versions)
+        results: dict[str, list[Table]] = {}
+        for name in args.suites or ["headline"]:
+            with progress() as announce:
+                results[name] = list(suites.run(name, Settings(shapes, args.threads, args.quick, announce)))
+            if not args.json:
+                for table in results[name]:
+                    print_results(table)
+        if args.json:
+            tables = {name: [table.to_json() for table in tables] for name, tables in results.items()}
+            print_json({"machine": conditions, "versions": versions, "quick": args.quick, "suites": tables})
+        if args.plot:
+            caption = f"{conditions['cpu']}, {conditions['isa']}"
+            plot.draw(
+                [table for tables in results.values() for table in tables], caption, plot_file, plot_format
+            )

@@ -1,0 +1,57 @@
+"""`tilewright gemm`."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.bench import relative_error
+from tilewright.cli.output import atomic_file, print_fields, print_json
+from tilewright.dtypes import Array
+
+HELP = "Multiply two .npy files, with B quantized to int8, and report the error against float32."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A.npy", type=Path, help="the inputs, (..., K)")
+    parser.add_argument("b", metavar="B.npy", type=Path, help="the weights, (K, N)")
+    parser.add_argument("-o", "--output", metavar="Y.npy", type=Path, required=True, help="the result")
+    parser.add_argument(
+        "--inputs",
+        choices=("row", "group", "float"),
+        default="row",
+        help="quantize A by row (the default) or in groups of 128, or keep it float",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    with atomic_file(args.output) as file:
+        a, b = _load(args.a), _load(args.b)
+        if b.ndim != 2 or a.shape[-1:] != b.shape[:1]:
+            raise ValueError(
+                f"A must be (..., K) and B (K, N), but {args.a} is {a.shape} and {args.b} {b.shape}"
+            )
+        weights = (
+            tw.quantize(b, per="column") if b.dtype.kind == "f" else b
+        )  # 8-bit integers multiply exactly
+        y = tw.matmul(a, tw.pack(weights, inputs=args.inputs))
+        with np.errstate(all="ignore"):
+            error = relative_error(y, np.matmul(a, b, dtype=np.float32))
+        np.save(file, y)
+    if args.json:
+        print_json(
+            {"output": str(args.output), "shape": y.shape, "dtype": y.dtype.name, "relative_error": error}
+        )
+    else:
+        print_fields(
+            {"Wrote": f"{args.output}: {y.shape} {y.dtype}", "Error against float32": f"{error:.3%}"}
+        )
+
+
+def _load(path: Path) -> Array:
+    try:
+        # Mapping refuses a file that is cut short before any allocation, and never unpickles.
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None

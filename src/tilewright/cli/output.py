@@ -1,0 +1,95 @@
+"""Printing and writing, for every command. Text from outside is never read as markup or terminal codes."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def printable(value: object) -> str:
+    """`str(value)`, with control characters written as Python's escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 1000  # a file has no edge to wrap at
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def print_json(value: object) -> None:
+    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)  # JSON has no NaN or infinity
+    print(json.dumps(strict, indent=2))
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """A name and a value on each line."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        console().print(f"{name:{width}}  {printable(value)}", soft_wrap=True)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], footer: Iterable[Sequence[object]] = ()
+) -> None:
+    """The first column holds names, and the others figures."""
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(header):
+        table.add_column(printable(name), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    for row in footer:
+        table.add_row(*map(printable, row), style="dim")
+    console().print(table)
+
+
+@contextmanager
+def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
+    """A bar on a terminal's standard error. Call what this yields with the name of each step as it starts."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    # No thread redraws it, as that would disturb a timing.
+    with Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda name: bar.update(task, description=printable(name), advance=1, refresh=True)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only if the block succeeds. Enter it first: a bad path fails early."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is not a regular file")
+    draft = target.with_name(f".tilewright-{os.urandom(8).hex()}.tmp")
+    try:
+        file = draft.open("xb")
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with file:
+            yield file
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
