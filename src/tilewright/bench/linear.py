@@ -39,9 +39,15 @@ def saturates(linear: Linear) -> bool:
 
 
 def linear_row(
-    shape: Shape, linears: Mapping[str, Linear], settings: Settings, threads: int, pace: Pace | None = None
+    shape: Shape,
+    linears: Mapping[str, Linear],
+    settings: Settings,
+    threads: int,
+    *,
+    with_peak: bool = True,
+    pace: Pace | None = None,
 ) -> Row:
-    """Speeds and errors on Gaussian weights, with the peak."""
+    """Speeds and errors on Gaussian weights."""
     x, w = operands(shape)
     expected = x @ w
     row = contest(
@@ -51,7 +57,7 @@ def linear_row(
         settings,
         threads=threads,
         judge=lambda answer: {"Gaussian": relative_error(answer, expected)},
-        peak_loops=machine.peak_loops(),
+        peak_loops=machine.peak_loops() if with_peak else None,
         pace=pace,
     )
     for name, result in row.results.items():

@@ -134,7 +134,8 @@ def ncnn_int8(x: Array, w: Array, threads: int) -> Call:
     forward, matrix, out = net.layers()[1].forward, ncnn.Mat(x), ncnn.Mat()
 
     def call(borrowed: object = (x, net, workspace)) -> Any:  # ncnn does not keep these alive
-        forward(matrix, out, options)  # an extractor would copy the result
+        # An extractor would be slower. Without the keywords, the binding picks an overload that crashes.
+        forward(bottom_blob=matrix, top_blob=out, opt=options)
         return out
 
     return call

@@ -1,6 +1,7 @@
 """Tables as one picture, a panel each."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,10 +42,13 @@ def format_of(path: Path) -> str:
 def draw(tables: Sequence[Table], caption: str, file: BinaryIO, file_format: str) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     style: Any = _STYLE
     with rc_context(style):
-        figure = Figure(figsize=(11, 0.3 + 3.4 * len(tables)), layout="constrained")
+        figure = Figure(
+            figsize=(12, 0.3 + 3.6 * len(tables)), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.1)
+        )
         figure.supxlabel(caption, x=0.995, ha="right", fontsize=8, color="#6b7280")
         for table, axes in zip(tables, figure.subplots(len(tables), squeeze=False)[:, 0], strict=True):
             subject, *peers = table.contenders
@@ -53,12 +57,12 @@ def draw(tables: Sequence[Table], caption: str, file: BinaryIO, file_format: str
             axes.set_title(table.heading, loc="left", fontweight="bold", fontsize=11)
             summary = ",  ".join(f"{name} {figure}" for name, figure in table.summary.items())
             axes.set_title(summary, loc="right", fontsize=9)
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, handlelength=1.4)
         figure.savefig(file, format=file_format, dpi=150)
 
 
 def _bars(axes: Any, table: Table, colors: dict[str, str]) -> None:
-    """A group of bars for each row, with the subject's ratio to the best peer above its own."""
+    """A group of bars for each row, with the subject's ratio to the best peer beneath."""
     size, width = table.unit.size, 0.84 / max(len(colors), 4)
     labelled = set()
     for place, row in enumerate(table.rows):
@@ -69,17 +73,18 @@ def _bars(axes: Any, table: Table, colors: dict[str, str]) -> None:
             if result.unscored:
                 look = {"facecolor": "white", "edgecolor": colors[name], "hatch": "/////"}
             label = f"{name} (not scored)" if result.unscored else name
-            bar = axes.bar(x, height, width * 0.9, label=None if label in labelled else label, **look)
+            axes.bar(x, height, width * 0.9, label=None if label in labelled else label, **look)
             labelled.add(label)
-            if name == row.subject and row.ratio:
-                axes.bar_label(bar, [f"{row.ratio:.2f}x"], color=_SUBJECT, fontweight="bold", padding=2)
     if size:
         for (name, peak), dashes in zip(table.peaks.items(), ("--", ":", "-."), strict=False):
             axes.axhline(peak / size, color=_INK, linestyle=dashes, linewidth=0.8, label=f"peak, {name}")
-    axes.set_xticks(
-        range(len(table.rows)), [row.label.replace(" ", "\n", 1) for row in table.rows], fontsize=8
-    )
-    axes.tick_params(axis="x", length=0)
+        if row.ratio:
+            under_bars = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+            text = {"ha": "center", "color": _SUBJECT, "fontweight": "bold"}
+            axes.annotate(f"{row.ratio:.2f}x", (place, 0), (0, -12), **under_bars, **text)
+    labels = [textwrap.fill(row.label, 140 // len(table.rows)) for row in table.rows]
+    axes.set_xticks(range(len(table.rows)), labels, fontsize=7.5)
+    axes.tick_params(axis="x", length=0, pad=17 if table.ranking else 4)
     axes.set_xlim(-0.6, len(table.rows) - 0.4)
     axes.margins(y=0.1)
     axes.set_ylabel(table.unit.name if size else "speed over the best peer's")

@@ -13,8 +13,10 @@ Call: TypeAlias = Callable[[], Any]
 
 # A sample repeats the call for this long, which is a thousand times the cost of reading the clock.
 _SAMPLE_SECONDS = 100e-6
-# OpenBLAS and XNNPACK keep their threads spinning for about 25 ms after a call.
-_SPIN_SECONDS = 0.03
+# A woken thread often shares its waker's core until the scheduler moves it, a few ticks later.
+_WAKING_SECONDS = 0.012
+# Windows counts a process's CPU time in ticks of 15.6 ms, and Linux in finer ones.
+_TICK_SECONDS = 0.016
 
 
 @dataclass(frozen=True)
@@ -28,30 +30,36 @@ class Pace:
 def race(calls: Mapping[str, Call], pace: Pace, *, threaded: bool) -> dict[str, float]:
     """The median seconds per call of each. A `threaded` turn waits for the last one's threads to sleep."""
     timers = {name: Timer(call) for name, call in calls.items()}
-    repeats = {name: _repeats_per_sample(timer) for name, timer in timers.items()}
     turns: dict[str, list[float]] = {name: [] for name in calls}
     order = random.Random(0)  # nobody always inherits the same rival's caches
+    _wait_for_quiet()
     for _ in range(pace.rounds):
         for name in order.sample(list(calls), len(calls)):
+            turns[name].append(_take_turn(timers[name], _WAKING_SECONDS if threaded else 0.001, pace.turn))
             if threaded:
-                time.sleep(_SPIN_SECONDS)
-            turns[name].append(_take_turn(timers[name], repeats[name], pace.turn))
+                _wait_for_quiet()
     return {name: statistics.median(seconds) for name, seconds in turns.items()}
 
 
-def _repeats_per_sample(timer: Timer) -> int:
-    once = timer.timeit(1)  # may include a compilation or a first touch of memory
-    if once < 1000 * _SAMPLE_SECONDS:
-        once = min(timer.repeat(3 if once < 10 * _SAMPLE_SECONDS else 1, 1))
-    return math.ceil(_SAMPLE_SECONDS / max(once, 1e-8))
+def _wait_for_quiet() -> None:
+    """Waits, for half a second at most, until our threads idle. OpenBLAS's spin for 0.1 s after a call."""
+    for _ in range(round(0.5 / _TICK_SECONDS)):
+        before = time.process_time()
+        time.sleep(_TICK_SECONDS)
+        if time.process_time() - before < _TICK_SECONDS / 4:
+            return
 
 
-def _take_turn(timer: Timer, repeats: int, seconds: float) -> float:
-    warm_up = timer.timeit(repeats) / repeats
-    if warm_up > 0.05:  # cold caches and sleeping threads are lost in a call this long
-        return warm_up
+def _take_turn(timer: Timer, warm_up: float, seconds: float) -> float:
+    fastest = min(_sample(timer, 1, warm_up))
+    if fastest > 0.1:  # cold caches and sleeping threads are lost in a call this long
+        return fastest
+    return statistics.median(_sample(timer, math.ceil(_SAMPLE_SECONDS / max(fastest, 1e-7)), seconds))
+
+
+def _sample(timer: Timer, repeats: int, seconds: float) -> list[float]:
     samples: list[float] = []
     end = time.perf_counter() + seconds
     while not samples or time.perf_counter() < end:
         samples.append(timer.timeit(repeats) / repeats)
-    return statistics.median(samples)
+    return samples

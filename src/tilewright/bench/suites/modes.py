@@ -10,8 +10,9 @@ from tilewright.bench.suites.headline import SHAPES
 
 
 def run(settings: Settings) -> Iterator[Table]:
+    shapes = settings.shapes or SHAPES
     for mode in ("group", "float"):
         linears = {inputs: partial(tilewright_int8, inputs=inputs) for inputs in (mode, "row")}
         for threads in settings.thread_counts:
-            rows = [linear_row(shape, linears, settings, threads) for shape in settings.shapes or SHAPES]
+            rows = [linear_row(shape, linears, settings, threads, with_peak=False) for shape in shapes]
             yield Table(f'inputs="{mode}" against inputs="row"', GOPS, threads, rows)

@@ -20,9 +20,10 @@ from tilewright.reference import float_matmul
 _INTEGER_SHAPES = (Shape(512, 512, 512),)
 _FLOAT_SHAPES = (Shape(512, 512, 512), Shape(1024, 1024, 1024))
 _NOTES = [
-    "NumPy goes through float32, conversions included.",
-    "NumKong takes only a packed right operand: `prepacked` rows leave packing out of the timing, for it and "
-    "for us, and the other rows count it.",
+    "NumPy goes through float32, conversions included. PyTorch and NumKong get B stored by columns, which "
+    "they prefer; we get it by rows.",
+    "NumKong uses one thread, and takes only a packed B. Its packing is timed, like ours, except in the "
+    "prepacked rows.",
 ]
 
 
@@ -31,7 +32,7 @@ def run(settings: Settings) -> Iterator[Table]:
     for dtype in (i8, *FLOATS):
         shapes = settings.shapes or (_INTEGER_SHAPES if dtype is i8 else _FLOAT_SHAPES)
         rows = [_row(shape, dtype, packed, settings, threads) for packed in (False, True) for shape in shapes]
-        yield Table(f"{dtype} @ {dtype}", GOPS, threads, unscore_amx(rows), _NOTES)
+        yield Table(f"{dtype} @ {dtype}", GOPS, threads, unscore_amx(rows), _NOTES, scored=False)
 
 
 def _row(shape: Shape, dtype: DType, packed: bool, settings: Settings, threads: int) -> Row:
@@ -76,17 +77,17 @@ def _torch(a: Array, b: Array, dtype: DType, threads: int) -> Call:
 
     torch.set_num_threads(threads)
     kind = getattr(torch, dtype.name)
-    left, right = (torch.from_numpy(x.astype(np.float32)).to(kind) for x in (a, b))
+    rows, columns = (torch.from_numpy(x.astype(np.float32, order="C")).to(kind) for x in (a, b.T))
     multiply: Callable[..., Any] = torch._int_mm if dtype is i8 else torch.mm
     out = torch.empty(len(a), b.shape[1], dtype=torch.int32 if dtype is i8 else kind)
-    return partial(multiply, left, right, out=out)
+    return partial(multiply, rows, columns.T, out=out)
 
 
 def _numkong(a: Array, b: Array, dtype: DType, packed: bool) -> Call:
     import numkong
 
     a, columns = (numkong.Tensor(x.astype(np.float32, order="C")).astype(dtype.name) for x in (a, b.T))
-    right = numkong.dots_pack(columns)  # it wants b transposed, and gets that for free
+    right = numkong.dots_pack(columns)
     out = numkong.dots_packed(a, right)
     if packed:
         return partial(numkong.dots_packed, a, right, out=out)

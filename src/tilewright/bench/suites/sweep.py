@@ -21,12 +21,16 @@ def random_shapes(count: int) -> list[Shape]:
 
 def run(settings: Settings) -> Iterator[Table]:
     shapes = settings.shapes or random_shapes(20 if settings.quick else 200)
-    # Short turns, and none for a peer that would not count, keep hundreds of shapes to minutes.
+    # Short turns, and none for an unsound peer or for the peak on small shapes, keep this to minutes.
     pace = Pace(rounds=3, turn=0.004)
     sound = {name: linear for name, linear in LINEARS.items() if name == OURS or not saturates(linear)}
     notes = [f"Left out: {name}, as its sums saturate on this CPU." for name in LINEARS if name not in sound]
     for threads in settings.thread_counts:
-        rows = unscore_amx([linear_row(shape, sound, settings, threads, pace) for shape in shapes])
+        rows = [
+            linear_row(shape, sound, settings, threads, with_peak=shape.operations > 1e9, pace=pace)
+            for shape in shapes
+        ]
+        unscore_amx(rows)
         table = Table(
             f"float32 @ int8 weights, {len(rows)} shapes", GOPS, threads, rows, notes, chart="scatter"
         )
