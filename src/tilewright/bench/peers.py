@@ -92,7 +92,6 @@ def onnxruntime_int8(x: Array, w: Array, threads: int, *, signed: bool) -> Call:
     model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # or it spins through others' turns
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     out, binding = _output(x, w), session.io_binding()
     binding.bind_cpu_input("x", x)
