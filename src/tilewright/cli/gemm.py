@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -53,5 +54,5 @@ def _load(path: Path) -> Array:
     try:
         # Mapping refuses a file that is cut short before any allocation, and never unpickles.
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (ValueError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:  # the header is Python
         raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None
