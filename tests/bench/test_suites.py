@@ -1,0 +1,74 @@
+"""The suites run and compute the right answers. Their speeds are not a test's business."""
+
+import io
+
+import numpy as np
+import pytest
+
+from tilewright.bench import OURS, Pace, Settings, Shape, plot, suites
+from tilewright.bench.peers import LINEARS
+from tilewright.bench.suites import limits, sweep
+
+
+class Brief(Settings):
+    pace = Pace(1, 0)
+
+
+def run(name, threads=1):
+    tables = list(suites.run(name, Brief([Shape(5, 40, 200)], threads)))
+    assert all(reason.endswith("is not installed") for table in tables for reason in table.absent.values())
+    return tables
+
+
+def test_headline():
+    [table] = run("headline")
+    assert {*table.contenders, *table.absent} == set(LINEARS)
+    errors = table.worst_errors(OURS)
+    assert 0.002 < errors["uniform"] < errors["Gaussian"] < 0.02
+    assert table.rows[0].share_of_peak > 0
+
+
+def test_sweep():
+    [table] = run("sweep")
+    assert table.summary["under 0.95x"].value == (table.rows[0].ratio < 0.95)
+    assert not any(result.unscored for result in table.rows[0].results.values())
+
+
+def test_the_sweeps_shapes_are_seeded_and_log_uniform():
+    shapes = np.array(sweep.random_shapes(200))
+    assert shapes[:20].tolist() == np.array(sweep.random_shapes(20)).tolist()
+    assert ((shapes >= [1, 16, 16]) & (shapes <= [2048, 8192, 8192])).all()
+    np.testing.assert_allclose(np.log2(shapes).mean(0), [5.5, 8.5, 8.5], atol=0.6)
+
+
+def test_products():
+    for table, tolerance in zip(run("products"), [0, 1e-6, 5e-4, 4e-3], strict=True):
+        plain, prepacked = table.rows
+        assert {"NumPy", "PyTorch"}.isdisjoint(prepacked.results)
+        assert "NumPy" in plain.results
+        assert all(table.worst_errors(name)["Gaussian"] <= tolerance for name in table.contenders)
+
+
+def test_modes():
+    group, floats = run("modes")
+    assert (group.contenders, floats.contenders) == (["group", "row"], ["float", "row"])
+    errors = [table.worst_errors(name)["Gaussian"] for table in (group, floats) for name in table.contenders]
+    assert errors[2] < errors[0] < errors[1] == errors[3]
+
+
+def test_limits(monkeypatch):
+    monkeypatch.setattr(limits, "_SHARED", Shape(8, 64, 64))
+    *peaks, call, gain = run("limits", threads=2)
+    assert peaks
+    assert all(table.rows[0].share_of_peak > 0 for table in peaks)
+    assert call.contenders == [OURS, "NumPy f32"]
+    ours, peak = gain.rows
+    assert [figure.value for figure in gain.summary.values()] == [ours.ratio / peak.ratio]
+
+
+def test_both_kinds_of_chart_are_drawn():
+    pytest.importorskip("matplotlib")
+    file = io.BytesIO()
+    plot.draw(run("headline") + run("sweep"), r"a $\CPU$", file, "svg")
+    for text in ("5x40x200", "best peer: ", r"a $\CPU$"):
+        assert text in file.getvalue().decode()
