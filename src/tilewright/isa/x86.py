@@ -1,0 +1,86 @@
+"""x86-64."""
+
+from dataclasses import replace
+
+from tilewright.dtypes import bf16, f32, i8, i16, i32, u8
+from tilewright.ir import Target, Value
+from tilewright.isa.records import Architecture, Dot, Isa, Tiling
+
+X86 = Architecture("x86_64", "x86-64", "v", pause=lambda fn: fn.run("llvm.x86.sse2.pause"))
+
+
+def _vpdpbusd(acc: Value, a: Value, b: Value) -> Value:
+    # LLVM 20 declares the bytes as dwords. Later releases still read that form.
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * acc.lanes}"
+    return acc.fn.intrinsic(name, acc, acc, b.view(i32), a.view(i32))
+
+
+def _vdpbf16ps(acc: Value, a: Value, b: Value) -> Value:
+    name = "llvm.x86.avx512bf16.dpbf16ps.512"
+    return acc.fn.intrinsic(name, acc, acc, b.view(i32), a.view(i32))
+
+
+def _pmaddwd(acc: Value, a: Value, b: Value) -> Value:
+    name = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd"}[acc.lanes]
+    return acc + acc.fn.intrinsic(name, acc, a, b)
+
+
+def _vpmaddubsw(acc: Value, a: Value, b: Value) -> Value:
+    ones = acc.fn.const(i16, 1, 16)
+    pairs = acc.fn.intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones, b, a)
+    return _pmaddwd(acc, ones, pairs)
+
+
+# The weights take the unsigned side, so the offset of 128 is undone by row sums, for any grouping of K.
+VNNI_512 = Dot("vpdpbusd", i8, u8, i32, lanes=16, depth=4, instruction=_vpdpbusd)
+VNNI_256 = replace(VNNI_512, lanes=8)
+VPMADDUBSW = Dot("vpmaddubsw", i8, u8, i32, lanes=8, depth=4, saturates_pairs=True, instruction=_vpmaddubsw)
+VPMADDWD = Dot("vpmaddwd", i16, i16, i32, lanes=8, depth=2, instruction=_pmaddwd)
+PMADDWD = replace(VPMADDWD, name="pmaddwd", lanes=4)
+VDPBF16PS = Dot("vdpbf16ps", bf16, bf16, f32, lanes=16, depth=2, instruction=_vdpbf16ps)
+FMA_512 = Dot("vfmadd", f32, f32, f32, lanes=16)
+FMA_256 = replace(FMA_512, lanes=8)
+MULPS = replace(FMA_512, name="mulps", lanes=4)
+
+PORTABLE = Isa(
+    "portable",
+    X86,
+    features=(),
+    target=Target(vector_bytes=16),
+    registers=16,
+    integers=Tiling(PMADDWD, rows=4, columns=8, step=4),
+    floats=Tiling(MULPS, rows=4, columns=8, step=2),
+)
+AVX2 = Isa(
+    "avx2",
+    X86,
+    features=("avx2", "bmi", "bmi2", "f16c", "fma"),
+    target=Target(vector_bytes=32, masked_bits=32, converts_float16=True),
+    registers=16,
+    # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
+    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=16, fallback=VPMADDWD),
+    floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
+)
+AVXVNNI = replace(
+    AVX2,
+    name="avxvnni",
+    features=(*AVX2.features, "avxvnni"),
+    integers=Tiling(VNNI_256, rows=6, columns=16, step=8),
+)
+AVX512VNNI = Isa(
+    "avx512vnni",
+    X86,
+    features=(*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
+    target=Target(vector_bytes=64, masked_bits=8, converts_float16=True),
+    registers=32,
+    integers=Tiling(VNNI_512, rows=6, columns=64, step=8),  # 24 accumulators + 4 of B + 1 of A
+    floats=Tiling(FMA_512, rows=6, columns=64, step=2),
+)
+AVX512BF16 = replace(
+    AVX512VNNI,
+    name="avx512bf16",
+    features=(*AVX512VNNI.features, "avx512bf16"),
+    bfloats=Tiling(VDPBF16PS, rows=6, columns=64, step=2),
+)
+
+ISAS = (AVX512BF16, AVX512VNNI, AVXVNNI, AVX2, PORTABLE)

@@ -1,0 +1,151 @@
+"""The way from Python into generated code: a `METH_FASTCALL` builtin that reads arrays as buffers.
+
+It costs about 0.1 us for each array, where ctypes takes 3.
+"""
+
+import ctypes
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+from tilewright.dtypes import DType, f32, f64, i32, i64, u8
+from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, round_up, select
+from tilewright.runtime import pool
+from tilewright.runtime.linker import Routine, address_of, keep_forever, python_api
+
+_PYBUF_STRIDES, _METH_FASTCALL = 0x18, 0x80
+_STACK_SCRATCH = 16 << 10
+
+
+class _PyBuffer(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("buf", "obj", "len", "itemsize")),
+        *((name, ctypes.c_int) for name in ("readonly", "ndim")),
+        *((name, ctypes.c_void_p) for name in ("format", "shape", "strides", "suboffsets", "internal")),
+    )
+
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array of up to three axes, as (batch, rows, columns).
+
+    Strides are in bytes. An axis that is missing or has one element has stride 0, and so broadcasts.
+    """
+
+    data: Pointer
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+
+    def at(self, *index: Value | int) -> Pointer:
+        pointer = self.data
+        for position, stride in zip(index, self.strides, strict=False):
+            pointer = pointer.skip(position * stride)
+        return pointer
+
+    @property
+    def has_dense_rows(self) -> Value:
+        return self.strides[2].eq(self.data.dtype.size) | (self.shape[2] <= 1)
+
+
+class Arguments:
+    """A call's Python arguments, by name. One that the kernel never asks for may be anything."""
+
+    def __init__(self, fn: Function, names: tuple[str, ...], objects: Pointer, cleanup: ExitStack) -> None:
+        self._fn, self._names, self._objects, self._cleanup = fn, names, objects, cleanup
+
+    def _object(self, name: str) -> Pointer:
+        return Pointer.at(self._objects[self._names.index(name)])
+
+    def integer(self, name: str) -> Value:
+        value: Value = self._fn.call("PyLong_AsLongLong", i64, self._object(name))
+        return value
+
+    def float32(self, name: str) -> Value:
+        value: Value = self._fn.call("PyFloat_AsDouble", f64, self._object(name))
+        return value.to(f32)
+
+    def tensor(self, name: str, dtype: DType) -> Tensor:
+        """Ask outside any loop or branch: the rest of the kernel runs only if the object is a buffer."""
+        fn = self._fn
+        view = Struct(fn.stack(u8, ctypes.sizeof(_PyBuffer)), _PyBuffer)
+        status = fn.call(
+            "PyObject_GetBuffer", i32, self._object(name), view.base, fn.const(i32, _PYBUF_STRIDES)
+        )
+        self._cleanup.enter_context(fn.when(status.eq(0), likely=True))
+        self._cleanup.callback(fn.run, "PyBuffer_Release", view.base)
+        shape, strides = [], []
+        for from_end in (3, 2, 1):
+            extent, stride, axis = Var(fn.index(1)), Var(fn.index(0)), view.ndim[0].to(i64) - from_end
+            with fn.when(axis >= 0):
+                extent.value = Pointer.at(view.shape[0], i64)[axis]
+                stride.value = select(extent.value > 1, Pointer.at(view.strides[0], i64)[axis], 0)
+            shape.append(extent.value)
+            strides.append(stride.value)
+        return Tensor(Pointer.at(view.buf[0], dtype), tuple(shape), tuple(strides))
+
+
+@dataclass(frozen=True)
+class Kernel(Routine):
+    """A function that Python calls, with positional arguments that are checked already. It returns None."""
+
+    parameters: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def emit(self, fn: Function, args: Arguments) -> None: ...
+
+    def generate(self) -> Function:
+        fn = Function(self.symbol, (Ptr(), Ptr(i64), i64), self.isa.target, returns=Ptr())
+        _, objects, count = fn.args
+        with fn.branch(count.eq(len(self.parameters))) as (matches, differs):
+            with matches, ExitStack() as cleanup:
+                self.emit(fn, Arguments(fn, self.parameters, objects, cleanup))
+            with differs:
+                fn.call("PyErr_BadArgument", i32)
+        result = Var(fn.index(0))
+        with fn.when(fn.call("PyErr_Occurred", Ptr()).address.eq(0), likely=True):
+            fn.run("Py_IncRef", none := fn.symbol("_Py_NoneStruct"))
+            result.value = none.address
+        fn.finish(Pointer.at(result.value))
+        return fn
+
+    @property
+    def native(self) -> Callable[..., None]:
+        return _builtin(self)
+
+
+@cache
+def _builtin(kernel: Kernel) -> Callable[..., None]:
+    pool.get_limit()  # generated code reads it, so it must be settled
+    definition = _PyMethodDef(kernel.symbol.encode(), address_of(kernel), _METH_FASTCALL, None)
+    keep_forever(definition)  # CPython makes no copy
+    new_builtin = python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    builtin: Callable[..., None] = new_builtin(ctypes.addressof(definition), None, None)
+    return builtin
+
+
+@contextmanager
+def scratch(fn: Function, size: Value) -> Iterator[Pointer]:
+    """`size` bytes on a cache-line boundary. If there are none, the body is skipped for a `MemoryError`."""
+    on_heap = size > _STACK_SCRATCH
+    block = Var(fn.stack(u8, _STACK_SCRATCH).address)
+    with fn.when(on_heap):
+        block.value = fn.call("PyMem_RawMalloc", Ptr(), size + 63).address
+    with fn.branch(block.value.ne(0)) as (granted, refused):
+        with granted:
+            yield Pointer.at(round_up(block.value, 64))
+            with fn.when(on_heap):
+                fn.run("PyMem_RawFree", Pointer.at(block.value))
+        with refused:
+            fn.call("PyErr_NoMemory", Ptr())
