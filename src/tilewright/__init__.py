@@ -1,3 +1,46 @@
-"""Fast, exact low-precision kernels for NumPy and PyTorch."""
+"""Fast, exact low-precision kernels for NumPy and PyTorch.
+
+w = tw.pack(tw.quantize(weights, per="column"))  # once: (K, N) floats -> packed int8
+y = x @ w                                        # (..., K) floats -> (..., N) floats
+"""
+
+import importlib
+from typing import Any
+
+from tilewright.kernels.registry import list_kernels
+from tilewright.ops import (
+    Packed,
+    Quantized,
+    gemm,
+    get_num_threads,
+    isas,
+    matmul,
+    pack,
+    quantize,
+    set_num_threads,
+    use_isa,
+)
 
 __version__ = "0.1.0"
+__all__ = [
+    "Packed",
+    "Quantized",
+    "gemm",
+    "get_num_threads",
+    "isas",
+    "list_kernels",
+    "matmul",
+    "pack",
+    "quantize",
+    "set_num_threads",
+    "use_isa",
+]
+
+# Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
+_SUBMODULES = ("layout", "ncnn", "opencl", "reference", "testing", "torch")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"tilewright.{name}")
+    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

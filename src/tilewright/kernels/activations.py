@@ -1,0 +1,34 @@
+"""gelu and silu, operation for operation as the reference spells them out, so the bits are the same."""
+
+from tilewright.dtypes import f32, i32
+from tilewright.ir import Value, maximum, minimum
+
+# Highest power first.
+GELU_TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
+EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
+_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is then the sum's low bits
+
+
+def _horner(coefficients: tuple[float, ...], x: Value) -> Value:
+    total = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def gelu(x: Value) -> Value:
+    distance = minimum(32.0, abs(x))
+    power = _horner(GELU_TAIL, distance)
+    for _ in range(4):
+        power = power * power
+    return maximum(0.0, x) - (distance * 0.5) / power
+
+
+def silu(x: Value) -> Value:
+    x = maximum(-88.5, x)
+    t = maximum(-32.0, -x)
+    rounded = t * 1.442695 + _ROUNDER
+    n = rounded - _ROUNDER
+    rest = (t - n * 0.693359375) - n * -2.1219444e-4
+    power_of_two = ((rounded.view(i32) + 127) << 23).view(f32)
+    return x / (1.0 + _horner(EXP, rest) * power_of_two)

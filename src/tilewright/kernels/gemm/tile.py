@@ -1,0 +1,167 @@
+"""The register tile: a panel of A times a strip of packed weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+from tilewright.dtypes import DType, bf16, f32, i64
+from tilewright.ir import Function, Pointer, Ptr, Value, Var, concat, round_up
+from tilewright.isa import Dot, Tiling
+from tilewright.kernels.gemm.excess import USE_FALLBACK
+from tilewright.kernels.gemm.panel import Panel, Span
+from tilewright.kernels.gemm.recipe import Summation
+from tilewright.runtime import Subroutine
+
+_BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
+
+Grid = dict[tuple[int, int], Var]  # accumulators, by the first row and column that each holds
+
+
+def strip_columns(tiling: Tiling) -> int:
+    """The most columns of one call: room for the widest tile, and a run that the epilogue can get going on."""
+    return max(64, _BUSY_ACCUMULATORS * tiling.dot.columns)
+
+
+@dataclass(frozen=True)
+class Tile(Subroutine):
+    """(sums, panel, weights, rows, columns, k): `sums = panel @ weights`, with the rows' scales applied.
+
+    `weights` is the start of a panel of B. `sums` has rows of `strip_columns`, is not read, and may be written
+    past `rows` and `columns` up to a whole tile: ragged edges are the epilogue's affair.
+    """
+
+    tiling: Tiling
+    summation: Summation
+    stored: DType
+    interleave: int
+    parameters = (Ptr(), Ptr(), Ptr(), i64, i64, i64)
+
+    def emit(self, fn: Function) -> None:
+        sums, base, weights, rows, columns, k = fn.args
+        tiling, dot = self.tiling, self.tiling.dot
+        sums, weights = sums.view(self.summation.result(dot.acc)), weights.view(self.stored)
+        panel, padded_k = Panel(self.isa, tiling, self.summation, k), round_up(k, tiling.step)
+        for height in range(tiling.rows, 0, -dot.rows):
+            with fn.when(round_up(rows, dot.rows).eq(height)):
+                done = Var(fn.index(0))
+                for width, least in self._widths(height):
+                    with fn.forever() as leave:
+                        leave.when(columns - done.value < least)
+                        inside = done.value % tiling.columns
+                        b = weights + (done.value - inside) * padded_k + inside * self.interleave
+                        _Shape(self, height, width, panel, base, b, padded_k).emit(sums + done.value)
+                        done.value += width
+
+    def _widths(self, height: int) -> list[tuple[int, int]]:
+        """The tiles of this height, widest first, each with the fewest columns that it is used for."""
+        columns, dot = self.tiling.columns, self.tiling.dot
+        panels = _BUSY_ACCUMULATORS * dot.lanes // (height * columns)
+        wide = (
+            columns << max(panels, 1).bit_length() - 1
+        )  # few rows span several panels, to keep the dot busy
+        widths = [(wide, wide - columns + 1)] if wide > columns else []
+        if columns > 16:  # a panel this wide would be mostly padding on a narrow edge
+            return [*widths, (columns, columns // 2 + 1), (dot.columns, 1)]
+        return [*widths, (columns, 1)]
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """One tile of `height` x `width` results, all in registers."""
+
+    tile: Tile
+    height: int
+    width: int
+    panel: Panel
+    base: Pointer
+    weights: Pointer
+    padded_k: Value
+
+    def emit(self, sums: Pointer) -> None:
+        fn, summation, dot = sums.fn, self.tile.summation, self.tile.tiling.dot
+        places = list(product(range(0, self.height, dot.rows), range(0, self.width, dot.columns)))
+        kind = f32 if summation is Summation.GROUP else i64
+        totals = {place: Var(fn.const(kind, -0.0, dot.lanes)) for place in places if summation.span}
+        with self.panel.spans(self.base) as span:
+            accs = {(i, j): Var(self._by_row(span.starts.view(dot.acc), i)) for i, j in places}
+            self._multiply(accs, span)
+            for (i, j), total in totals.items():
+                term = accs[i, j].value.to(kind)
+                total.value += term * self._by_row(span.scales, i) if kind is f32 else term
+        results = {place: var.value for place, var in (totals or accs).items()}
+        if summation in (Summation.ROW, Summation.LONG_ROW):
+            scales = self.panel.whole(self.base).scales
+            results = {(i, j): acc.to(f32) * self._by_row(scales, i) for (i, j), acc in results.items()}
+        for i, j in product(range(self.height), range(0, self.width, dot.lanes)):
+            row, first = i % dot.rows, i - i % dot.rows
+            parts = [
+                results[first, j + n][row * dot.columns :][: dot.columns]
+                for n in range(0, dot.lanes, dot.columns)
+            ]
+            (sums + (i * strip_columns(self.tile.tiling) + j)).store(concat(parts))
+
+    def _by_row(self, values: Pointer, row: int) -> Value:
+        """Each row's value, in the lanes that hold that row."""
+        dot = self.tile.tiling.dot
+        return concat([values[row + i].repeat(dot.columns) for i in range(dot.rows)])
+
+    def _multiply(self, accs: Grid, span: Span) -> None:
+        fn, tiling = self.base.fn, self.tile.tiling
+        if tiling.fallback is None:
+            self._along_k(accs, tiling.dot, span)
+            return
+        with fn.branch(span.extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
+            with clipped:
+                self._along_k(accs, tiling.dot, span)
+                self._extra_steps(accs, tiling.dot, span)
+            with widened:
+                self._along_k(accs, tiling.fallback, span)
+
+    def _along_k(self, accs: Grid, dot: Dot, span: Span) -> None:
+        fn, tiling, interleave = self.base.fn, self.tile.tiling, self.tile.interleave
+        step = max(tiling.step * dot.depth // tiling.dot.depth, interleave)
+        with fn.loop(span.first, span.first + span.length, step) as first:
+            for k in range(0, step, dot.depth):
+                b = self.weights + (first + (k - k % interleave)) * tiling.columns
+                self._step(
+                    accs,
+                    dot,
+                    lambda i, k=k: self.panel.at(self.base, dot, i, first + k).load(dot.rows * dot.depth),
+                    lambda j, k=k, b=b: self._weights(dot, b, j, k % interleave),
+                )
+
+    def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
+        tiling = self.tile.tiling
+        with self.base.fn.loop(span.extra_steps[0]) as step:
+            for row in range(self.height):
+                entry = span.extra_step(step, row, tiling.rows)
+                b = self.weights + span.first * tiling.columns + entry[0].to(i64)
+                self._step(
+                    {place: acc for place, acc in accs.items() if place[0] == row},
+                    dot,
+                    lambda _, entry=entry: (entry + 1).view(dot.a).load(dot.depth),
+                    lambda j, b=b: self._weights(dot, b, j, 0),
+                )
+
+    def _step(self, accs: Grid, dot: Dot, load_a: Callable[..., Value], load_b: Callable[..., Value]) -> None:
+        """One dot into each accumulator. The fewer operands stay in registers while the others pass by."""
+        a, b = cache(lambda i: dot.spread(load_a(i))), cache(load_b)
+        few_rows = self.height // dot.rows < self.width // dot.columns
+        for i, j in sorted(accs, key=lambda place: place[::-1] if few_rows else place):
+            accs[i, j].value = dot(accs[i, j].value, a(i), b(j))
+
+    def _weights(self, dot: Dot, group: Pointer, column: int, k: int) -> Value:
+        """The operand for `dot.columns` columns, from `k` on within one interleaved group."""
+        interleave, stored = self.tile.interleave, self.tile.stored
+        inside = column % self.tile.tiling.columns
+        values = (group + self.padded_k * (column - inside) + inside * interleave).load(
+            dot.columns * interleave
+        )
+        if dot.depth == interleave:
+            return values.to(dot.b)
+        # Only part of each column's group is wanted. Widening it is then one shuffle with zeros.
+        picks = [j * interleave + k + n for j in range(dot.columns) for n in range(dot.depth)]
+        zero = values.lanes
+        halves = (half for pick in picks for half in ((zero, pick) if stored is bf16 else (pick, zero)))
+        return values.take(halves, values.fn.const(stored, 0, values.lanes)).view(dot.b)

@@ -1,0 +1,62 @@
+"""The one list of kernels. The tester, the compile tests and `tw.list_kernels` all read it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8, i32
+from tilewright.isa import ISAS, Isa, runs_here
+from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, Recipe
+from tilewright.kernels.quantize import Encode, Factors, Measure
+from tilewright.runtime import Kernel
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """An operation on given types and one instruction set. Names and tiles may change between releases."""
+
+    name: str
+    operation: str
+    types: tuple[str, ...]
+    isa: str
+    tile: tuple[int, ...]
+    runs_here: bool
+    # The generators that it runs, with the most common choice for any option that they have.
+    generators: tuple[Kernel, ...] = field(repr=False, compare=False)
+
+
+def _entry(
+    operation: str, types: tuple[DType, ...], tile: tuple[int, ...], *generators: Kernel, variant: str = ""
+) -> KernelInfo:
+    isa, names = generators[0].isa, tuple(dtype.name for dtype in types)
+    name = ".".join(filter(None, [operation, "_".join(names), variant, isa.name]))
+    return KernelInfo(name, operation, names, isa.name, tile, runs_here(isa), generators)
+
+
+def _products(isa: Isa) -> Iterator[KernelInfo]:
+    quantized = [Recipe(isa, f32, i8, inputs) for inputs in ("row", "group", "float")]
+    plain = [*(Recipe(isa, a, b) for a in BYTES for b in BYTES), *(Recipe(isa, x, x) for x in FLOATS)]
+    for recipe in (*quantized, Recipe(isa, i8, i8, "row"), *plain):
+        tiling, out = recipe.tiling, recipe.a if recipe.a.is_float else f32 if recipe.inputs else i32
+        generators = Gemm(isa, recipe, Epilogue(out)), PackWeights(isa, recipe.layout)
+        tile = (tiling.rows, tiling.columns, tiling.step)
+        yield _entry("gemm", (recipe.a, recipe.b), tile, *generators, variant=recipe.inputs or "")
+
+
+def _quantizers(isa: Isa) -> Iterator[KernelInfo]:
+    for dtype in FLOATS:
+        passes = (kind(isa, dtype, by_column) for kind in (Measure, Encode) for by_column in (False, True))
+        yield _entry("quantize", (dtype,), (isa.lanes(i8),), *passes, Factors(isa))
+
+
+_FAMILIES = (_products, _quantizers)
+
+
+@cache
+def kernels() -> dict[str, KernelInfo]:
+    return {entry.name: entry for isa in ISAS for family in _FAMILIES for entry in family(isa)}
+
+
+def list_kernels() -> list[KernelInfo]:
+    """Every kernel, for every instruction set: its name, operation, types, tile, and whether it runs here."""
+    return list(kernels().values())

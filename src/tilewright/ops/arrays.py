@@ -1,0 +1,91 @@
+"""What every operation does with its array arguments."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import Array, DType, from_numpy
+from tilewright.ops import tensors
+
+
+def as_array(x: object, name: str) -> Array:
+    """`x` as a plain array in this CPU's byte order, read in place where it can be."""
+    array = tensors.to_array(x, name) if tensors.is_tensor(x) else np.asarray(x)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def listed(options: Sequence[object]) -> str:
+    *others, last = map(str, options)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> DType:
+    found = from_numpy(dtype)
+    if found is None or found not in allowed:
+        raise TypeError(f"{name} is {dtype.name}; it must be {listed(allowed)}")
+    return found
+
+
+def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
+    """The caller's `out`, as a plain array over the same memory."""
+    if tensors.is_tensor(out):
+        array = tensors.to_array(out, "out")
+    elif isinstance(out, np.ndarray):
+        array = np.asarray(out)
+    else:
+        raise TypeError(f"out is a {type(out).__name__}; it must be a NumPy array or a tensor")
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}; the result has shape {shape}")
+    if not array.flags.writeable:
+        raise ValueError("out is read-only; it must be writable")
+    if array.size and any(
+        n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True)
+    ):
+        raise ValueError("out is a broadcast view; each of its elements must have memory of its own")
+    return array
+
+
+def writable_in_place(out: Array, *inputs: Array) -> bool:
+    """Whether a kernel may store straight into `out` while it reads `inputs`."""
+    return out.dtype.isnative and not any(np.may_share_memory(out, x, 1000) for x in inputs)  # type: ignore[call-arg]
+
+
+def as_result(array: Array, *inputs: object) -> Any:
+    """A tensor if any input was one. Otherwise the array, or its scalar if it has no axes, as in NumPy."""
+    if any(map(tensors.is_tensor, inputs)):
+        return tensors.from_array(array)
+    return array if array.ndim else array[()]
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Array:
+    """Bytes that start on a cache line."""
+    size = int(np.prod(shape, dtype=object))
+    block = np.empty(size + 63, np.uint8)
+    return block[-block.ctypes.data % 64 :][:size].reshape(shape)
+
+
+def batches(*arrays: Array) -> Iterator[Sequence[Array]]:
+    """Views of at most three axes that cover arrays whose batch axes broadcast to those of the first.
+
+    Kernels take one batch axis. Axes are merged into it as far as all strides allow, and the rest are looped over.
+    """
+    batch = arrays[0].shape[:-2]
+    if len(batch) <= 1:
+        yield arrays
+        return
+    full = [x if x.shape[:-2] == batch else np.broadcast_to(x, batch + (1, 1, *x.shape)[-2:]) for x in arrays]
+    axes = sorted(
+        (axis for axis, extent in enumerate(batch) if extent != 1), key=lambda axis: -arrays[0].strides[axis]
+    )
+    merged = [1]
+    for outer, axis in zip([None, *axes], axes, strict=False):
+        if outer is None or all(x.strides[outer] == x.strides[axis] * batch[axis] for x in full):
+            merged[-1] *= batch[axis]
+        else:
+            merged.append(batch[axis])
+    order = [*axes, *(axis for axis in range(len(batch) + 2) if axis not in axes)]
+    longest = merged.index(max(merged))
+    views = [x.transpose(order).reshape(*merged, *x.shape[-2:]).swapaxes(longest, -3) for x in full]
+    for index in np.ndindex(views[0].shape[:-3]):
+        yield [view[index] for view in views]

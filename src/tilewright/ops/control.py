@@ -1,0 +1,69 @@
+"""Threads and instruction sets."""
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from tilewright.isa import ISAS, Isa, runnable
+from tilewright.runtime import pool
+from tilewright.runtime.board import MAX_THREADS
+
+forced_isa: ContextVar[Isa | None] = ContextVar("tilewright.isa", default=None)
+
+
+def get_num_threads() -> int:
+    """The most threads that one call may use, the caller's own among them."""
+    return pool.get_limit()
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that one call may use, for the whole process. Results do not depend on it."""
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"the number of threads must be an integer, not {type(n).__name__}")
+    if not 1 <= operator.index(n) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {n}")
+    pool.set_limit(operator.index(n))
+
+
+def isas() -> list[str]:
+    """The names of the instruction sets that run on this CPU, best first."""
+    return [isa.name for isa in runnable()]
+
+
+def use_isa(name: str) -> AbstractContextManager[None]:
+    """Force one of `isas()` inside a `with` block, for the calling thread or task only."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f"an instruction set is named by a string such as {isas()[0]!r}, not {type(name).__name__}"
+        )
+    return forcing(_named(name, "the instruction set"))
+
+
+@contextmanager
+def forcing(isa: Isa) -> Iterator[None]:
+    token = forced_isa.set(isa)
+    try:
+        yield
+    finally:
+        forced_isa.reset(token)
+
+
+def current_isa() -> Isa:
+    return forced_isa.get() or _default_isa()
+
+
+@cache
+def _default_isa() -> Isa:
+    name = os.environ.get("TILEWRIGHT_ISA", "").strip()
+    return _named(name, "TILEWRIGHT_ISA") if name else runnable()[0]
+
+
+def _named(name: str, what: str) -> Isa:
+    for isa in runnable():
+        if isa.name == name:
+            return isa
+    cause = "cannot run on this CPU" if any(isa.name == name for isa in ISAS) else "is unknown"
+    raise ValueError(f"{what} {name!r} {cause}; choose from {', '.join(isas())}")

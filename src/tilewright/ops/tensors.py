@@ -1,0 +1,48 @@
+"""PyTorch's CPU tensors as NumPy arrays and back, without a copy, and without importing PyTorch first."""
+
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import Array, bf16
+from tilewright.runtime import pool
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def to_array(tensor: Any, name: str) -> Array:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise TypeError(f"{name} is a {kind} tensor on {tensor.device}; it must be a dense tensor on the CPU")
+    array: Array
+    if tensor.dtype is torch.bfloat16:
+        array = tensor.detach().resolve_neg().view(torch.int16).numpy().view(bf16.numpy)
+    else:
+        array = tensor.numpy(force=True)  # on the CPU, that only detaches
+    return array
+
+
+def from_array(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.type.__name__ == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def openmp_team() -> int:
+    """The size of PyTorch's team. Its threads spin between operations, so ours would only fight them for cores."""
+    _lend_openmp()
+    return int(sys.modules["torch"].get_num_threads())
+
+
+@cache
+def _lend_openmp() -> None:
+    torch = sys.modules["torch"]
+    if gomp_parallel := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
+        pool.borrow_openmp(ctypes.cast(gomp_parallel, ctypes.c_void_p).value or 0)
