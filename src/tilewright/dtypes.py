@@ -45,9 +45,9 @@ BYTES = (i8, u8)
 SIGNED = {dtype.bits: dtype for dtype in (i8, i16, i32, i64)}
 UNSIGNED = {dtype.bits: dtype for dtype in (u8, u16, u32, u64)}
 
-_BY_NAME = {dtype.name: dtype for dtype in (*SIGNED.values(), *UNSIGNED.values(), *FLOATS, f64)}
+BY_NAME = {dtype.name: dtype for dtype in (*SIGNED.values(), *UNSIGNED.values(), *FLOATS, f64)}
 
 
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     """Our record for a NumPy type of either byte order, if we have one."""
-    return _BY_NAME.get(dtype.type.__name__) or _BY_NAME.get(dtype.name)  # `name` takes microseconds
+    return BY_NAME.get(dtype.type.__name__) or BY_NAME.get(dtype.name)  # `name` takes microseconds

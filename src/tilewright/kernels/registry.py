@@ -21,6 +21,7 @@ class KernelInfo:
     isa: str
     tile: tuple[int, ...]
     runs_here: bool
+    variant: str  # for a quantized product, its `inputs`
     # The generators that it runs, with the most common choice for any option that they have.
     generators: tuple[Kernel, ...] = field(repr=False, compare=False)
 
@@ -30,7 +31,7 @@ def _entry(
 ) -> KernelInfo:
     isa, names = generators[0].isa, tuple(dtype.name for dtype in types)
     name = ".".join(filter(None, [operation, "_".join(names), variant, isa.name]))
-    return KernelInfo(name, operation, names, isa.name, tile, runs_here(isa), generators)
+    return KernelInfo(name, operation, names, isa.name, tile, runs_here(isa), variant, generators)
 
 
 def _products(isa: Isa) -> Iterator[KernelInfo]:
