@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, check, gemm, info
+from tilewright.cli import bench, check, gemm, info, tune
 from tilewright.cli.output import printable
 
 COMMANDS = (
@@ -17,6 +17,7 @@ COMMANDS = (
     check,
     gemm,
     bench,
+    tune,
 )
 
 
