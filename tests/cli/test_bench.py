@@ -36,6 +36,7 @@ def test_a_plot_and_an_absent_peer(cli, monkeypatch):
         (["--shape", "3x4"], "MxNxK"),
         (["--shape", "1000000000x1x1000000000"], "allocate"),
         (["--threads", "0"], "--threads"),
+        (["--threads", "1000000"], "--threads"),
         (["--plot", "plot.txt"], ".png"),
     ],
 )
@@ -77,5 +78,5 @@ def test_the_table_as_text(capsys, unit, cells):
     print_results(Table("Title", unit, 2, [row], notes=["A note."]))
     text = " ".join(capsys.readouterr().out.split())
     assert f"Title, 2 threads ({unit.name}) ours peer cheat cosine ratio of peak" in text
-    assert f"[bold] {cells} 0.999 2.00x 50% error, Gaussian 1.10% Score 1.50x" in text
+    assert f"[bold] {cells} 0.999 2.00x 50% Gaussian error 1.10% Score 1.50x" in text
     assert text.endswith("Shown and not scored: cheat, as it guesses. A note.")

@@ -104,7 +104,7 @@ def torch_int8(x: Array, w: Array, threads: int) -> Call:
     import torch
 
     torch.set_num_threads(threads)
-    linear = torch.nn.Linear(*w.shape, bias=False, device="meta")
+    linear = torch.nn.Linear(w.shape[0], w.shape[1], bias=False, device="meta")
     linear.weight = torch.nn.Parameter(torch.from_numpy(w.T.copy()))
     quantization: Any = torch.ao.quantization
     layer = quantization.quantize_dynamic(torch.nn.Sequential(linear), {torch.nn.Linear}, inplace=True)[0]

@@ -11,7 +11,7 @@ from tilewright.bench.results import Table
 
 _FORMATS = ("png", "svg", "pdf")
 _SUBJECT = "#e4572e"
-_PEERS = ("#c3c9d1", "#3d5a80", "#a9cce3", "#5b9bc4", "#8f7fb8", "#6fae98", "#c9b178")
+_PEERS = ("#c3c9d1", "#2f4b73", "#62a8d6", "#9b7fc0", "#5fae8a", "#c9b178", "#7d5a50")
 _INK = "#30343b"
 _STYLE = {
     "font.size": 9,
@@ -52,6 +52,8 @@ def draw(tables: Sequence[Table], caption: str, file: BinaryIO, file_format: str
         figure.supxlabel(caption, x=0.995, ha="right", fontsize=8, color="#6b7280")
         for table, axes in zip(tables, figure.subplots(len(tables), squeeze=False)[:, 0], strict=True):
             subject, *peers = table.contenders
+            unscored = {name for row in table.rows for name, result in row.results.items() if result.unscored}
+            peers.sort(key=lambda name: name in unscored)  # the others keep their colors where it is left out
             colors = {subject: _SUBJECT} | {name: _PEERS[i % len(_PEERS)] for i, name in enumerate(peers)}
             (_scatter if table.chart == "scatter" else _bars)(axes, table, colors)
             axes.set_title(table.heading, loc="left", fontweight="bold", fontsize=11)
@@ -75,13 +77,13 @@ def _bars(axes: Any, table: Table, colors: dict[str, str]) -> None:
             label = f"{name} (not scored)" if result.unscored else name
             axes.bar(x, height, width * 0.9, label=None if label in labelled else label, **look)
             labelled.add(label)
+        if row.ratio:
+            beneath = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+            text = {"ha": "center", "color": _SUBJECT, "fontweight": "bold"}
+            axes.annotate(f"{row.ratio:.2f}x", (place, 0), (0, -12), **beneath, **text)
     if size:
         for (name, peak), dashes in zip(table.peaks.items(), ("--", ":", "-."), strict=False):
             axes.axhline(peak / size, color=_INK, linestyle=dashes, linewidth=0.8, label=f"peak, {name}")
-        if row.ratio:
-            under_bars = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-            text = {"ha": "center", "color": _SUBJECT, "fontweight": "bold"}
-            axes.annotate(f"{row.ratio:.2f}x", (place, 0), (0, -12), **under_bars, **text)
     labels = [textwrap.fill(row.label, 140 // len(table.rows)) for row in table.rows]
     axes.set_xticks(range(len(table.rows)), labels, fontsize=7.5)
     axes.tick_params(axis="x", length=0, pad=17 if table.ranking else 4)

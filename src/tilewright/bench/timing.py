@@ -21,7 +21,10 @@ _TICK_SECONDS = 0.016
 
 @dataclass(frozen=True)
 class Pace:
-    """Each contender gets `rounds` turns of at least `turn` seconds."""
+    """Each contender gets `rounds` turns. In each, it warms up for `turn` seconds and is timed for as long.
+
+    Large weights take some 25 calls to settle in a shared L3 cache, so short turns favor the fastest.
+    """
 
     rounds: int
     turn: float
@@ -32,10 +35,11 @@ def race(calls: Mapping[str, Call], pace: Pace, *, threaded: bool) -> dict[str, 
     timers = {name: Timer(call) for name, call in calls.items()}
     turns: dict[str, list[float]] = {name: [] for name in calls}
     order = random.Random(0)  # nobody always inherits the same rival's caches
+    warm_up = max(pace.turn, _WAKING_SECONDS if threaded else 0)
     _wait_for_quiet()
     for _ in range(pace.rounds):
         for name in order.sample(list(calls), len(calls)):
-            turns[name].append(_take_turn(timers[name], _WAKING_SECONDS if threaded else 0.001, pace.turn))
+            turns[name].append(_take_turn(timers[name], warm_up, pace.turn))
             if threaded:
                 _wait_for_quiet()
     return {name: statistics.median(seconds) for name, seconds in turns.items()}

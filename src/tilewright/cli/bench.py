@@ -10,6 +10,7 @@ from pathlib import Path
 from tilewright.bench import Settings, Shape, Table, suites
 from tilewright.cli.output import atomic_file, print_json, progress
 from tilewright.cli.report import print_conditions, print_results
+from tilewright.runtime.board import MAX_THREADS
 
 HELP = "Time tilewright, NumPy and every installed peer side by side."
 
@@ -33,8 +34,8 @@ def run(args: argparse.Namespace) -> None:
     shapes = [Shape.parse(text) for text in args.shape]
     if unknown := [name for name in args.suites if name not in suites.NAMES]:
         raise ValueError(f"there is no suite {unknown[0]!r}; choose from {', '.join(suites.NAMES)}")
-    if args.threads is not None and args.threads < 1:
-        raise ValueError(f"--threads must be 1 or more, not {args.threads}")
+    if args.threads is not None and not 1 <= args.threads <= MAX_THREADS:
+        raise ValueError(f"--threads must be from 1 to {MAX_THREADS}, not {args.threads}")
     if "OPENBLAS_CORETYPE" in os.environ:
         # It can halve NumPy's speed, and OpenBLAS has read it already: only a new process is rid of it.
         environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}

@@ -51,7 +51,12 @@ def print_table(
         table.add_row(*map(printable, row))
     for row in footer:
         table.add_row(*map(printable, row), style="dim")
-    console().print(table)
+    out = console()
+    if out.measure(table, options=out.options.update(width=1000)).maximum > out.width:
+        table.padding = (0, 0)
+        for column in table.columns:
+            column.header = str(column.header).replace(" ", "\n")
+    out.print(table)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def print_results(table: Table) -> None:
             for row, found in zip(rows, conclusions, strict=True)
         ],
         footer=[
-            [f"error, {kind}", *(f"{worst[kind]:.2%}" if kind in worst else "" for worst in errors)]
+            [f"{kind} error", *(f"{worst[kind]:.2%}" if kind in worst else "" for worst in errors)]
             for kind in dict.fromkeys(kind for worst in errors for kind in worst)
         ],
     )

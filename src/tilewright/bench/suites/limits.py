@@ -31,6 +31,9 @@ def _share_of_peak(isa: str, settings: Settings) -> Table:
     with tw.use_isa(isa):
         shapes = settings.shapes or _LARGE
         rows = [linear_row(shape, {OURS: tilewright_int8}, settings, threads) for shape in shapes]
+    for row in rows:
+        for name, peak in list(row.peaks.items())[1:]:
+            row.figures[f"of {name}'s peak"] = Figure(row.speed(OURS) / peak, "{:.0%}")
     return Table(f"Share of the peak with {isa}", GOPS, threads, rows)
 
 

@@ -22,8 +22,8 @@ _FLOAT_SHAPES = (Shape(512, 512, 512), Shape(1024, 1024, 1024))
 _NOTES = [
     "NumPy goes through float32, conversions included. PyTorch and NumKong get B stored by columns, which "
     "they prefer; we get it by rows.",
-    "NumKong uses one thread, and takes only a packed B. Its packing is timed, like ours, except in the "
-    "prepacked rows.",
+    "NumKong uses one thread, sums float32 in float64, and takes only a packed B. Its packing is timed, like "
+    "ours, except in the prepacked rows.",
 ]
 
 
@@ -86,12 +86,13 @@ def _torch(a: Array, b: Array, dtype: DType, threads: int) -> Call:
 def _numkong(a: Array, b: Array, dtype: DType, packed: bool) -> Call:
     import numkong
 
-    a, columns = (numkong.Tensor(x.astype(np.float32, order="C")).astype(dtype.name) for x in (a, b.T))
+    kind: Any = dtype.name
+    rows, columns = (numkong.Tensor(x.astype(np.float32, order="C")).astype(kind) for x in (a, b.T))
     right = numkong.dots_pack(columns)
-    out = numkong.dots_packed(a, right)
+    out = numkong.dots_packed(rows, right)
     if packed:
-        return partial(numkong.dots_packed, a, right, out=out)
-    return lambda: numkong.dots_packed(a, numkong.dots_pack(columns), out=out)
+        return partial(numkong.dots_packed, rows, right, out=out)
+    return lambda: numkong.dots_packed(rows, numkong.dots_pack(columns), out=out)
 
 
 def _to_numpy(answer: Any) -> Any:
