@@ -46,6 +46,8 @@ class Pointer:
         return Pointer(self.fn, self._ll, dtype)
 
     def skip(self, size: Value | int) -> Pointer:
+        if isinstance(size, int) and size == 0:
+            return self
         moved = self.fn.builder.gep(self.ll, [self.fn.index(size).ll], source_etype=llvm_type(u8))
         return Pointer(self.fn, moved, self.dtype)
 

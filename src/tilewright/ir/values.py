@@ -22,8 +22,12 @@ def llvm_type(dtype: DType, lanes: int = 1) -> ll.Type:
     return element if lanes == 1 else ll.VectorType(element, lanes)
 
 
-def _arithmetic(*, swap: bool = False, **by_kind: str) -> Callable[[Value, Operand], Value]:
+def _arithmetic(
+    *, swap: bool = False, identity: int | None = None, **by_kind: str
+) -> Callable[[Value, Operand], Value]:
     def operator(self: Value, other: Operand) -> Value:
+        if isinstance(other, int) and other == identity and not self.dtype.is_float:
+            return self  # unrolled addresses are full of these, and each would cost compile time
         x, y = unify(other, self) if swap else unify(self, other)
         instruction = by_kind.get(x.dtype.kind) or by_kind.get("int" if x.dtype.kind == "uint" else "")
         if instruction is None or x.dtype in (f16, bf16):
@@ -63,8 +67,8 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise TypeError("a run-time value has no truth while code is generated: use fn.when or select")
 
-    __add__ = __radd__ = _arithmetic(int="add", float="fadd")
-    __mul__ = __rmul__ = _arithmetic(int="mul", float="fmul")
+    __add__ = __radd__ = _arithmetic(int="add", float="fadd", identity=0)
+    __mul__ = __rmul__ = _arithmetic(int="mul", float="fmul", identity=1)
     __sub__ = _arithmetic(int="sub", float="fsub")
     __rsub__ = _arithmetic(int="sub", float="fsub", swap=True)
     __truediv__ = _arithmetic(float="fdiv")

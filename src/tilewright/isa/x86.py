@@ -22,7 +22,8 @@ def _vdpbf16ps(acc: Value, a: Value, b: Value) -> Value:
 
 def _pmaddwd(acc: Value, a: Value, b: Value) -> Value:
     name = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd"}[acc.lanes]
-    return acc + acc.fn.intrinsic(name, acc, a, b)
+    # Left to itself, LLVM regroups an unrolled chain of these adds, and runs out of registers.
+    return X86.opaque(acc + acc.fn.intrinsic(name, acc, a, b))
 
 
 def _vpmaddubsw(acc: Value, a: Value, b: Value) -> Value:

@@ -1,6 +1,5 @@
 """The register tile: a panel of A times a strip of packed weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -122,42 +121,36 @@ class _Shape:
         fn, tiling, interleave = self.base.fn, self.tile.tiling, self.tile.interleave
         step = max(tiling.step * dot.depth // tiling.dot.depth, interleave)
         with fn.loop(span.first, span.first + span.length, step) as first:
+            a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
+            b = self.weights + first * tiling.columns
             for k in range(0, step, dot.depth):
-                b = self.weights + (first + (k - k % interleave)) * tiling.columns
-                self._step(
-                    accs,
-                    dot,
-                    lambda i, k=k: self.panel.at(self.base, dot, i, first + k).load(dot.rows * dot.depth),
-                    lambda j, k=k, b=b: self._weights(dot, b, j, k % interleave),
-                )
+                group = b + (k - k % interleave) * tiling.columns
+                self._step(accs, dot, {i: row + k * dot.rows for i, row in a.items()}, group, k % interleave)
 
     def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
         tiling = self.tile.tiling
+        b = self.weights + span.first * tiling.columns
         with self.base.fn.loop(span.extra_steps[0]) as step:
             for row in range(self.height):
                 entry = span.extra_step(step, row, tiling.rows)
-                b = self.weights + span.first * tiling.columns + entry[0].to(i64)
-                self._step(
-                    {place: acc for place, acc in accs.items() if place[0] == row},
-                    dot,
-                    lambda _, entry=entry: (entry + 1).view(dot.a).load(dot.depth),
-                    lambda j, b=b: self._weights(dot, b, j, 0),
-                )
+                self._step(accs, dot, {row: (entry + 1).view(dot.a)}, b + entry[0].to(i64), 0)
 
-    def _step(self, accs: Grid, dot: Dot, load_a: Callable[..., Value], load_b: Callable[..., Value]) -> None:
-        """One dot into each accumulator. The fewer operands stay in registers while the others pass by."""
-        a, b = cache(lambda i: dot.spread(load_a(i))), cache(load_b)
-        few_rows = self.height // dot.rows < self.width // dot.columns
-        for i, j in sorted(accs, key=lambda place: place[::-1] if few_rows else place):
+    def _step(self, accs: Grid, dot: Dot, rows: dict[int, Pointer], group: Pointer, k: int) -> None:
+        """One dot into each accumulator of `rows`. Each operand is loaded once, when first needed."""
+        a = cache(lambda i: dot.spread(rows[i].load(dot.rows * dot.depth)))
+        b = cache(lambda j: self._weights(dot, group, j, k))
+        places = list(product(rows, range(0, self.width, dot.columns)))
+        if len(rows) < self.width // dot.columns:  # the fewer operands stay in registers, the others pass by
+            places.sort(key=lambda place: place[1])
+        for i, j in places:
             accs[i, j].value = dot(accs[i, j].value, a(i), b(j))
 
     def _weights(self, dot: Dot, group: Pointer, column: int, k: int) -> Value:
         """The operand for `dot.columns` columns, from `k` on within one interleaved group."""
         interleave, stored = self.tile.interleave, self.tile.stored
         inside = column % self.tile.tiling.columns
-        values = (group + self.padded_k * (column - inside) + inside * interleave).load(
-            dot.columns * interleave
-        )
+        panel = group + self.padded_k * (column - inside) if column > inside else group
+        values = (panel + inside * interleave).load(dot.columns * interleave)
         if dot.depth == interleave:
             return values.to(dot.b)
         # Only part of each column's group is wanted. Widening it is then one shuffle with zeros.
