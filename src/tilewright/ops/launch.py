@@ -1,6 +1,5 @@
 """From the types of a product to its compiled kernel, and from a matrix to that kernel's layout."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -10,10 +9,11 @@ from tilewright.isa import Isa
 from tilewright.kernels.gemm import Epilogue, Gemm, Layout, PackWeights, Recipe
 from tilewright.kernels.selftest import vouch_for
 from tilewright.ops.arrays import aligned_empty, batches
+from tilewright.runtime import Native
 
 
 @cache
-def gemm_kernel(recipe: Recipe, epilogue: Epilogue) -> Callable[..., None]:
+def gemm_kernel(recipe: Recipe, epilogue: Epilogue) -> Native:
     for dot in recipe.tiling.dots:
         vouch_for(recipe.isa, dot)
     return Gemm(recipe.isa, recipe, epilogue).native

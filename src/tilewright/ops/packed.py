@@ -1,12 +1,12 @@
 """`Packed` and `pack`."""
 
-from collections.abc import Callable
 from typing import Any, get_args
 
 import numpy as np
 
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, from_numpy, i8
-from tilewright.kernels.gemm import Activation, Epilogue, Inputs, Layout, Recipe
+from tilewright.isa import baseline
+from tilewright.kernels.gemm import Admit, Epilogue, Inputs, Recipe
 from tilewright.kernels.gemm.recipe import longest_k
 from tilewright.ops import tensors
 from tilewright.ops.arrays import as_array, element_type
@@ -15,12 +15,13 @@ from tilewright.ops.launch import gemm_kernel, lay_out, restore
 from tilewright.ops.operand import Operand
 from tilewright.ops.options import NAMED_ACTIVATIONS
 from tilewright.ops.quantized import Quantized, scales_across
+from tilewright.runtime import Native
 
-# Every lookup shows in a call of 2 us.
-_ndarray, _empty, _may_overlap, _forced_isa = np.ndarray, np.empty, np.may_share_memory, forced_isa.get
+_ndarray, _empty, _forced_isa = np.ndarray, np.empty, forced_isa.get  # every lookup shows in a call of 2 us
 _TINY = 2.0**-149  # a smaller beta may be 0 in float32
 
-Shortcut = tuple[Callable[..., None], memoryview]  # a kernel, and the weights in its layout
+# For one set of types: the checks, the product, the weights in its layout, and the bounds of a clamp.
+Shortcut = tuple[Native, Native, memoryview, float, float]
 
 
 class Packed(Operand):
@@ -44,7 +45,7 @@ class Packed(Operand):
         self._k, self._n = matrix.shape
         self._inputs = inputs
         self._scales = b.scales.copy() if isinstance(b, Quantized) else None
-        self._shortcuts: dict[object, Shortcut | None] = {}
+        self._shortcuts: dict[object, Shortcut] = {}
         recipe = self._recipe(f32 if self._scales is not None else self._dtype)
         self._layouts = {recipe.layout: self._lay_out(recipe, b if isinstance(b, Quantized) else matrix)}
 
@@ -78,49 +79,42 @@ class Packed(Operand):
         return f"Packed(shape={self.shape}, {kind})"
 
     def __rmatmul__(self, x: object) -> Any:
-        if type(x) is _ndarray and 1 <= x.ndim <= 3:
-            shape, dtype = x.shape, x.dtype
-            key = (_forced_isa(), dtype)
-            shortcut = self._shortcuts.get(key) or self._find_shortcut(key, dtype, dtype, None, None)
-            if shortcut and shape[-1] == self._k:
-                out = _empty((*shape[:-1], self._n), dtype)
-                shortcut[0](x, shortcut[1], out, None, None, 1.0, None, None, None, 0)
+        if type(x) is _ndarray and x.ndim == 2:
+            (m, k), dtype = x.shape, x.dtype
+            if k == self._k and (shortcut := self._shortcuts.get((_forced_isa(), dtype, dtype, None, None))):
+                out = _empty((m, self._n), dtype)
+                shortcut[1](x, shortcut[2], out, None, None, 1.0, None, None, None, 0)
                 return out
-        return super().__rmatmul__(x)
+        y = self._layer(x, None, 1.0, 1.0, None, None)
+        return super().__rmatmul__(x) if y is None else y
 
     def _layer(self, x: Any, bias: Any, alpha: Any, beta: Any, activation: Any, out: Any) -> Any:
-        """A model's usual call, with few checks to pay for. None leaves any other, and all errors, to `gemm`."""
+        """A model's usual call, at little cost in Python. None leaves any other, and all errors, to `gemm`."""
+        team = 0
         if type(x) is not _ndarray:
             if out is not None or not tensors.is_tensor(x):
                 return None
             x, team = tensors.to_array(x, "a"), tensors.openmp_team()
             bias = tensors.to_array(bias, "c") if tensors.is_tensor(bias) else bias
-        else:
-            team = 0
         if not (
-            1 <= x.ndim <= 3
-            and x.shape[-1] == self._k
-            and type(alpha) is type(beta) is float
-            and (activation is None or (type(activation) is str and activation in NAMED_ACTIVATIONS))
-            and (bias is None or (type(bias) is _ndarray and bias.shape == (self._n,) and abs(beta) >= _TINY))
+            type(alpha) is type(beta) is float
+            and (out is None or type(out) is _ndarray)
+            and (bias is None or (type(bias) is _ndarray and abs(beta) >= _TINY))
+            and (activation is None or type(activation) is str)
         ):
             return None
-        shape = (*x.shape[:-1], self._n)
+        dtype = x.dtype
+        key = _forced_isa(), dtype, dtype if out is None else out.dtype, None if bias is None else bias.dtype, activation
+        if not (shortcut := self._shortcuts.get(key) or self._find_shortcut(*key)):
+            return None
+        admit, multiply, weights, low, high = shortcut
         if out is None:
-            out = _empty(shape, x.dtype)
-        elif (
-            type(out) is not _ndarray
-            or out.shape != shape
-            or not out.flags.carray
-            or _may_overlap(out, x)
-            or (bias is not None and _may_overlap(out, bias))
-        ):
+            if x.shape[-1:] != (self._k,):
+                return None
+            out = _empty((*x.shape[:-1], self._n), dtype)
+        if not admit(x, bias, out, self._k, self._n):
             return None
-        kind, low, high = NAMED_ACTIVATIONS[activation]
-        key = (_forced_isa(), x.dtype, out.dtype, None if bias is None else bias.dtype, kind)
-        if not (shortcut := self._shortcuts.get(key) or self._find_shortcut(key, *key[1:])):
-            return None
-        shortcut[0](x, shortcut[1], out, bias, None, alpha, beta, low, high, team)
+        multiply(x, weights, out, bias, None, alpha, beta, low, high, team)
         return tensors.from_array(out) if team else out
 
     def _recipe(self, a: DType) -> Recipe:
@@ -138,32 +132,24 @@ class Packed(Operand):
 
     def _bytes_for(self, recipe: Recipe) -> Array:
         """The matrix as `recipe` reads it. A layout that it has not had yet is made once, and kept."""
-        layout: Layout = recipe.layout
+        layout = recipe.layout
         if layout not in self._layouts:
             self._layouts.setdefault(layout, self._lay_out(recipe, self.unpack()))
         return self._layouts[layout]
 
-    def _find_shortcut(
-        self,
-        key: object,
-        a: np.dtype[Any],
-        out: np.dtype[Any],
-        c: np.dtype[Any] | None,
-        activation: Activation | None,
-    ) -> Shortcut | None:
-        """What a call with native floats of these types needs, kept under `key`. Other calls go the long way."""
-        if key not in self._shortcuts:
-            types = [
-                from_numpy(dtype) if dtype.isnative else None for dtype in (a, out, a if c is None else c)
-            ]
-            floats = [dtype for dtype in types if dtype and dtype in FLOATS]
-            found = None
-            if len(floats) == 3 and (self._dtype.is_float or self._scales is not None):
-                recipe = self._recipe(floats[0])
-                epilogue = Epilogue(floats[1], None if c is None else floats[2], activation)
-                found = gemm_kernel(recipe, epilogue), self._bytes_for(recipe).data
-            self._shortcuts[key] = found
-        return self._shortcuts[key]
+    def _find_shortcut(self, isa: object, a: Any, out: Any, bias: Any, activation: str | None) -> Shortcut | None:
+        """Make and keep the shortcut for these NumPy types, if they are native floats that can meet us."""
+        given = (a, out) if bias is None else (a, out, bias)
+        types = [found for dtype in given if dtype.isnative and (found := from_numpy(dtype)) and found in FLOATS]
+        is_plain_integer = self._scales is None and self._dtype in BYTES
+        if len(types) < len(given) or is_plain_integer or activation not in NAMED_ACTIVATIONS:
+            return None
+        recipe, (kind, low, high) = self._recipe(types[0]), NAMED_ACTIVATIONS[activation]
+        multiply = gemm_kernel(recipe, Epilogue(types[1], None if bias is None else types[2], kind))
+        admit = Admit(baseline(), bias is not None).native
+        shortcut = admit, multiply, self._bytes_for(recipe).data, low, high
+        self._shortcuts[isa, a, out, bias, activation] = shortcut
+        return shortcut
 
 
 def pack(b: Any, *, inputs: Inputs = "row") -> Packed:

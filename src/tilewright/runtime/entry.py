@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from tilewright.dtypes import DType, f32, f64, i32, i64, u8
 from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, round_up, select
 from tilewright.runtime import pool
 from tilewright.runtime.linker import Routine, address_of, keep_forever, python_api
+
+Native: TypeAlias = Callable[..., bool | None]
 
 _PYBUF_STRIDES, _METH_FASTCALL = 0x18, 0x80
 _STACK_SCRATCH = 16 << 10
@@ -47,6 +49,9 @@ class Tensor:
     data: Pointer
     shape: tuple[Value, ...]
     strides: tuple[Value, ...]
+    ndim: Value
+    itemsize: Value
+    writable: Value
 
     def at(self, *index: Value | int) -> Pointer:
         pointer = self.data
@@ -64,6 +69,7 @@ class Arguments:
 
     def __init__(self, fn: Function, names: tuple[str, ...], objects: Pointer, cleanup: ExitStack) -> None:
         self._fn, self._names, self._objects, self._cleanup = fn, names, objects, cleanup
+        self.result = Var(fn.symbol("_Py_NoneStruct").address)
 
     def _object(self, name: str) -> Pointer:
         return Pointer.at(self._objects[self._names.index(name)])
@@ -93,12 +99,17 @@ class Arguments:
                 stride.value = select(extent.value > 1, Pointer.at(view.strides[0], i64)[axis], 0)
             shape.append(extent.value)
             strides.append(stride.value)
-        return Tensor(Pointer.at(view.buf[0], dtype), tuple(shape), tuple(strides))
+        data, writable = Pointer.at(view.buf[0], dtype), view.readonly[0].eq(0)
+        return Tensor(data, tuple(shape), tuple(strides), view.ndim[0], view.itemsize[0], writable)
+
+    def answer(self, condition: Value) -> None:
+        """Make the call return True if the condition holds."""
+        self.result.value = select(condition, self._fn.symbol("_Py_TrueStruct").address, self.result.value)
 
 
 @dataclass(frozen=True)
 class Kernel(Routine):
-    """A function that Python calls, with positional arguments that are checked already. It returns None."""
+    """A function that Python calls, with positional arguments that are checked already."""
 
     parameters: ClassVar[tuple[str, ...]]
 
@@ -108,30 +119,31 @@ class Kernel(Routine):
     def generate(self) -> Function:
         fn = Function(self.symbol, (Ptr(), Ptr(i64), i64), self.isa.target, returns=Ptr())
         _, objects, count = fn.args
+        cleanup = ExitStack()
+        args = Arguments(fn, self.parameters, objects, cleanup)
         with fn.branch(count.eq(len(self.parameters))) as (matches, differs):
-            with matches, ExitStack() as cleanup:
-                self.emit(fn, Arguments(fn, self.parameters, objects, cleanup))
+            with matches, cleanup:
+                self.emit(fn, args)
             with differs:
                 fn.call("PyErr_BadArgument", i32)
-        result = Var(fn.index(0))
-        with fn.when(fn.call("PyErr_Occurred", Ptr()).address.eq(0), likely=True):
-            fn.run("Py_IncRef", none := fn.symbol("_Py_NoneStruct"))
-            result.value = none.address
-        fn.finish(Pointer.at(result.value))
+        failed = fn.call("PyErr_Occurred", Ptr()).address.ne(0)
+        result = Pointer.at(select(failed, 0, args.result.value))
+        fn.run("Py_IncRef", result)  # which passes over null
+        fn.finish(result)
         return fn
 
     @property
-    def native(self) -> Callable[..., None]:
+    def native(self) -> Native:
         return _builtin(self)
 
 
 @cache
-def _builtin(kernel: Kernel) -> Callable[..., None]:
+def _builtin(kernel: Kernel) -> Native:
     pool.get_limit()  # generated code reads it, so it must be settled
     definition = _PyMethodDef(kernel.symbol.encode(), address_of(kernel), _METH_FASTCALL, None)
     keep_forever(definition)  # CPython makes no copy
     new_builtin = python_api("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
-    builtin: Callable[..., None] = new_builtin(ctypes.addressof(definition), None, None)
+    builtin: Native = new_builtin(ctypes.addressof(definition), None, None)
     return builtin
 
 

@@ -25,7 +25,7 @@ PYTHON_API = (
     *("PyErr_BadArgument", "PyErr_CheckSignals", "PyErr_NoMemory", "PyErr_Occurred"),
     *("PyEval_RestoreThread", "PyEval_SaveThread", "PyMem_RawFree", "PyMem_RawMalloc"),
     *("PyBuffer_Release", "PyObject_GetBuffer", "PyFloat_AsDouble", "PyLong_AsLongLong"),
-    *("PyObject_CallNoArgs", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct"),
+    *("PyObject_CallNoArgs", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct", "_Py_TrueStruct"),
     *("PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
 )
 

@@ -10,7 +10,7 @@
 Each result is summed over all of K by one thread, so its bits depend on neither the blocking nor the threads.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.dtypes import DType, f32, i8, i64, u8
 from tilewright.ir import Function, Pointer, Value, minimum, round_up, select
@@ -189,6 +189,6 @@ def _stack_rows(tensors: dict[str, Tensor], b: Tensor) -> dict[str, Tensor]:
     def stacked(tensor: Tensor) -> Tensor:
         row_stride = select(stackable & m.eq(1), tensor.strides[0], tensor.strides[1])
         shape = (select(stackable, 1, batch), select(stackable, batch * m, m), tensor.shape[2])
-        return Tensor(tensor.data, shape, (tensor.strides[0], row_stride, tensor.strides[2]))
+        return replace(tensor, shape=shape, strides=(tensor.strides[0], row_stride, tensor.strides[2]))
 
     return {name: stacked(tensor) for name, tensor in tensors.items()}
