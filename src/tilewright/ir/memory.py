@@ -101,9 +101,9 @@ class Pointer:
                 done = count & -(2 << bit)
                 (self + done).store((source + done).load(1 << bit))
 
-    def prefetch(self, *, write: bool = False) -> None:
+    def prefetch(self) -> None:
         """Start to fetch this cache line. Any address will do."""
-        self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (write, 3, 1)))
+        self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (0, 3, 1)))
 
     def atomic_load(self) -> Value:
         loaded = self.fn.builder.load_atomic(self.ll, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))

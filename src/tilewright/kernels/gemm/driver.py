@@ -138,11 +138,19 @@ class _Job:
         with fn.loop(0, rows, self.band_rows) as band, fn.loop(left, right, self.strip) as column:
             shape = minimum(rows - band, self.band_rows), minimum(right - column, self.strip)
             weights = terms.skip(layout.terms_bytes(self.n) + column * layout.column_bytes(self.k))
+            self._prefetch_output((matrix, top + band, column), shape[0])
             with fn.loop(0, shape[0], self.height) as row:
                 panel, height = self._panel(mine, band + row), minimum(shape[0] - row, self.height)
                 self.kernel.tile.call(fn, sums.at(row), panel, weights, height, shape[1], self.k)
             column_terms = terms.view(f32 if recipe.inputs else i64) + column
             self._finish(mine, sums, column_terms, (matrix, top + band, column), shape)
+
+    def _prefetch_output(self, corner: tuple[Value, ...], rows: Value) -> None:
+        """The lines arrive while the tiles multiply."""
+        out = self.tensors["out"]
+        with self.fn.when(out.has_dense_rows), self.fn.loop(rows) as i:
+            for line in range(0, self.strip * out.data.dtype.size + 1, 64):
+                Matrix.within(out, *corner).at(i).skip(line).prefetch()
 
     def _finish(
         self,

@@ -13,6 +13,7 @@ from tilewright.kernels.gemm.recipe import Summation
 from tilewright.runtime import Subroutine
 
 _BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
+_PREFETCH_BYTES = 4096  # covers the latency of memory at the rate at which a tile uses weights up
 
 Grid = dict[tuple[int, int], Var]  # accumulators, by the first row and column that each holds
 
@@ -123,6 +124,9 @@ class _Shape:
         with fn.loop(span.first, span.first + span.length, step) as first:
             a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
             b = self.weights + first * tiling.columns
+            if self.width <= tiling.columns:  # a wide tile reads several streams, which the CPU fetches well
+                for line in range(0, step * tiling.columns * self.tile.stored.size, 64):
+                    b.skip(_PREFETCH_BYTES + line).prefetch()
             for k in range(0, step, dot.depth):
                 group = b + (k - k % interleave) * tiling.columns
                 self._step(accs, dot, {i: row + k * dot.rows for i, row in a.items()}, group, k % interleave)
