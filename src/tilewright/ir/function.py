@@ -19,7 +19,8 @@ class Target:
     """What the language must know of a CPU."""
 
     vector_bytes: int
-    masked_bits: int | None = None  # the narrowest element that has masked loads and stores
+    masked_loads: tuple[int, ...] = ()  # the bits of the elements that have fast ones
+    masked_stores: tuple[int, ...] = ()
     converts_float16: bool = False
 
 

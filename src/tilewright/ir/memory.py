@@ -69,12 +69,14 @@ class Pointer:
             loaded = self.fn.builder.load(self.ll, align=1, typ=llvm_type(self.dtype, lanes))
             return Value(self.fn, loaded, self.dtype, lanes)
         zeros = self.fn.const(self.dtype, 0, lanes)
-        if self._has_masks():
+        if self.dtype.bits in self.fn.target.masked_loads:
             name, mask = f"llvm.masked.load.{zeros.suffix}.p0", self.fn.first_lanes(count, lanes)
             return self.fn.intrinsic(name, zeros, self, self.fn.const(i32, 1), mask, zeros)
         buffer = self.fn.stack(self.dtype, lanes)
         buffer.store(zeros)
-        buffer._copy_tail(self, count, lanes)
+        for done, piece in _pieces(count, lanes):
+            with self.fn.when((count & piece).ne(0)):
+                (buffer + done).store((self + done).load(piece))
         return buffer.load(lanes)
 
     def store(self, value: Value, count: Value | None = None) -> None:
@@ -82,24 +84,16 @@ class Pointer:
         value = self._element(value)
         if count is None:
             self.fn.builder.store(value.ll, self.ll, align=1)
-        elif self._has_masks():
+        elif self.dtype.bits in self.fn.target.masked_stores:
             name, mask = f"llvm.masked.store.{value.suffix}.p0", self.fn.first_lanes(count, value.lanes)
             self.fn.run(name, value, self, self.fn.const(i32, 1), mask)
         else:
-            buffer = self.fn.stack(self.dtype, value.lanes)
-            buffer.store(value)
-            self._copy_tail(buffer, count, value.lanes)
-
-    def _has_masks(self) -> bool:
-        least = self.fn.target.masked_bits
-        return least is not None and self.dtype.bits >= least
-
-    def _copy_tail(self, source: Pointer, count: Value, lanes: int) -> None:
-        """One move for each bit of `count`, where LLVM would branch on every lane."""
-        for bit in reversed(range((lanes - 1).bit_length())):
-            with self.fn.when((count & 1 << bit).ne(0)):
-                done = count & -(2 << bit)
-                (self + done).store((source + done).load(1 << bit))
+            for done, piece in _pieces(count, value.lanes):
+                rest = Var(value[:piece])
+                with self.fn.when((count & piece).ne(0)):
+                    (self + done).store(value[:piece])
+                    rest.value = value[piece:]
+                value = rest.value
 
     def prefetch(self) -> None:
         """Start to fetch this cache line. Any address will do."""
@@ -118,6 +112,11 @@ class Pointer:
         """Whether the element was `old`, and so is now `new`."""
         result = self.fn.builder.cmpxchg(self.ll, self._element(old).ll, self._element(new).ll, "seq_cst")
         return Value(self.fn, self.fn.builder.extract_value(result, 1), boolean)
+
+
+def _pieces(count: Value, lanes: int) -> list[tuple[Value, int]]:
+    """A tail as one move for each bit of `count`, where LLVM would branch on every lane: (start, length)."""
+    return [(count & -(2 << bit), 1 << bit) for bit in reversed(range(lanes.bit_length() - 1))]
 
 
 class Var:

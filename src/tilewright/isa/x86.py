@@ -7,6 +7,7 @@ from tilewright.ir import Target, Value
 from tilewright.isa.records import Architecture, Dot, Isa, Tiling
 
 X86 = Architecture("x86_64", "x86-64", "v", pause=lambda fn: fn.run("llvm.x86.sse2.pause"))
+_ALL_WIDTHS = (8, 16, 32, 64)
 
 
 def _vpdpbusd(acc: Value, a: Value, b: Value) -> Value:
@@ -56,10 +57,11 @@ AVX2 = Isa(
     "avx2",
     X86,
     features=("avx2", "bmi", "bmi2", "f16c", "fma"),
-    target=Target(vector_bytes=32, masked_bits=32, converts_float16=True),
+    # AVX2's masked stores are microcoded on AMD: they were 60% of the epilogue of a ragged product.
+    target=Target(vector_bytes=32, masked_loads=(32, 64), converts_float16=True),
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
-    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=16, fallback=VPMADDWD),
+    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, fallback=VPMADDWD),
     floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
 )
 AVXVNNI = replace(
@@ -72,7 +74,7 @@ AVX512VNNI = Isa(
     "avx512vnni",
     X86,
     features=(*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
-    target=Target(vector_bytes=64, masked_bits=8, converts_float16=True),
+    target=Target(vector_bytes=64, masked_loads=_ALL_WIDTHS, masked_stores=_ALL_WIDTHS, converts_float16=True),
     registers=32,
     integers=Tiling(VNNI_512, rows=6, columns=64, step=8),  # 24 accumulators + 4 of B + 1 of A
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),

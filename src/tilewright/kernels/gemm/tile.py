@@ -60,10 +60,8 @@ class Tile(Subroutine):
         wide = (
             columns << max(panels, 1).bit_length() - 1
         )  # few rows span several panels, to keep the dot busy
-        widths = [(wide, wide - columns + 1)] if wide > columns else []
-        if columns > 16:  # a panel this wide would be mostly padding on a narrow edge
-            return [*widths, (columns, columns // 2 + 1), (dot.columns, 1)]
-        return [*widths, (columns, 1)]
+        spanning = [(wide, wide - columns + 1)] if wide > columns else []
+        return [*spanning, (columns, columns // 2 + 1), (dot.lanes, 1)]
 
 
 @dataclass(frozen=True)
