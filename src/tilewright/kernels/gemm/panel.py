@@ -37,16 +37,17 @@ class Span:
         return self.header.view(i32) + MAX_ROWS
 
     @property
-    def extra_steps(self) -> Pointer:
+    def first_extra_steps(self) -> Pointer:
+        """Row i's extra steps are those from element i of this list up to element i + 1."""
         return self.starts + MAX_ROWS
 
-    def extra_step(self, index: Value, row: Value | int, rows: int) -> Pointer:
+    def extra_step(self, index: Value) -> Pointer:
         """Two int32: a byte offset into a panel of B, and the row's four bytes for that place."""
-        return self.extra_steps + (2 + 2 * (index * rows + row))
+        return self.first_extra_steps + (2 * MAX_ROWS + 2 * index)
 
 
-def most_extra_steps(length: Value) -> Value:
-    return length // 16  # a quarter more steps: past that, the fallback is faster
+def most_extra_steps(rows: Value | int, length: Value) -> Value:
+    return rows * (length // 16)  # a quarter more steps: past that, the fallback is faster
 
 
 class Panel:
@@ -57,7 +58,7 @@ class Panel:
         self._header_bytes = k.fn.index(8 * MAX_ROWS)
         if tiling.fallback:
             longest = minimum(k, self._span) if self._span else k
-            self._header_bytes += 8 + (most_extra_steps(longest) + 1) * (8 * tiling.rows)
+            self._header_bytes += 8 * (MAX_ROWS + most_extra_steps(tiling.rows, longest) + 1)
         self._spans = maximum(ceil_div(k, self._span), 1) if self._span else k.fn.index(1)
         self._rows_start = round_up(self._spans * self._header_bytes, 64)
         # The odd cache line keeps the rows out of each other's cache sets.

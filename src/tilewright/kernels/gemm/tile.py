@@ -109,7 +109,7 @@ class _Shape:
         if tiling.fallback is None:
             self._along_k(accs, tiling.dot, span)
             return
-        with fn.branch(span.extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
+        with fn.branch(span.first_extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
             with clipped:
                 self._along_k(accs, tiling.dot, span)
                 self._extra_steps(accs, tiling.dot, span)
@@ -130,12 +130,11 @@ class _Shape:
                 self._step(accs, dot, {i: row + k * dot.rows for i, row in a.items()}, group, k % interleave)
 
     def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
-        tiling = self.tile.tiling
-        b = self.weights + span.first * tiling.columns
-        with self.base.fn.loop(span.extra_steps[0]) as step:
-            for row in range(self.height):
-                entry = span.extra_step(step, row, tiling.rows)
-                self._step(accs, dot, {row: (entry + 1).view(dot.a)}, b + entry[0].to(i64), 0)
+        b, firsts = self.weights + span.first * self.tile.tiling.columns, span.first_extra_steps
+        for row in range(self.height):
+            with self.base.fn.loop(firsts[row], firsts[row + 1]) as index:
+                step = span.extra_step(index)
+                self._step(accs, dot, {row: (step + 1).view(dot.a)}, b + step[0].to(i64), 0)
 
     def _step(self, accs: Grid, dot: Dot, rows: dict[int, Pointer], group: Pointer, k: int) -> None:
         """One dot into each accumulator of `rows`. Each operand is loaded once, when first needed."""
