@@ -191,6 +191,10 @@ class Function:
         """Call one of LLVM's intrinsics, whose result has the type of `like`."""
         return like.like(self._call(name, llvm_type(like.dtype, like.lanes), args))
 
+    def barrier(self) -> None:
+        """Keep LLVM from moving or merging memory accesses across this point. It is no instruction."""
+        self.builder.fence("seq_cst", "singlethread")
+
     def opaque(self, value: Value, constraint: str) -> Value:
         """Pass a value through an empty piece of assembly that holds it in a register of the given class."""
         signature = ll.FunctionType(value.ll.type, [value.ll.type])

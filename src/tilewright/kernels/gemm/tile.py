@@ -128,6 +128,8 @@ class _Shape:
             for k in range(0, step, dot.depth):
                 group = b + (k - k % interleave) * tiling.columns
                 self._step(accs, dot, {i: row + k * dot.rows for i, row in a.items()}, group, k % interleave)
+                if dot.depth < interleave:  # loading a group again is cheaper than a register to keep it in
+                    fn.barrier()
 
     def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
         b, firsts = self.weights + span.first * self.tile.tiling.columns, span.first_extra_steps
