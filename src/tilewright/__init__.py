@@ -29,9 +29,11 @@ __all__ = [
     "get_num_threads",
     "isas",
     "list_kernels",
+    "load",
     "matmul",
     "pack",
     "quantize",
+    "save",
     "set_num_threads",
     "use_isa",
 ]
@@ -43,4 +45,6 @@ _SUBMODULES = ("layout", "ncnn", "opencl", "reference", "testing", "torch")
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"tilewright.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("tilewright.storage"), name)
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, check, gemm, info, tune
+from tilewright.cli import bench, check, gemm, info, quantize, tune
 from tilewright.cli.output import printable
 
 COMMANDS = (
     info,
     check,
     gemm,
+    quantize,
     bench,
     tune,
 )

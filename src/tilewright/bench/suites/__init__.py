@@ -12,6 +12,7 @@ NAMES = (
     "products",
     "modes",
     "limits",
+    "ncnn",
     "opencl",
 )
 

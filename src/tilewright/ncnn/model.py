@@ -1,0 +1,102 @@
+"""`load`: the Gemm layers of a model's two files."""
+
+import os
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from tilewright.dtypes import i8
+from tilewright.ncnn.gemm import Gemm
+from tilewright.ncnn.options import NO_C, c_shape, flag, integer, is_int8
+from tilewright.ncnn.param import Layer, blaming, quoted, read_layers
+from tilewright.ncnn.weights import Cursor, Stored
+
+_FLAGS = {
+    2: "transA",
+    3: "transB",
+    4: "constantA",
+    5: "constantB",
+    6: "constantC",
+    11: "output_N1M",
+    14: "output_transpose",
+}
+
+
+def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -> dict[str, Gemm]:
+    """The Gemm layers of an ncnn model, by name, in the file's order.
+
+    A file that is cut short, inconsistent or unsupported is a `ValueError` that names the line.
+    """
+
+    def place(layer: Layer) -> str:
+        return f"{param_path}, line {layer.line}, layer {quoted(layer.name)} of type {quoted(layer.kind)}"
+
+    layers = read_layers(Path(param_path))
+    with Path(bin_path).open("rb") as file:
+        # Every array is found before any is read, so that a bad file costs no memory.
+        cursor = Cursor(file)
+        found: dict[str, tuple[Layer, dict[str, Any], dict[str, Stored]]] = {}
+        passed: deque[Layer] = deque()  # their sizes matter only once a constant follows
+        for layer in layers:
+            if layer.kind != "Gemm":
+                passed.append(layer)
+                continue
+            with blaming(place(layer)):
+                if layer.name in found:
+                    raise ValueError(f"the Gemm on line {found[layer.name][0].line} has the same name")
+                options = _options(layer)
+                shapes = _stored_shapes(layer, options)
+            while shapes and passed:
+                with blaming(place(passed[0])):
+                    cursor.skip(passed.popleft())
+            with blaming(place(layer)):
+                found[layer.name] = layer, options, _find(cursor, shapes, is_int8(options["int8_scale_term"]))
+
+        gemms = {}
+        for name, (layer, options, arrays) in found.items():
+            with blaming(place(layer)):
+                gemms[name] = Gemm(**options, **{key: stored.read(file) for key, stored in arrays.items()})
+        return gemms
+
+
+def _options(layer: Layer) -> dict[str, Any]:
+    options: dict[str, Any] = {name: flag(layer.integer(key), name) for key, name in _FLAGS.items()}
+    options |= {"alpha": layer.real(0, 1.0), "beta": layer.real(1, 1.0), "int8_scale_term": layer.integer(18)}
+    options["output_elemtype"] = integer(layer.integer(13), "output_elemtype", 0, 3)
+    if options["constantC"]:
+        options["constant_broadcast_type_C"] = integer(layer.integer(10), "the type of C", NO_C, 4)
+    if len(layer.inputs) < (needed := 2 - options["constantA"] - options["constantB"]):
+        raise ValueError(f"it has {len(layer.inputs)} inputs, but {needed} of A and B are not constant")
+    return options
+
+
+def _stored_shapes(layer: Layer, options: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The layer's arrays, in the file's order, under the names of `Gemm`'s arguments."""
+    m, n, k = map(layer.integer, (7, 8, 9))
+    int8, shapes = is_int8(options["int8_scale_term"]), dict[str, tuple[int, ...]]()
+    if options["constantA"]:
+        shapes["A_data"] = (k, m) if options["transA"] else (m, k)
+    if options["constantB"]:
+        shapes["B_data"] = (n, k) if options["transB"] else (k, n)
+    if (c_type := options.get("constant_broadcast_type_C", NO_C)) != NO_C:
+        shapes["C_data"] = c_shape(c_type, m, n)
+    if int8 and options["constantA"]:
+        shapes["A_data_int8_scales"] = (m,)
+    if int8 and options["constantB"]:
+        shapes["B_data_int8_scale"] = (1,)
+    for name, shape in shapes.items():
+        if min(shape) <= 0:
+            raise ValueError(f"{name} has shape {shape}; its sizes, from parameters 7 to 9, must be positive")
+    return shapes
+
+
+def _find(cursor: Cursor, shapes: dict[str, tuple[int, ...]], int8: bool) -> dict[str, Stored]:
+    arrays = {}
+    for name, shape in shapes.items():
+        arrays[name] = stored = cursor.tagged(*shape) if name.endswith("_data") else cursor.raw(*shape)
+        if (stored.dtype is i8) != (wants_int8 := int8 and name in ("A_data", "B_data")):
+            raise ValueError(
+                f"{name} is stored as {'floats' if wants_int8 else 'int8'}; "
+                f"in {'an int8' if int8 else 'a float'} layer it must be {'int8' if wants_int8 else 'floats'}"
+            )
+    return arrays
