@@ -1,5 +1,6 @@
 """What every operation does with its array arguments."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from tilewright.ops import tensors
 
 def as_array(x: object, name: str) -> Array:
     """`x` as a plain array in this CPU's byte order, read in place where it can be."""
-    array = tensors.to_array(x, name) if tensors.is_tensor(x) else np.asarray(x)
+    array = tensors.to_array(x, name) if type(x) is not np.ndarray and tensors.is_tensor(x) else np.asarray(x)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -60,7 +61,7 @@ def as_result(array: Array, *inputs: object) -> Any:
 
 def aligned_empty(shape: tuple[int, ...]) -> Array:
     """Bytes that start on a cache line."""
-    size = int(np.prod(shape, dtype=object))
+    size = math.prod(shape)
     block = np.empty(size + 63, np.uint8)
     return block[-block.ctypes.data % 64 :][:size].reshape(shape)
 

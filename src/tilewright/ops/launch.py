@@ -12,6 +12,10 @@ from tilewright.ops.arrays import aligned_empty, batches
 from tilewright.runtime import Native
 
 
+# A frozen record takes microseconds to build, and a recipe remembers its layout.
+recipe_for, epilogue_for = cache(Recipe), cache(Epilogue)
+
+
 @cache
 def gemm_kernel(recipe: Recipe, epilogue: Epilogue) -> Native:
     for dot in recipe.tiling.dots:
@@ -19,10 +23,15 @@ def gemm_kernel(recipe: Recipe, epilogue: Epilogue) -> Native:
     return Gemm(recipe.isa, recipe, epilogue).native
 
 
+@cache
+def _packer(isa: Isa, layout: Layout) -> Native:
+    return PackWeights(isa, layout).native
+
+
 def lay_out(isa: Isa, layout: Layout, b: Array, scales: Array | None) -> Array:
     """The packed bytes of a batch of (K, N) matrices, with shape (..., 1, bytes)."""
     packed = aligned_empty((*b.shape[:-2], 1, layout.nbytes(*b.shape[-2:])))
-    kernel = PackWeights(isa, layout).native
+    kernel = _packer(isa, layout)
     for target, matrices, column_scales in batches(packed, b, b if scales is None else scales):
         kernel(matrices, column_scales, target)
     return packed

@@ -6,12 +6,12 @@ import numpy as np
 
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, from_numpy, i8
 from tilewright.isa import baseline
-from tilewright.kernels.gemm import Admit, Epilogue, Inputs, Recipe
+from tilewright.kernels.gemm import Admit, Inputs, Recipe
 from tilewright.kernels.gemm.recipe import longest_k
 from tilewright.ops import tensors
 from tilewright.ops.arrays import as_array, element_type
 from tilewright.ops.control import current_isa, forced_isa
-from tilewright.ops.launch import gemm_kernel, lay_out, restore
+from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for, restore
 from tilewright.ops.operand import Operand
 from tilewright.ops.options import NAMED_ACTIVATIONS
 from tilewright.ops.quantized import Quantized, scales_across
@@ -88,23 +88,29 @@ class Packed(Operand):
         y = self._layer(x, None, 1.0, 1.0, None, None)
         return super().__rmatmul__(x) if y is None else y
 
-    def _layer(self, x: Any, bias: Any, alpha: Any, beta: Any, activation: Any, out: Any) -> Any:
+    def _layer(self, x: Any, c: Any, alpha: Any, beta: Any, activation: Any, out: Any) -> Any:
         """A model's usual call, at little cost in Python. None leaves any other, and all errors, to `gemm`."""
         team = 0
         if type(x) is not _ndarray:
             if out is not None or not tensors.is_tensor(x):
                 return None
             x, team = tensors.to_array(x, "a"), tensors.openmp_team()
-            bias = tensors.to_array(bias, "c") if tensors.is_tensor(bias) else bias
+            c = tensors.to_array(c, "c") if tensors.is_tensor(c) else c
         if not (
             type(alpha) is type(beta) is float
             and (out is None or type(out) is _ndarray)
-            and (bias is None or (type(bias) is _ndarray and abs(beta) >= _TINY))
+            and (c is None or (type(c) is _ndarray and abs(beta) >= _TINY))
             and (activation is None or type(activation) is str)
         ):
             return None
         dtype = x.dtype
-        key = _forced_isa(), dtype, dtype if out is None else out.dtype, None if bias is None else bias.dtype, activation
+        key = (
+            _forced_isa(),
+            dtype,
+            dtype if out is None else out.dtype,
+            None if c is None else c.dtype,
+            activation,
+        )
         if not (shortcut := self._shortcuts.get(key) or self._find_shortcut(*key)):
             return None
         admit, multiply, weights, low, high = shortcut
@@ -112,16 +118,16 @@ class Packed(Operand):
             if x.shape[-1:] != (self._k,):
                 return None
             out = _empty((*x.shape[:-1], self._n), dtype)
-        if not admit(x, bias, out, self._k, self._n):
+        if not admit(x, c, out, self._k, self._n):
             return None
-        multiply(x, weights, out, bias, None, alpha, beta, low, high, team)
+        multiply(x, weights, out, c, None, alpha, beta, low, high, team)
         return tensors.from_array(out) if team else out
 
     def _recipe(self, a: DType) -> Recipe:
         """How floats of type `a`, or plain integers, meet this matrix."""
         if self._scales is None:
-            return Recipe(current_isa(), a, self._dtype)
-        return Recipe(
+            return recipe_for(current_isa(), a, self._dtype)
+        return recipe_for(
             current_isa(), a, i8, self._inputs, self._inputs == "row" and self._k > longest_k(i8, i8)
         )
 
@@ -137,18 +143,22 @@ class Packed(Operand):
             self._layouts.setdefault(layout, self._lay_out(recipe, self.unpack()))
         return self._layouts[layout]
 
-    def _find_shortcut(self, isa: object, a: Any, out: Any, bias: Any, activation: str | None) -> Shortcut | None:
+    def _find_shortcut(
+        self, isa: object, a: Any, out: Any, c: Any, activation: str | None
+    ) -> Shortcut | None:
         """Make and keep the shortcut for these NumPy types, if they are native floats that can meet us."""
-        given = (a, out) if bias is None else (a, out, bias)
-        types = [found for dtype in given if dtype.isnative and (found := from_numpy(dtype)) and found in FLOATS]
+        given = (a, out) if c is None else (a, out, c)
+        types = [
+            found for dtype in given if dtype.isnative and (found := from_numpy(dtype)) and found in FLOATS
+        ]
         is_plain_integer = self._scales is None and self._dtype in BYTES
         if len(types) < len(given) or is_plain_integer or activation not in NAMED_ACTIVATIONS:
             return None
         recipe, (kind, low, high) = self._recipe(types[0]), NAMED_ACTIVATIONS[activation]
-        multiply = gemm_kernel(recipe, Epilogue(types[1], None if bias is None else types[2], kind))
-        admit = Admit(baseline(), bias is not None).native
+        multiply = gemm_kernel(recipe, epilogue_for(types[1], None if c is None else types[2], kind))
+        admit = Admit(baseline(), c is not None).native
         shortcut = admit, multiply, self._bytes_for(recipe).data, low, high
-        self._shortcuts[isa, a, out, bias, activation] = shortcut
+        self._shortcuts[isa, a, out, c, activation] = shortcut
         return shortcut
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
-from tilewright.kernels.gemm import Epilogue, Recipe
+from tilewright.kernels.gemm import Recipe
 from tilewright.kernels.gemm.recipe import longest_k
 from tilewright.ops import tensors
 from tilewright.ops.arrays import as_array, as_output, as_result, batches, element_type, writable_in_place
 from tilewright.ops.control import current_isa
-from tilewright.ops.launch import gemm_kernel, lay_out
+from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for
 from tilewright.ops.options import NAMED_ACTIVATIONS, Activate, parse_activation, real_number
 from tilewright.ops.packed import Packed
 from tilewright.ops.quantized import QUANTIZABLE, Quantized, full_rank_scales, quantize, scales_across
@@ -131,13 +131,13 @@ def _recipe(left: _Side, right: _Side, result: DType) -> Recipe:
     if isinstance(right.value, Packed) and left.dtype.is_float:
         return right.value._recipe(left.dtype)
     if left.is_quantized or right.is_quantized:
-        return Recipe(isa, left.dtype, i8, "row", long=k > longest_k(i8, i8))
+        return recipe_for(isa, left.dtype, i8, "row", long=k > longest_k(i8, i8))
     if result is i32 and k > (longest := longest_k(left.dtype, right.dtype)):
         raise ValueError(
             f"K is {k}, and a sum of more than {longest} products of {left} and {right} may overflow int32; "
             "pass out_dtype=np.int64"
         )
-    return Recipe(isa, left.dtype, right.dtype, long=result is i64)
+    return recipe_for(isa, left.dtype, right.dtype, long=result is i64)
 
 
 def _packed_bytes(right: _Side, recipe: Recipe) -> Array:
@@ -158,7 +158,7 @@ def _addend(c: object, shape: tuple[int, ...]) -> tuple[Array, DType]:
     array = np.asarray(c, np.float64) if type(c) is int else as_array(c, "c")
     dtype = element_type(array.dtype, "c", QUANTIZABLE)
     try:
-        return np.broadcast_to(array, shape), dtype
+        return array if array.shape == shape else np.broadcast_to(array, shape), dtype
     except ValueError:
         raise ValueError(
             f"c has shape {array.shape}; it must broadcast to the result's shape {shape}"
@@ -207,7 +207,7 @@ def _multiply(
         x = x[..., None] if len(right.value.shape) == 1 else x
         return x[..., None, :] if a.ndim == 1 else x
 
-    kernel = gemm_kernel(recipe, Epilogue(result, c_type, activate.kind))
+    kernel = gemm_kernel(recipe, epilogue_for(result, c_type, activate.kind))
     given = (left.given, right.given, c)
     team = tensors.openmp_team() if any(map(tensors.is_tensor, given)) else 0
     views = (

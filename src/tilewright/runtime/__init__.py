@@ -7,7 +7,8 @@ from tilewright.runtime.parallel import RUN, parallel, threads_for
 __all__ = [
     "RUN",
     "Arguments",
-    "Kernel", "Native",
+    "Kernel",
+    "Native",
     "Routine",
     "Subroutine",
     "Tensor",

@@ -11,8 +11,8 @@ from tilewright.runtime import Arguments, Kernel, Tensor
 class Admit(Kernel):
     """Whether `Gemm` can take these arrays as they are, for (k, n) weights. If not, nothing need be wrong."""
 
-    has_bias: bool
-    parameters = ("x", "bias", "out", "k", "n")
+    has_c: bool
+    parameters = ("x", "c", "out", "k", "n")
 
     def emit(self, fn: Function, args: Arguments) -> None:
         x, out, n = args.tensor("x", u8), args.tensor("out", u8), args.integer("n")
@@ -20,9 +20,11 @@ class Admit(Kernel):
         fits &= x.shape[2].eq(args.integer("k"))
         for extent, wanted, stride in zip(out.shape, (*x.shape[:2], n), out.strides, strict=True):
             fits &= extent.eq(wanted) & ((extent <= 1) | stride.ne(0))
-        if self.has_bias:
-            bias = args.tensor("bias", u8)
-            fits &= bias.ndim.eq(1) & bias.shape[2].eq(n) & _apart(bias, out)
+        if self.has_c:
+            c = args.tensor("c", u8)
+            fits &= (c.ndim <= out.ndim) & _apart(c, out)
+            for extent, wanted in zip(c.shape, out.shape, strict=True):
+                fits &= extent.eq(wanted) | extent.eq(1)
         args.answer(fits)
 
 

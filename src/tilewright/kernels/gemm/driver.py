@@ -24,7 +24,7 @@ from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import Tile, strip_columns
 from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch
 
-_GATHER_ROWS, _TALL_BAND_ROWS = 16, 32  # a cache line of a transposed float32 input, and two of an output
+_GATHER_ROWS, _TALL_BAND_ROWS = 64, 32  # a few cache lines of a transposed input, and of an output
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ class _Job:
         )
         self.patch_bytes = self.band_rows * (8 * self.strip)
         self.gather_stride = round_up(self.k * recipe.a.size, 64) | 64
-        # Rows so long that a cache line's worth would strain the scratch are gathered a panel at a time.
-        several = ~a.has_dense_rows & (self.gather_stride < 1 << 18)
+        # Rows so long that so many would strain the scratch are gathered a panel at a time.
+        several = ~a.has_dense_rows & (self.gather_stride < 1 << 16)
         self.gather_rows = select(several, round_up(_GATHER_ROWS, self.height), self.height)
         gather_bytes = select(a.has_dense_rows, 0, minimum(self.gather_rows, self.m) * self.gather_stride)
         self.other_bytes = 64 + 3 * self.patch_bytes + gather_bytes
@@ -138,19 +138,20 @@ class _Job:
         with fn.loop(0, rows, self.band_rows) as band, fn.loop(left, right, self.strip) as column:
             shape = minimum(rows - band, self.band_rows), minimum(right - column, self.strip)
             weights = terms.skip(layout.terms_bytes(self.n) + column * layout.column_bytes(self.k))
-            self._prefetch_output((matrix, top + band, column), shape[0])
+            self._prefetch((matrix, top + band, column), shape[0])
             with fn.loop(0, shape[0], self.height) as row:
                 panel, height = self._panel(mine, band + row), minimum(shape[0] - row, self.height)
                 self.kernel.tile.call(fn, sums.at(row), panel, weights, height, shape[1], self.k)
             column_terms = terms.view(f32 if recipe.inputs else i64) + column
             self._finish(mine, sums, column_terms, (matrix, top + band, column), shape)
 
-    def _prefetch_output(self, corner: tuple[Value, ...], rows: Value) -> None:
-        """The lines arrive while the tiles multiply."""
-        out = self.tensors["out"]
-        with self.fn.when(out.has_dense_rows), self.fn.loop(rows) as i:
-            for line in range(0, self.strip * out.data.dtype.size + 1, 64):
-                Matrix.within(out, *corner).at(i).skip(line).prefetch()
+    def _prefetch(self, corner: tuple[Value, ...], rows: Value) -> None:
+        """The lines of `out` and of a full `c` arrive while the tiles multiply."""
+        for tensor in filter(None, map(self.tensors.get, ("out", "c"))):
+            size = tensor.data.dtype.size
+            with self.fn.when(tensor.strides[2].eq(size) & tensor.strides[1].ne(0)), self.fn.loop(rows) as i:
+                for line in range(0, self.strip * size + 1, 64):
+                    Matrix.within(tensor, *corner).at(i).skip(line).prefetch()
 
     def _finish(
         self,

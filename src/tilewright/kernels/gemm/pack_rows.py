@@ -59,7 +59,9 @@ class PackRows(Subroutine):
         total = Var(fn.const(i32, 0, lanes // 4))
         for k, count in fn.sweep(span.length, lanes):
             values = source.at(row, span.first + k).load(lanes, count)
-            for line in range(0, lanes * self.source.size, 64):  # the next panel's, while this one is worked on
+            for line in range(
+                0, lanes * self.source.size, 64
+            ):  # the next panel's, while this one is worked on
                 source.at(row + self.tiling.rows, span.first + k).skip(line).prefetch()
             if dot.acc is i32:
                 codes = self._codes(values, count, multiplier)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
@@ -71,7 +72,7 @@ class Recipe:
             return Summation.LONG_ROW if self.long else Summation.ROW
         return Summation.GROUP if self.inputs == "group" else Summation.LONG if self.long else Summation.PLAIN
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         tiling, dot = self.tiling, self.tiling.dot
         stored = self.b if dot.acc is f32 else u8 if dot.b is u8 else i8
