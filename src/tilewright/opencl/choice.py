@@ -37,9 +37,9 @@ class Kind(NamedTuple):
 @cache
 def default(traits: Traits, kind: Kind) -> Config:
     if traits.kind == "cpu":
-        # Eight registers of sums hide the latency of two FMA units. LLVM loads all of a step's A first, so on
-        # AVX2 more rows spill, and so does a deeper step: on Zen 3, 6 rows or k0=2 lose a third.
-        config = Config("reshaped_rhs", m0=8 if traits.lanes >= 16 else 4, n0=16, k0=1, work_group=(2, 32))
+        # 12 registers of sums, 2 of B and 1 of A fit AVX2's 16. A work-group one block wide reads one panel of
+        # B over and over, from L2: on Zen 3, two blocks wide is a quarter slower.
+        config = Config("reshaped_rhs", m0=12 if traits.lanes >= 16 else 6, n0=16, k0=1, work_group=(1, 32))
     elif traits.kind == "desktop":
         # Tiles of 64 by 64 in 8 KiB, so that several work-groups share a compute unit; 32 sums a work item.
         config = Config("local", m0=8, n0=4, k0=16, work_group=(16, 8))

@@ -111,7 +111,8 @@ def _direct(product: Product) -> Walk:
         f"const {row} b0 = read_b({b_term});",
         _multiply(load_block("a", product.a, 1, (f"row{i} + k * a_at.column" for i in rows)), 1, ["b0"]),
     )
-    return Walk(lines(setup), lines(blocks, terms))
+    # With k0=1 and a reshaped B the two loops do the same, and LLVM spills sums when it is given both.
+    return Walk(lines(setup), terms if rhs and k0 == 1 else lines(blocks, terms))
 
 
 def _piece_width(config: Config) -> int:
