@@ -23,8 +23,13 @@ def to_array(tensor: Any, name: str) -> Array:
     array: Array
     if tensor.dtype is torch.bfloat16:
         array = tensor.detach().resolve_neg().view(torch.int16).numpy().view(bf16.numpy)
-    else:
+        return array
+    try:
         array = tensor.numpy(force=True)  # on the CPU, that only detaches
+    except TypeError:
+        raise TypeError(
+            f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold"
+        ) from None
     return array
 
 

@@ -14,6 +14,7 @@ NAMES = (
     "limits",
     "ncnn",
     "opencl",
+    "models",
 )
 
 

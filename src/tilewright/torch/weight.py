@@ -1,0 +1,182 @@
+"""What a converted layer has for a `weight`: a tensor with the old shape and dtype, and no floats behind it."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tilewright.torch import operators
+from tilewright.torch.matrix import Matrix
+
+_aten = torch.ops.aten
+_NEEDS_MEMORY = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__getitem__, Tensor.__setitem__)
+_GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+class PackedWeight(Tensor):
+    """Its metadata costs nothing. Any operation on its values unpacks them, and one in place packs them again.
+
+    It must define `__torch_function__`: that is what turns `nn.TransformerEncoderLayer` away from its fused
+    float path, and back to calling its layers.
+    """
+
+    handle: Tensor
+    k_first: bool
+    matrix: Matrix  # absent from the stand-ins with which torch.compile traces
+
+    def __new__(
+        cls, handle: Tensor, k_first: bool, shape: Sequence[int], dtype: torch.dtype
+    ) -> "PackedWeight":
+        with torch.inference_mode(False):  # a view of an ordinary tensor must be an ordinary tensor
+            if type(handle) is Tensor and handle.is_cpu:
+                # `other.data = self` takes our storage without asking. It gets NaN, where none would crash.
+                self = Tensor._make_subclass(cls, handle.new_full((), torch.nan, dtype=dtype).expand(shape))
+                self.matrix = Matrix.of(handle)
+            else:
+                self = Tensor._make_wrapper_subclass(cls, shape, (0, 0), dtype=dtype, device="cpu")
+        self.handle, self.k_first = handle, k_first
+        return self
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.linear and len(args) > 1 and isinstance(args[1], cls):
+            if not args[1].k_first:
+                return linear(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
+        elif not torch.compiler.is_compiling() and args and isinstance(args[0], cls):
+            weight, *rest = args
+            if func == _SET_DATA:
+                return _refill(weight, rest[0].detach())
+            if func == _GET_DATA:
+                return _Unpacked.of(weight)
+            if func in _NEEDS_MEMORY:
+                return func(_Unpacked.of(weight), *rest, **kwargs)
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        if func is operators.linear and isinstance(args[1], cls):
+            return func(args[0], args[1].handle, *args[2:])
+        if func in (_aten.detach.default, _aten.alias.default):
+            return cls(args[0].handle, args[0].k_first, args[0].shape, args[0].dtype)
+        if func is _aten.copy_.default and _are_alike(args[0], args[1]):
+            args[0].matrix.load(args[1].matrix.state())  # the same codes, with no second rounding
+            return args[0]
+
+        with torch.inference_mode(False):
+            floats = {
+                id(x): operators.values(x.handle, x.shape, x.dtype)
+                for x in tree_leaves((args, kwargs))
+                if isinstance(x, cls)
+            }
+        plain_args, plain_kwargs = tree_map_only(cls, lambda x: floats[id(x)], (args, kwargs))
+        result = func(*plain_args, **plain_kwargs)
+        given = dict(zip((formal.name for formal in func._schema.arguments), args, strict=False)) | kwargs
+        for x in tree_leaves(
+            [given.get(formal.name) for formal in func._schema.arguments if formal.is_write]
+        ):
+            if isinstance(x, cls):
+                _refill(x, floats[id(x)])
+                result = x if result is floats[id(x)] else result
+        return result
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[bool, torch.dtype]]:
+        return ["handle"], (self.k_first, self.dtype)
+
+    @staticmethod
+    def __tensor_unflatten__(
+        inner: dict[str, Tensor], context: Any, shape: Any, strides: Any
+    ) -> "PackedWeight":
+        return PackedWeight(inner["handle"], context[0], shape, context[1])
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return as_parameter, (self.matrix, self.dtype, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return as_parameter(deepcopy(self.matrix, memo), self.dtype, self.requires_grad)
+
+    def __repr__(self, **_: object) -> str:  # type: ignore[override]
+        return f"PackedWeight(shape={tuple(self.shape)}, dtype={self.dtype})"
+
+
+class _Unpacked(Tensor):
+    """A packed weight's values, or a view of them. Writes reach the weight, as in `weight.data[0].zero_()`."""
+
+    source: tuple[Matrix, Tensor]  # and all of its values
+
+    @classmethod
+    def of(cls, weight: PackedWeight) -> Tensor:
+        with torch.inference_mode(False):  # in which writes would not be counted
+            values = weight.matrix.values(weight.dtype)
+            self = values.as_subclass(cls)
+        self.source = weight.matrix, values
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        sources = [x.source for x in tree_leaves((args, kwargs)) if isinstance(x, cls)]
+        versions = [values._version for _, values in sources]
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs or {})
+        for (matrix, values), version in zip(sources, versions, strict=True):
+            if values._version != version:
+                matrix.fill(values)
+            if type(result) is Tensor and torch._C._is_alias_of(result, values):
+                result = result.as_subclass(cls)
+                result.source = matrix, values
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.detach().clone()
+
+
+def as_parameter(matrix: Matrix, dtype: torch.dtype, requires_grad: bool) -> Tensor:
+    weight = PackedWeight(matrix.handle, matrix.k_first, matrix.shape, dtype)
+    weight._is_param = True  # type: ignore[attr-defined]  # how nn.Parameter marks a subclass of Tensor as one
+    return weight.requires_grad_(requires_grad)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, mirror: Matrix | None = None) -> Tensor:
+    """`weight` is a `PackedWeight`, or else floats, of which `mirror` keeps a packed copy."""
+    if isinstance(x, Tensor) and x.is_nested:  # as nn.TransformerEncoder makes of a padded batch
+        if x.layout is torch.jagged:
+            rows = linear(x.values(), weight, bias, mirror)
+            return torch.nested.nested_tensor_from_jagged(rows, x.offsets(), x.lengths())  # type: ignore[attr-defined]
+        return torch.nested.as_nested_tensor([linear(part, weight, bias, mirror) for part in x.unbind()])
+    if torch.is_autocast_enabled("cpu") and x.dtype in operators.FLOATS:
+        x = x.to(torch.get_autocast_dtype("cpu"))
+    owner: Any = mirror or weight
+    if torch.compiler.is_compiling() or type(x) is not Tensor or torch.is_grad_enabled() or _is_tracing():
+        n = weight.shape[1 if owner.k_first else 0]
+        y: Tensor = operators.linear(x, weight, bias, mirror and mirror.handle, n)
+        return y
+    # Nobody is recording, so the dispatcher's 30 us can be saved.
+    return operators.multiply(x, mirror.mirror(weight) if mirror else owner.matrix.packed, bias)
+
+
+_is_tracing = torch._C._is_tracing
+
+
+def _are_alike(a: Tensor, b: Tensor) -> bool:
+    both = isinstance(a, PackedWeight) and isinstance(b, PackedWeight)
+    return both and (a.k_first, a.shape) == (b.k_first, b.shape)  # type: ignore[attr-defined]
+
+
+def _refill(weight: PackedWeight, values: Tensor) -> None:
+    if values.shape != weight.shape or values.dtype != weight.dtype or not values.is_cpu:
+        raise RuntimeError(
+            f"a packed weight is {weight.dtype} of shape {tuple(weight.shape)} on the CPU, and cannot become "
+            f"{values.dtype} of shape {tuple(values.shape)} on {values.device}; give the layer a new Parameter"
+        )
+    weight.matrix.fill(values)

@@ -1,0 +1,45 @@
+"""The `models` suite, on small random models in a folder."""
+
+import importlib
+
+import pytest
+
+from tilewright.bench import OURS, Pace, Settings
+
+
+class Brief(Settings):
+    pace = Pace(1, 0)
+
+
+@pytest.fixture
+def suite(transformers):
+    return importlib.import_module("tilewright.bench.suites.models")
+
+
+@pytest.fixture
+def saved(transformers, suite, tmp_path):
+    def save(kind, auto):
+        text = suite.paragraphs()[:20]
+        tokenizer = transformers.BertTokenizer().train_new_from_iterator(text, 300, show_progress=False)
+        sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+        config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes)
+        auto.from_config(config).save_pretrained(tmp_path)
+        tokenizer.save_pretrained(tmp_path)
+        return str(tmp_path)
+
+    return save
+
+
+def test_an_encoder(transformers, suite, saved):
+    [table] = suite.encoder_tables(saved("bert", transformers.AutoModel), Brief(threads=1, quick=True))
+    assert table.contenders == [OURS, "float32", "quantize_dynamic"]
+    assert [0.999 < row.figures[f"least cosine, {OURS}"].value < 1.001 for row in table.rows] == [True, True]
+
+
+def test_a_decoder(transformers, suite, saved):
+    [table] = suite.decoder_tables(
+        saved("llama", transformers.AutoModelForCausalLM), Brief(threads=1, quick=True)
+    )
+    assert table.contenders == [OURS, "float32", "quantize_dynamic"]
+    assert 250 < table.figures["perplexity of float32"].value < 350  # a random model guesses among 300 tokens
+    assert 0 < abs(table.figures[f"of {OURS}"].value) < 0.01
