@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> None:
 def _opencl_devices() -> tuple[list[str], str | None]:
     """The devices' names, or why there are none."""
     try:
-        return [device.name for device in import_module("tilewright.opencl").devices()], None
+        names = [device.name for device in import_module("tilewright.opencl").devices()]
+        return names, None if names else "no driver offers a device; install your GPU vendor's, or PoCL"
     except (ImportError, RuntimeError) as error:
         return [], str(error)
