@@ -37,8 +37,8 @@ class Kind(NamedTuple):
 @cache
 def default(traits: Traits, kind: Kind) -> Config:
     if traits.kind == "cpu":
-        # 12 registers of sums, 2 of B and 1 of A fit AVX2's 16. A work-group one block wide reads one panel of
-        # B over and over, from L2: on Zen 3, two blocks wide is a quarter slower.
+        # 12 registers of sums, 2 of B and 1 of A fit AVX2's 16. A work-group one block wide reads one panel
+        # of B over and over, from L2: on Zen 3, two blocks wide is a quarter slower.
         config = Config("reshaped_rhs", m0=12 if traits.lanes >= 16 else 6, n0=16, k0=1, work_group=(1, 32))
     elif traits.kind == "desktop":
         # Tiles of 64 by 64 in 8 KiB, so that several work-groups share a compute unit; 32 sums a work item.
