@@ -5,7 +5,7 @@ A Python `for` unrolls while code is generated; `with fn.loop(...)` is a loop in
 
 from tilewright.ir.function import Function, Target
 from tilewright.ir.memory import Pointer, Ptr, Struct, Var
-from tilewright.ir.shuffles import concat, interleave, transpose
+from tilewright.ir.shuffles import concat, interleave, regroup, transpose
 from tilewright.ir.values import Value, ceil_div, clamp, maximum, minimum, round_up, select
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "interleave",
     "maximum",
     "minimum",
+    "regroup",
     "round_up",
     "select",
     "transpose",

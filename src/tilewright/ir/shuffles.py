@@ -1,8 +1,11 @@
 """Rearrangements of several vectors, in steps that every CPU has an instruction for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tilewright.ir.values import Value
+
+Labels: TypeAlias = tuple[Any, ...]
 
 
 def concat(vectors: Sequence[Value]) -> Value:
@@ -40,3 +43,38 @@ def transpose(vectors: Sequence[Value]) -> list[Value]:
         pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
         rows = [zipped(x, y, start) for x, y in pairs for start in (0, side // 2)]
     return rows
+
+
+def regroup(vectors: Mapping[Labels, Value], wanted: Sequence[Labels], width: int) -> list[Value]:
+    """From vectors whose lanes bear the given labels, the vectors that bear the `wanted` ones, which are sorted.
+
+    Labels name the first lanes of `width`, and every further `width` lanes of a vector move alike. The method is a
+    merge sort, run while code is generated: for a transposition its merges are the CPU's zips, n log n in all.
+    """
+    sources = sorted(vectors, key=min)
+    if len(sources) > 2:
+        middle, merged = 1 << (len(sources) - 1).bit_length() - 1, {}
+        for half in (sources[:middle], sources[middle:]):
+            labels = sorted(label for source in half for label in source)
+            parts = [tuple(labels[start : start + width]) for start in range(0, len(labels), width)]
+            merged |= zip(
+                parts, regroup({source: vectors[source] for source in half}, parts, width), strict=True
+            )
+        vectors = merged
+    return [_gather(vectors, labels, width) for labels in wanted]
+
+
+def _gather(vectors: Mapping[Labels, Value], wanted: Labels, width: int) -> Value:
+    held, *others = (labels for labels in vectors if set(labels) & set(wanted))
+    result = vectors[held]
+    for other in others or [held]:
+        lane_of = {
+            label: n + first
+            for first, own in ((result.lanes, other), (0, held))
+            for n, label in enumerate(own)
+        }
+        picks = [*(lane_of.get(label, n) for n, label in enumerate(wanted)), *range(len(wanted), width)]
+        starts = range(0, result.lanes, width)
+        result = result.take((start + pick for start in starts for pick in picks), vectors[other])
+        held = tuple(label if label in lane_of else None for label in wanted)
+    return result

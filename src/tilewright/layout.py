@@ -1,0 +1,188 @@
+"""The packed layouts of Arm Compute Library, and their inverses.
+
+They copy the bits of any element of 1, 2, 4 or 8 bytes, fill what lies outside the matrix with zeros, and treat
+leading axes as a batch. Each choice of block sizes and element size is compiled once.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.ir import ceil_div, round_up
+from tilewright.isa import Isa
+from tilewright.kernels.layout import Blocks, Rearrange
+from tilewright.ops import tensors
+from tilewright.ops.arrays import as_output, as_result, batches
+from tilewright.ops.control import current_isa
+
+__all__ = [
+    "deinterleave_blocked",
+    "interleave4x4",
+    "interleave_blocked",
+    "reshape_lhs",
+    "reshape_rhs",
+    "restore_lhs",
+    "restore_rhs",
+]
+
+_MAX_GROUP = 1 << 28  # elements; each thread may need a buffer for a few groups
+# By (transpose, interleave): the order of a group's blocks (v), and of a block's rows (r) and columns (c).
+_ORDERS = {(False, False): "vrc", (False, True): "rvc", (True, False): "vcr", (True, True): "cvr"}
+
+
+def reshape_lhs(
+    x: Any, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False
+) -> Any:
+    """Cuts (..., M, K) into blocks of `m0` by `k0`. Each `v0 * m0` rows become one row of the result.
+
+    `transpose` stores each block by columns. `interleave` makes the `v0` blocks of a group take turns, a stored
+    row or column at a time.
+    """
+    return _pack(x, _blocks(transpose, interleave, m0=m0, k0=k0, v0=v0), False)
+
+
+def reshape_rhs(
+    x: Any, n0: int, k0: int, h0: int = 1, *, transpose: bool = False, interleave: bool = False
+) -> Any:
+    """Cuts (..., K, N) into blocks of `k0` by `n0`. Each `h0 * n0` columns become one row of the result.
+
+    `transpose` and `interleave` are as in `reshape_lhs`.
+    """
+    return _pack(x, _blocks(not transpose, interleave, n0=n0, k0=k0, h0=h0), True)
+
+
+def interleave4x4(x: Any, mult: int = 1, *, unroll: bool = False) -> Any:
+    """Stores each `4 * mult` rows by columns. `unroll` gives `reshape_lhs(x, 4, 4, mult, interleave=True)`."""
+    return _pack(x, _blocks(not unroll, True, rows=4, columns=4 if unroll else 1, mult=mult), False)
+
+
+def interleave_blocked(x: Any, int_by: int, block: int, transposed: bool = False, *, out: Any = None) -> Any:
+    """Each `int_by` rows of `x`, or of its transpose, take turns to give `block` values.
+
+    `out` may have any rows and W columns. Each row gets the first `min(W, ceil(W // int_by / block) * block *
+    int_by)` values of its sequence, with zeros past the matrix, and the rest is left as it was.
+    """
+    blocks = _blocks(False, False, int_by=int_by, block=block, groups=1)
+    if out is None:
+        return _pack(x, blocks, bool(transposed))
+    source, target = _matrices(x, "x"), as_output(out)
+    if target.dtype.newbyteorder("=") != source.dtype.newbyteorder("="):
+        raise TypeError(f"out is {target.dtype}; it must be {source.dtype}, like x")
+    if target.ndim != source.ndim or target.shape[:-2] != source.shape[:-2]:
+        raise ValueError(
+            f"out has shape {target.shape}; it must have a matrix for each of x's {source.shape}"
+        )
+    if source.dtype != target.dtype or np.may_share_memory(source, target, 1000):  # type: ignore[call-arg]
+        source = source.astype(target.dtype)
+    width = round_up(target.shape[-1] // blocks.r, blocks.c) * blocks.r
+    _rearrange(source.mT if transposed else source, target[..., :width], blocks, restores=False)
+    return out
+
+
+def restore_lhs(
+    y: Any,
+    shape: Sequence[int],
+    m0: int,
+    k0: int,
+    v0: int = 1,
+    *,
+    transpose: bool = False,
+    interleave: bool = False,
+) -> Any:
+    """The array of this `shape` from which `reshape_lhs` made `y`."""
+    return _restore(y, shape, _blocks(transpose, interleave, m0=m0, k0=k0, v0=v0), False)
+
+
+def restore_rhs(
+    y: Any,
+    shape: Sequence[int],
+    n0: int,
+    k0: int,
+    h0: int = 1,
+    *,
+    transpose: bool = False,
+    interleave: bool = False,
+) -> Any:
+    """The array of this `shape` from which `reshape_rhs` made `y`."""
+    return _restore(y, shape, _blocks(not transpose, interleave, n0=n0, k0=k0, h0=h0), True)
+
+
+def deinterleave_blocked(
+    y: Any, shape: Sequence[int], int_by: int, block: int, transposed: bool = False
+) -> Any:
+    """The array of this `shape` from which `interleave_blocked` made `y`."""
+    return _restore(y, shape, _blocks(False, False, int_by=int_by, block=block, groups=1), bool(transposed))
+
+
+def _blocks(transpose: bool, interleave: bool, **sizes: int) -> Blocks:
+    """`sizes` are a block's rows and columns and a group's blocks, under the names that the caller knows."""
+    for name, size in sizes.items():
+        if isinstance(size, bool) or not hasattr(size, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {type(size).__name__}")
+        if size < 1:
+            raise ValueError(f"{name} is {size}; it must be at least 1")
+    r, c, v = map(operator.index, sizes.values())
+    if v * r * c > _MAX_GROUP:
+        raise ValueError(f"these blocks make groups of {v * r * c} elements; the limit is {_MAX_GROUP}")
+    return Blocks(v, r, c, _ORDERS[bool(transpose), bool(interleave)])
+
+
+def _matrices(x: object, name: str) -> Array:
+    """`x` as an array. Its byte order stays, since only bits are moved."""
+    array = tensors.to_array(x, name) if tensors.is_tensor(x) else np.asarray(x)
+    if array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject:
+        raise TypeError(f"{name} is {array.dtype}; it must hold plain elements of 1, 2, 4 or 8 bytes")
+    if array.ndim < 2:
+        raise ValueError(f"{name} has shape {array.shape}; it must be a matrix or a batch of them")
+    return array
+
+
+def _packed_shape(shape: tuple[int, ...], blocks: Blocks, by_columns: bool) -> tuple[int, ...]:
+    lines, length = (shape[-1], shape[-2]) if by_columns else shape[-2:]
+    height = blocks.v * blocks.r
+    return (*shape[:-2], ceil_div(lines, height), round_up(length, blocks.c) * height)
+
+
+def _pack(x: object, blocks: Blocks, by_columns: bool) -> Any:
+    plain = _matrices(x, "x")
+    packed = np.empty(_packed_shape(plain.shape, blocks, by_columns), plain.dtype)
+    _rearrange(plain.mT if by_columns else plain, packed, blocks, restores=False)
+    return as_result(packed, x)
+
+
+def _restore(y: object, shape: Sequence[int], blocks: Blocks, by_columns: bool) -> Any:
+    packed = _matrices(y, "y")
+    try:
+        shape = tuple(map(operator.index, shape))
+    except TypeError:
+        raise TypeError(f"shape is {shape!r}; it must be a sequence of integers") from None
+    if len(shape) < 2 or min(shape) < 0:
+        raise ValueError(f"shape is {shape}; it must be that of a matrix or a batch of them")
+    if len(shape) == 2:
+        shape = packed.shape[:-2] + shape
+    if packed.shape != (expected := _packed_shape(shape, blocks, by_columns)):
+        raise ValueError(f"y has shape {packed.shape}; in these blocks, {shape} is packed as {expected}")
+    plain = np.empty(shape, packed.dtype)
+    _rearrange(plain.mT if by_columns else plain, packed, blocks, restores=True)
+    return as_result(plain, y)
+
+
+def _rearrange(plain: Array, packed: Array, blocks: Blocks, *, restores: bool) -> None:
+    # The kernel runs along rows, so those should be the axis along which memory runs.
+    rows, columns = plain.strides[-2:]
+    transposed = plain.shape[-2] > 1 and (abs(rows) < abs(columns) or plain.shape[-1] == 1)
+    plain = plain.mT if transposed else plain
+    source, target = (packed, plain) if restores else (plain, packed)
+    if target.size:
+        kernel = _kernel(current_isa(), plain.itemsize, blocks, transposed, restores)
+        for written, read in batches(target, source):
+            kernel(read, written)
+
+
+@cache
+def _kernel(isa: Isa, size: int, blocks: Blocks, transposed: bool, restores: bool) -> Callable[..., None]:
+    return Rearrange(isa, size, blocks, transposed, restores).native
