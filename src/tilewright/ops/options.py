@@ -1,10 +1,11 @@
-"""The checks of a product's scalar options."""
+"""A product's options: their checks and defaults."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.dtypes import FLOATS, DType, f32
 from tilewright.kernels.gemm import Activation
 
 
@@ -20,6 +21,12 @@ NAMED_ACTIVATIONS = {
     "gelu": Activate("gelu"),
     "silu": Activate("silu"),
 }
+
+
+def float_result(a: DType, b: DType) -> DType:
+    """The type of the float operands' product if none is asked for: their own, or float32 for a mix."""
+    floats = {dtype for dtype in (a, b) if dtype in FLOATS}
+    return floats.pop() if len(floats) == 1 else f32
 
 
 def real_number(value: Any, name: str) -> float:

@@ -13,15 +13,15 @@ from tilewright.ops.arrays import as_array, element_type
 from tilewright.ops.control import current_isa, forced_isa
 from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for, restore
 from tilewright.ops.operand import Operand
-from tilewright.ops.options import NAMED_ACTIVATIONS
+from tilewright.ops.options import NAMED_ACTIVATIONS, float_result
 from tilewright.ops.quantized import Quantized, scales_across
 from tilewright.runtime import Native
 
 _ndarray, _empty, _forced_isa = np.ndarray, np.empty, forced_isa.get  # every lookup shows in a call of 2 us
 _TINY = 2.0**-149  # a smaller beta may be 0 in float32
 
-# For one set of types: the checks, the product, the weights in its layout, and the bounds of a clamp.
-Shortcut = tuple[Native, Native, memoryview, float, float]
+# For one set of types: the checks, the product, the weights in its layout, the result's type, a clamp's bounds.
+Shortcut = tuple[Native, Native, memoryview, np.dtype[Any], float, float]
 
 
 class Packed(Operand):
@@ -80,9 +80,9 @@ class Packed(Operand):
 
     def __rmatmul__(self, x: object) -> Any:
         if type(x) is _ndarray and x.ndim == 2:
-            (m, k), dtype = x.shape, x.dtype
-            if k == self._k and (shortcut := self._shortcuts.get((_forced_isa(), dtype, dtype, None, None))):
-                out = _empty((m, self._n), dtype)
+            m, k = x.shape
+            if k == self._k and (shortcut := self._shortcuts.get((_forced_isa(), x.dtype, None, None, None))):
+                out = _empty((m, self._n), shortcut[3])
                 shortcut[1](x, shortcut[2], out, None, None, 1.0, None, None, None, 0)
                 return out
         y = self._layer(x, None, 1.0, 1.0, None, None)
@@ -103,21 +103,15 @@ class Packed(Operand):
             and (activation is None or type(activation) is str)
         ):
             return None
-        dtype = x.dtype
-        key = (
-            _forced_isa(),
-            dtype,
-            dtype if out is None else out.dtype,
-            None if c is None else c.dtype,
-            activation,
-        )
-        if not (shortcut := self._shortcuts.get(key) or self._find_shortcut(*key)):
+        out_type, c_type = None if out is None else out.dtype, None if c is None else c.dtype
+        key = _forced_isa(), x.dtype, out_type, c_type, activation
+        if not (shortcut := self._shortcuts.get(key) or self._find_shortcut(key)):
             return None
-        admit, multiply, weights, low, high = shortcut
+        admit, multiply, weights, result, low, high = shortcut
         if out is None:
             if x.shape[-1:] != (self._k,):
                 return None
-            out = _empty((*x.shape[:-1], self._n), dtype)
+            out = _empty((*x.shape[:-1], self._n), result)
         if not admit(x, c, out, self._k, self._n):
             return None
         multiply(x, weights, out, c, None, alpha, beta, low, high, team)
@@ -143,23 +137,25 @@ class Packed(Operand):
             self._layouts.setdefault(layout, self._lay_out(recipe, self.unpack()))
         return self._layouts[layout]
 
-    def _find_shortcut(
-        self, isa: object, a: Any, out: Any, c: Any, activation: str | None
-    ) -> Shortcut | None:
-        """Make and keep the shortcut for these NumPy types, if they are native floats that can meet us."""
-        given = (a, out) if c is None else (a, out, c)
-        types = [
-            found for dtype in given if dtype.isnative and (found := from_numpy(dtype)) and found in FLOATS
-        ]
+    def _find_shortcut(self, key: tuple[Any, ...]) -> Shortcut | None:
+        """Make and keep the shortcut for a call's NumPy types, if they are native floats that can meet us."""
+        _, *given, activation = key
+        a, out, c = types = [None if dtype is None else from_numpy(dtype) for dtype in given]
+        floats = all(
+            dtype is None or (dtype.isnative and ours in FLOATS)
+            for dtype, ours in zip(given, types, strict=True)
+        )
         is_plain_integer = self._scales is None and self._dtype in BYTES
-        if len(types) < len(given) or is_plain_integer or activation not in NAMED_ACTIVATIONS:
+        if a is None or not floats or is_plain_integer or activation not in NAMED_ACTIVATIONS:
             return None
-        recipe, (kind, low, high) = self._recipe(types[0]), NAMED_ACTIVATIONS[activation]
-        multiply = gemm_kernel(recipe, epilogue_for(types[1], None if c is None else types[2], kind))
-        admit = Admit(baseline(), c is not None).native
-        shortcut = admit, multiply, self._bytes_for(recipe).data, low, high
-        self._shortcuts[isa, a, out, c, activation] = shortcut
-        return shortcut
+        recipe, (kind, low, high) = self._recipe(a), NAMED_ACTIVATIONS[activation]
+        out = out or float_result(a, self._dtype)
+        admit, multiply = (
+            Admit(baseline(), c is not None).native,
+            gemm_kernel(recipe, epilogue_for(out, c, kind)),
+        )
+        self._shortcuts[key] = admit, multiply, self._bytes_for(recipe).data, out.numpy, low, high
+        return self._shortcuts[key]
 
 
 def pack(b: Any, *, inputs: Inputs = "row") -> Packed:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
+from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
 from tilewright.kernels.gemm import Recipe
 from tilewright.kernels.gemm.recipe import longest_k
 from tilewright.ops import tensors
 from tilewright.ops.arrays import as_array, as_output, as_result, batches, element_type, writable_in_place
 from tilewright.ops.control import current_isa
 from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for
-from tilewright.ops.options import NAMED_ACTIVATIONS, Activate, parse_activation, real_number
+from tilewright.ops.options import NAMED_ACTIVATIONS, Activate, float_result, parse_activation, real_number
 from tilewright.ops.packed import Packed
 from tilewright.ops.quantized import QUANTIZABLE, Quantized, full_rank_scales, quantize, scales_across
 
@@ -122,8 +122,9 @@ def _result_type(left: _Side, right: _Side, out: Array | None, out_dtype: Any) -
         asked.append(element_type(named[0] if named else np.dtype(name), "out_dtype", allowed))
     if len(set(asked)) > 1:
         raise TypeError(f"out is {asked[0]} and out_dtype is {asked[1]}; they must agree")
-    floats = {side.dtype for side in (left, right) if side.dtype in FLOATS}
-    return asked[0] if asked else floats.pop() if len(floats) == 1 else allowed[0]
+    if asked:
+        return asked[0]
+    return i32 if left.is_plain_integer else float_result(left.dtype, right.dtype)
 
 
 def _recipe(left: _Side, right: _Side, result: DType) -> Recipe:

@@ -1,0 +1,70 @@
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import threadpoolctl
+
+import tilewright as tw
+from tilewright.isa import ISAS, host
+from tilewright.ops.control import current_isa
+
+
+@pytest.mark.parametrize(
+    ("ours", "openmp", "threads"),
+    [(3, 5, 3), (None, 5, 5), ("", "4,2", 4), (None, "many", None), (None, None, None)],
+)
+def test_default_threads(python, ours, openmp, threads):
+    result = python("print(tw.get_num_threads())", TILEWRIGHT_NUM_THREADS=ours, OMP_NUM_THREADS=openmp)
+    assert int(result.stdout) == (threads or host.usable_cores())
+
+
+@pytest.mark.parametrize("variable", ["TILEWRIGHT_NUM_THREADS", "TILEWRIGHT_ISA"])
+def test_a_bad_variable_is_named(python, variable):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        python("layer()", **{variable: "0"})
+    assert f"ValueError: {variable}" in failure.value.stderr
+
+
+@pytest.mark.parametrize(
+    ("n", "error"), [(0, ValueError), (10**6, ValueError), (2.0, TypeError), (True, TypeError)]
+)
+def test_bad_thread_counts(n, error):
+    with pytest.raises(error, match="number of threads"):
+        tw.set_num_threads(n)
+
+
+def test_threadpoolctl_sees_and_limits_the_pool():
+    tw.set_num_threads(3)
+    assert [
+        pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "tilewright"
+    ] == [3]
+    with threadpoolctl.threadpool_limits(1):
+        assert tw.get_num_threads() == 1
+    assert tw.get_num_threads() == 3
+
+
+def test_use_isa_holds_for_the_calling_context_only():
+    default = current_isa()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int).result()
+        with tw.use_isa("portable"):
+            assert current_isa().name == "portable"
+            assert other.submit(current_isa).result() is default
+    assert current_isa() is default
+
+
+def test_the_variable_forces_a_set(python):
+    script = "from tilewright.ops.control import current_isa; print(current_isa().name)"
+    assert python(script, TILEWRIGHT_ISA="portable").stdout == "portable\n"
+
+
+def test_a_set_that_cannot_run_is_an_error():
+    with pytest.raises(ValueError, match="cannot run on this CPU"):
+        tw.use_isa(next(isa.name for isa in ISAS if isa.name not in tw.isas()))
+    with pytest.raises(ValueError, match=r"is unknown.*portable"):
+        tw.use_isa("sse9")
+
+
+def test_heavy_packages_are_imported_late(python):
+    script = "import sys; x @ layer(); print({'ml_dtypes', 'rich', 'safetensors', 'torch', 'pyopencl'} & set(sys.modules))"
+    assert python(script).stdout == "set()\n"

@@ -1,0 +1,60 @@
+"""Whatever happens to the cache costs a compile and nothing else."""
+
+import pytest
+
+SCRIPT = """
+    from tilewright.runtime import compiler
+    compiles, optimize = [], compiler.optimize
+    compiler.optimize = lambda *args: compiles.append(1) or optimize(*args)
+    assert tw.quantize(x[0, :9], "row").codes.tolist() == tw.reference.quantize(x[0, :9], "row")[0].tolist()
+    print(len(compiles))
+"""
+
+
+def test_a_warm_start_compiles_nothing_and_damage_is_mended(python, tmp_path):
+    def compiles():
+        result = python(SCRIPT, TILEWRIGHT_CACHE_DIR=tmp_path / "new")
+        assert not result.stderr
+        return int(result.stdout)
+
+    assert compiles() >= 4
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o700
+    assert compiles() == 0
+    cut, flipped, swapped, other, *_ = sorted((tmp_path / "new").iterdir())
+    cut.write_bytes(cut.read_bytes()[:200])
+    flipped.write_bytes(flipped.read_bytes()[:-1] + b"?")
+    swapped.write_bytes(other.read_bytes())
+    assert compiles() == 3
+    assert compiles() == 0
+
+
+@pytest.mark.parametrize("fault", ["a file", "shared"])
+def test_an_unusable_place_gives_one_warning(python, tmp_path, fault):
+    place = tmp_path / "cache"
+    if fault == "a file":
+        place.touch()
+    else:
+        place.mkdir()
+        place.chmod(0o777)
+    assert python(SCRIPT, TILEWRIGHT_CACHE_DIR=place).stderr.count("UserWarning") == 1
+    assert place.is_file() or not list(place.iterdir())
+
+
+def test_it_runs_without_a_home(python):
+    script = "import pwd; pwd.getpwuid = {}.__getitem__; print(tw.quantize([1.0], 'row').codes)"
+    result = python(script, HOME=None, XDG_CACHE_HOME=None, TILEWRIGHT_CACHE_DIR=None)
+    assert result.stdout == "[127]\n"
+    assert result.stderr.count("UserWarning") == 1
+
+
+def test_a_new_shape_compiles_nothing(python):
+    result = python("""
+        from tilewright.runtime import linker
+        tw.set_num_threads(2)
+        x @ layer()
+        before = len(linker._addresses)
+        for m, n, k in [(1, 1, 1), (3, 700, 33), (64, 9, 512)]:
+            x[:m, :k] @ tw.pack(tw.Quantized(np.ones((k, n), np.int8), 1.0))
+        print(len(linker._addresses) - before)
+    """)
+    assert result.stdout == "0\n"

@@ -1,0 +1,118 @@
+"""Threads, forks, signals and exits."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.dtypes import i64
+from tilewright.isa import baseline
+from tilewright.runtime import RUN, Kernel, parallel
+
+
+@dataclass(frozen=True)
+class Tally(Kernel):
+    """Each task takes a moment, and counts itself under the thread that ran it."""
+
+    parameters = ("counts", "nanoseconds")
+    callees = (RUN,)
+
+    def emit(self, fn, args):
+        counts = args.tensor("counts", i64)
+        _, threads, tasks = counts.shape
+        with parallel(fn, tasks, threads, args.integer("nanoseconds")) as (task, thread):
+            with fn.loop(200):
+                self.isa.architecture.pause(fn)
+            counts.at(0, thread, task).atomic("add", 1)
+
+
+@pytest.mark.parametrize("nanoseconds", [10**6, 10**10], ids=["one wave", "many waves"])
+def test_each_task_runs_once_and_workers_take_part(nanoseconds):
+    tw.set_num_threads(5)
+    by_workers = 0
+    for threads, tasks in [(5, 1000), (2, 2), (3, 77), (5, 5), (2, 20_000)] * 5:
+        counts = np.zeros((8, tasks), np.int64)
+        Tally(baseline()).native(counts[:threads], nanoseconds)
+        assert (counts.sum(0) == 1).all()
+        assert not counts[threads:].any()
+        by_workers += counts[1:].sum()
+    assert by_workers > 0
+
+
+def test_many_callers_at_once():
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal((8, 9, 300), np.float32),
+        tw.pack(tw.quantize(rng.standard_normal((300, 500)), "column")),
+    )
+    want = x @ w
+
+    def call(i):
+        tw.set_num_threads(1 + i % 4)
+        return np.array_equal(x[i % 8] @ w, want[i % 8])
+
+    with ThreadPoolExecutor(8) as callers:
+        assert all(callers.map(call, range(3000)))
+
+
+def test_idle_workers_sleep(python):
+    script = """
+        import threading, time
+        x @ layer()
+        start = time.process_time()
+        time.sleep(1)
+        print(threading.active_count(), time.process_time() - start < 0.02)
+    """
+    assert python(script, TILEWRIGHT_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).stdout == "4 True\n"
+
+
+def test_forks_while_another_thread_multiplies(python):
+    script = """
+        import os, threading
+        w = layer()
+        want, wrong, done = x @ w, [], threading.Event()
+        def multiply():
+            while not done.is_set():
+                wrong.append(not np.array_equal(x @ w, want))
+        other = threading.Thread(target=multiply)
+        other.start()
+        for _ in range(20):
+            if not (child := os.fork()):
+                os._exit(not (np.array_equal(x @ w, want) and threading.active_count() == 3))
+            wrong.append(os.waitpid(child, 0)[1])
+        done.set()
+        other.join()
+        print(any(wrong))
+    """
+    assert python(script, TILEWRIGHT_NUM_THREADS=3).stdout == "False\n"
+
+
+ENDLESS = """
+        import os, signal, threading, time
+        w = tw.pack(tw.Quantized(np.ones((1 << 16, 512), np.int8), 1.0))
+        rows = np.broadcast_to(np.ones(1 << 16, np.float32), (1 << 17, 1 << 16))  # minutes of work
+        rows[:64] @ w
+"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_long_product(python, threads):
+    script = """
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        out = np.zeros((len(rows), 512), np.float32)
+        try:
+            tw.matmul(rows, w, out=out)
+        except KeyboardInterrupt:
+            print(out[:, 0].any(), out[:, 0].all(), round((rows[:64] @ w).mean()))
+    """
+    assert python(ENDLESS + script, TILEWRIGHT_NUM_THREADS=threads).stdout == "True False 65536\n"
+
+
+def test_exit_in_the_middle_of_a_product_is_clean(python):
+    script = """
+        threading.Thread(target=lambda: rows @ w, daemon=True).start()
+        time.sleep(0.2)
+    """
+    assert python(ENDLESS + script, TILEWRIGHT_NUM_THREADS=3).stderr == ""
