@@ -14,6 +14,12 @@ def _pause(fn: Function) -> None:
 ARM = Architecture("aarch64", "generic", "w", _pause)
 
 
+def _smull(acc: Value, a: Value, b: Value) -> Value:
+    # Twice smlal's rate on a Cortex-A72, where the multiply and the pairwise add (sadalp) have a pipe each.
+    products = acc.fn.intrinsic("llvm.aarch64.neon.smull.v8i16", acc.view(i16), b, a)
+    return acc + acc.fn.intrinsic("llvm.aarch64.neon.saddlp.v4i32.v8i16", acc, products)
+
+
 def _sdot(acc: Value, a: Value, b: Value) -> Value:
     return acc.fn.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", acc, acc, b, a)
 
@@ -24,20 +30,31 @@ def _smmla(acc: Value, a: Value, b: Value) -> Value:
 
 SMMLA = Dot("smmla", i8, i8, i32, lanes=4, depth=8, rows=2, instruction=_smmla)
 SDOT = Dot("sdot", i8, i8, i32, lanes=4, depth=4, instruction=_sdot)
-SMLAL = Dot("smlal", i16, i16, i32, lanes=4)
+SMULL = Dot("smull", i8, i8, i32, lanes=4, depth=2, instruction=_smull)
 FMLA = Dot("fmla", f32, f32, f32, lanes=4)
 
+# Each tile has 16 accumulators, which is enough for four pipes. With 24, the operands no longer fit.
 NEON = Isa(
     "neon",
     ARM,
     features=("neon",),
-    target=Target(vector_bytes=16, converts_float16=True),
+    target=Target(vector_bytes=16, converts_float16=True, truncates=True),
     registers=32,
-    integers=Tiling(SMLAL, rows=4, columns=16, step=2),
-    floats=Tiling(FMLA, rows=4, columns=16, step=2),
+    integers=Tiling(SMULL, rows=4, columns=16, step=8, by_lane=True),
+    floats=Tiling(FMLA, rows=4, columns=16, step=4, by_lane=True),
 )
-DOTPROD = replace(NEON, name="dotprod", features=("neon", "dotprod"), integers=Tiling(SDOT, 4, 16, step=8))
-I8MM = replace(NEON, name="i8mm", features=("neon", "dotprod", "i8mm"), integers=Tiling(SMMLA, 8, 8, step=8))
+DOTPROD = replace(
+    NEON,
+    name="dotprod",
+    features=(*NEON.features, "dotprod"),
+    integers=Tiling(SDOT, rows=4, columns=16, step=16, by_lane=True),
+)
+I8MM = replace(
+    DOTPROD,
+    name="i8mm",
+    features=(*DOTPROD.features, "i8mm"),
+    integers=Tiling(SMMLA, rows=8, columns=8, step=16),  # square: the fewest loads for each smmla
+)
 PORTABLE = replace(NEON, name="portable")  # NEON is part of the baseline
 
 ISAS = (I8MM, DOTPROD, NEON, PORTABLE)

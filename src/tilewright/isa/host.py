@@ -27,7 +27,7 @@ def features() -> frozenset[str]:
     if architecture() == "aarch64" and system == "Darwin":  # LLVM does not look for them there
         return frozenset({"neon", *(name for name, key in _ARM_MACOS.items() if _sysctl(key))})
     if architecture() == "aarch64" and system == "Linux":  # LLVM reads /proc, which is wrong under emulation
-        getauxval = ctypes.CDLL(None).getauxval
+        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
         return frozenset(
             {"neon", *(name for name, (key, bit) in _ARM_LINUX.items() if getauxval(key) >> bit & 1)}
         )

@@ -68,6 +68,9 @@ class Tiling:
     columns: int
     step: int  # values of K in one turn of the inner loop; packing pads K to a multiple
     fallback: Dot | None = None  # for rows that would saturate `dot` too often
+    # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
+    # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
+    by_lane: bool = False
 
     def __post_init__(self) -> None:
         dot = self.dot

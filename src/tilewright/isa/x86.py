@@ -74,7 +74,13 @@ AVX512VNNI = Isa(
     "avx512vnni",
     X86,
     features=(*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
-    target=Target(vector_bytes=64, masked_loads=_ALL_WIDTHS, masked_stores=_ALL_WIDTHS, converts_float16=True),
+    target=Target(
+        vector_bytes=64,
+        masked_loads=_ALL_WIDTHS,
+        masked_stores=_ALL_WIDTHS,
+        converts_float16=True,
+        truncates=True,
+    ),
     registers=32,
     integers=Tiling(VNNI_512, rows=6, columns=64, step=8),  # 24 accumulators + 4 of B + 1 of A
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),

@@ -42,7 +42,8 @@ def encode(x: Value, multiplier: Value) -> Value:
 
 
 def to_bytes(codes: Value) -> Value:
-    return clamp(codes, -128, 127).to(i8)  # codes are in range, but the saturating pack is the fast one
+    """Codes are in range, so saturating them is only a matter of which instruction is the fast one."""
+    return (codes if codes.fn.target.truncates else clamp(codes, -128, 127)).to(i8)
 
 
 @dataclass(frozen=True)

@@ -123,11 +123,15 @@ class _Shape:
             a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
             b = self.weights + first * tiling.columns
             if self.width <= tiling.columns:  # a wide tile reads several streams, which the CPU fetches well
-                for line in range(0, step * tiling.columns * self.tile.stored.size, 64):
-                    b.skip(_PREFETCH_BYTES + line).prefetch()
+                size = self.tile.stored.size
+                for line in range(0, step * tiling.columns * size, 64):
+                    if line // (interleave * size) % tiling.columns < self.width:  # the lines that it reads
+                        b.skip(_PREFETCH_BYTES + line).prefetch()
+            turn = {i: row.load(step * dot.rows) for i, row in a.items()} if tiling.by_lane else None
             for k in range(0, step, dot.depth):
-                group = b + (k - k % interleave) * tiling.columns
-                self._step(accs, dot, {i: row + k * dot.rows for i, row in a.items()}, group, k % interleave)
+                group, start = b + (k - k % interleave) * tiling.columns, k * dot.rows
+                rows = {i: turn[i][start : start + dot.rows * dot.depth] if turn else a[i] + start for i in a}
+                self._step(accs, dot, rows, group, k % interleave)
                 if dot.depth < interleave:  # loading a group again is cheaper than a register to keep it in
                     fn.barrier()
 
@@ -138,9 +142,10 @@ class _Shape:
                 step = span.extra_step(index)
                 self._step(accs, dot, {row: (step + 1).view(dot.a)}, b + step[0].to(i64), 0)
 
-    def _step(self, accs: Grid, dot: Dot, rows: dict[int, Pointer], group: Pointer, k: int) -> None:
+    def _step(self, accs: Grid, dot: Dot, rows: dict[int, Pointer | Value], group: Pointer, k: int) -> None:
         """One dot into each accumulator of `rows`. Each operand is loaded once, when first needed."""
-        a = cache(lambda i: dot.spread(rows[i].load(dot.rows * dot.depth)))
+        count = dot.rows * dot.depth
+        a = cache(lambda i: dot.spread(row if isinstance(row := rows[i], Value) else row.load(count)))
         b = cache(lambda j: self._weights(dot, group, j, k))
         places = list(product(rows, range(0, self.width, dot.columns)))
         if len(rows) < self.width // dot.columns:  # the fewer operands stay in registers, the others pass by
@@ -153,7 +158,11 @@ class _Shape:
         interleave, stored = self.tile.interleave, self.tile.stored
         inside = column % self.tile.tiling.columns
         panel = group + self.padded_k * (column - inside) if column > inside else group
-        values = (panel + inside * interleave).load(dot.columns * interleave)
+        start, count = inside * interleave, dot.columns * interleave
+        if self.tile.tiling.by_lane and dot.depth == interleave and stored is not dot.b:
+            whole = min(self.tile.isa.lanes(stored), self.width * interleave)
+            return (panel + (start - start % whole)).load(whole).to(dot.b)[start % whole :][:count]
+        values = (panel + start).load(count)
         if dot.depth == interleave:
             return values.to(dot.b)
         # Only part of each column's group is wanted. Widening it is then one shuffle with zeros.
