@@ -70,7 +70,7 @@ class Function:
         ]
         set.update(function.attributes, attributes)  # llvmlite's own `add` refuses string attributes
         builders = (ll.IRBuilder(function.append_basic_block()) for _ in range(2))
-        self._frames.append(_Frame(function, *builders))  # type: ignore[arg-type]
+        self._frames.append(_Frame(function, *builders))
         return [
             Pointer(self, arg, kind.dtype) if isinstance(kind, Ptr) else Value(self, arg, kind)
             for arg, kind in zip(function.args, parameters, strict=True)

@@ -24,14 +24,11 @@ class Trial(Kernel):
         dot, noise, results = self.dot, args.tensor("noise", i8), args.tensor("results", u8)
         with fn.loop(_TRIALS) as trial:
             # Bytes are exact in every operand type, and their sums in any order.
-            acc, a, b = (
-                noise.at(0, trial, 64 * n).load(lanes).to(dtype)
-                for n, (dtype, lanes) in enumerate(
-                    [(dot.acc, dot.lanes), (dot.a, dot.rows * dot.depth), (dot.b, dot.columns * dot.depth)]
-                )
-            )
-            for which, multiply_add in enumerate((dot, dot.twin)):
-                results.at(which, trial).view(dot.acc).store(multiply_add(acc, dot.spread(a), b))
+            acc = noise.at(0, trial, 0).load(dot.lanes).to(dot.acc)
+            a = dot.spread(noise.at(0, trial, 64).load(dot.rows * dot.depth).to(dot.a))
+            b = noise.at(0, trial, 128).load(dot.columns * dot.depth).to(dot.b)
+            results.at(0, trial).view(dot.acc).store(dot(acc, a, b))
+            results.at(1, trial).view(dot.acc).store(dot.twin(acc, a, b))
 
 
 @cache

@@ -49,7 +49,7 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
 
 def writable_in_place(out: Array, *inputs: Array) -> bool:
     """Whether a kernel may store straight into `out` while it reads `inputs`."""
-    return out.dtype.isnative and not any(np.may_share_memory(out, x, 1000) for x in inputs)  # type: ignore[call-arg]
+    return out.dtype.isnative and not any(np.may_share_memory(out, x, 1000) for x in inputs)  # type: ignore[arg-type]
 
 
 def as_result(array: Array, *inputs: object) -> Any:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
+from tilewright.kernels.gemm.operands import Workspace
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import strip_columns
 from tilewright.runtime import threads_for
@@ -23,21 +24,12 @@ class Blocking:
     slices: Value
 
 
-def plan(
-    recipe: Recipe,
-    shape: tuple[Value, ...],
-    team: Value,
-    panel_bytes: Value,
-    other_bytes: Value,
-    cache_bytes: int,
-) -> Blocking:
-    """For a (batch, M, N, K) product in which each thread needs `other_bytes` of scratch beside its panels."""
+def plan(recipe: Recipe, shape: tuple[Value, ...], space: Workspace, team: Value, cache_bytes: int) -> Blocking:
     (batch, m, n, k), tiling, fn = shape, recipe.tiling, team.fn
+    panel_bytes, other_bytes = space.panel.nbytes, space.fixed_bytes
     dot, strip, column_bytes = tiling.dot, strip_columns(tiling), recipe.layout.column_bytes(k)
     # Rough rates in a nanosecond: 4 dots, 32 bytes of weights, 4 values in or out.
-    nanoseconds = batch * (
-        m * n * k // (4 * dot.lanes * dot.depth) + n * column_bytes // 32 + m * (k + n) // 4
-    )
+    nanoseconds = batch * (m * n * k // (4 * dot.lanes * dot.depth) + n * column_bytes // 32 + m * (k + n) // 4)
     threads = threads_for(fn, nanoseconds, team)
     threads = clamp(_ALL_SCRATCH // (panel_bytes + other_bytes), 1, threads)
     tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, maximum(batch, 1)), 1)

@@ -10,21 +10,20 @@
 Each result is summed over all of K by one thread, so its bits depend on neither the blocking nor the threads.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from tilewright.dtypes import DType, f32, i8, i64, u8
-from tilewright.ir import Function, Pointer, Value, minimum, round_up, select
+from tilewright.dtypes import f32, i64
+from tilewright.ir import Function, Pointer, Value, minimum
 from tilewright.isa import host
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
 from tilewright.kernels.gemm.epilogue import Epilogue
+from tilewright.kernels.gemm.operands import Operands, Workspace, is_staged
 from tilewright.kernels.gemm.pack_rows import PackRows
-from tilewright.kernels.gemm.panel import Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import Tile, strip_columns
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch
-
-_GATHER_ROWS, _TALL_BAND_ROWS = 64, 32  # a few cache lines of a transposed input, and of an output
+from tilewright.kernels.staging import either, fetch
+from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, scratch
 
 
 @dataclass(frozen=True)
@@ -55,149 +54,84 @@ class Gemm(Kernel):
         return (RUN, self.pack_rows, self.tile, *(Copy(self.isa, dtype.size) for dtype in strided if dtype))
 
     def emit(self, fn: Function, args: Arguments) -> None:
-        job = _Job(self, fn, args)
-        cut, height = job.blocking, self.recipe.tiling.rows
-        thread_bytes = job.other_bytes + cut.block_rows // height * job.panel.nbytes
+        operands, team = Operands.read(args, self.recipe, self.epilogue), args.integer("team")
+        numbers = {name: args.float32(name) for name in self.epilogue.numbers}
+        (batch, m, n, _), space = operands.shape, Workspace(self.recipe, operands)
+        cut = blocking.plan(self.recipe, operands.shape, space, team, self.cache_bytes)
+        thread_bytes = space.nbytes(cut.block_rows)
         with scratch(fn, cut.threads * thread_bytes) as memory:
             with fn.loop(cut.threads) as thread:
-                memory.skip(thread * thread_bytes).view(i64)[0] = -1  # the block that its panels hold
-            tasks = job.batch * cut.blocks * cut.slices
-            with parallel(fn, tasks, cut.threads, cut.nanoseconds, job.team) as (task, thread):
-                mine = memory.skip(thread * thread_bytes)
-                block, part = divmod(task, cut.slices)
-                matrix, top = block // cut.blocks, block % cut.blocks * cut.block_rows
-                rows, left = minimum(job.m - top, cut.block_rows), part * cut.slice_columns
-                with fn.when(mine.view(i64)[0].ne(block)):
-                    mine.view(i64)[0] = block
-                    job.pack(mine, matrix, top, rows)
-                job.multiply(mine, matrix, top, rows, left, minimum(left + cut.slice_columns, job.n))
+                space.tag(memory.skip(thread * thread_bytes))[0] = -1
+            with parallel(fn, batch * cut.blocks * cut.slices, cut.threads, cut.nanoseconds, team) as (task, thread):
+                mine, (number, part) = memory.skip(thread * thread_bytes), divmod(task, cut.slices)
+                matrix, top = number // cut.blocks, number % cut.blocks * cut.block_rows
+                block = _Block(self, operands, numbers, space, mine, matrix, top, minimum(m - top, cut.block_rows))
+                with fn.when(space.tag(mine)[0].ne(number)):
+                    space.tag(mine)[0] = number
+                    block.pack(fn)
+                block.multiply(fn, part * cut.slice_columns, minimum((part + 1) * cut.slice_columns, n))
 
 
-class _Job:
-    """The run-time values of one call. A thread's scratch is: a tag, three patches, gathered rows, panels."""
+@dataclass(frozen=True)
+class _Block:
+    """The `rows` rows from `top` on, of one `matrix` of the batch, on the thread whose scratch is `mine`."""
 
-    def __init__(self, kernel: Gemm, fn: Function, args: Arguments) -> None:
-        self.kernel, self.fn = kernel, fn
-        recipe, epilogue = kernel.recipe, kernel.epilogue
-        self.height, self.strip = recipe.tiling.rows, strip_columns(recipe.tiling)
-        self.b, self.team = args.tensor("b", u8), args.integer("team")
-        self.numbers = {name: args.float32(name) for name in epilogue.numbers}
-        by_row = {"a": recipe.a, "out": epilogue.out, "c": epilogue.c}
-        by_row["a_scales"] = f32 if recipe.inputs and recipe.a is i8 else None
-        self.tensors = _stack_rows({name: args.tensor(name, t) for name, t in by_row.items() if t}, self.b)
-        a, out, c = self.tensors["a"], self.tensors["out"], self.tensors.get("c")
-        (self.batch, self.m, self.n), self.k = out.shape, a.shape[2]
+    kernel: Gemm
+    operands: Operands
+    numbers: dict[str, Value]
+    space: Workspace
+    mine: Pointer
+    matrix: Value
+    top: Value
+    rows: Value
 
-        self.panel = Panel(kernel.isa, recipe.tiling, recipe.summation, self.k)
-        self.direct_c = c.strides[2].eq(c.data.dtype.size) if c else out.has_dense_rows
-        self.band_rows = select(
-            out.has_dense_rows & self.direct_c, self.height, round_up(_TALL_BAND_ROWS, self.height)
-        )
-        self.patch_bytes = self.band_rows * (8 * self.strip)
-        self.gather_stride = round_up(self.k * recipe.a.size, 64) | 64
-        # Rows so long that so many would strain the scratch are gathered a panel at a time.
-        several = ~a.has_dense_rows & (self.gather_stride < 1 << 16)
-        self.gather_rows = select(several, round_up(_GATHER_ROWS, self.height), self.height)
-        gather_bytes = select(a.has_dense_rows, 0, minimum(self.gather_rows, self.m) * self.gather_stride)
-        self.other_bytes = 64 + 3 * self.patch_bytes + gather_bytes
-        shape = (self.batch, self.m, self.n, self.k)
-        self.blocking = blocking.plan(
-            recipe, shape, self.team, self.panel.nbytes, self.other_bytes, kernel.cache_bytes
-        )
-
-    def _patch(self, mine: Pointer, index: int, dtype: DType) -> Matrix:
-        return Matrix.dense(mine.skip(64 + index * self.patch_bytes).view(dtype), self.strip * dtype.size)
-
-    def _panel(self, mine: Pointer, row: Value) -> Pointer:
-        return mine.skip(self.other_bytes + row // self.height * self.panel.nbytes)
-
-    def _copy(self, target: Matrix, source: Matrix, shape: tuple[Value, Value]) -> None:
-        Copy(self.kernel.isa, target.data.dtype.size)(target, source, *shape)
-
-    def pack(self, mine: Pointer, matrix: Value, top: Value, rows: Value) -> None:
-        fn, a, scales = self.fn, self.tensors["a"], self.tensors.get("a_scales")
-        gathered = Matrix.dense(self._patch(mine, 3, a.data.dtype).data, self.gather_stride)
-        with fn.loop(0, rows, self.gather_rows) as first:
-            count, source = minimum(rows - first, self.gather_rows), Matrix.within(a, matrix, top + first)
-            with fn.when(~a.has_dense_rows):
-                self._copy(gathered, source, (count, self.k))
-            source = _either(a.has_dense_rows, source, gathered)
-            with fn.loop(0, count, self.height) as row:
-                panel, height = self._panel(mine, first + row), minimum(count - row, self.height)
-                self.kernel.pack_rows.call(fn, panel, source.at(row), source.row_stride, height, self.k)
+    def pack(self, fn: Function) -> None:
+        a, scales, space = self.operands.a, self.operands.a_scales, self.space
+        k, height, copy = a.shape[2], self.kernel.recipe.tiling.rows, Copy(self.kernel.isa, a.data.dtype.size)
+        with fn.loop(0, self.rows, space.gathered_rows) as first:
+            count, place = (
+                minimum(self.rows - first, space.gathered_rows),
+                Matrix.within(a, self.matrix, self.top + first),
+            )
+            source = fetch(copy, ~a.has_dense_rows, space.gathered(self.mine), place, count, k)
+            with fn.loop(0, count, height) as row:
+                panel, rows = space.panel_of(self.mine, first + row), minimum(count - row, height)
+                self.kernel.pack_rows.call(fn, panel, source.at(row), source.row_stride, rows, k)
                 if scales:
-                    with fn.loop(height) as i:
-                        self.panel.whole(panel).scales[i] = scales.at(matrix, top + first + row + i).load()
+                    with fn.loop(rows) as i:
+                        space.panel.whole(panel).scales[i] = scales.at(self.matrix, self.top + first + row + i).load()
 
-    def multiply(
-        self, mine: Pointer, matrix: Value, top: Value, rows: Value, left: Value, right: Value
-    ) -> None:
-        fn, recipe = self.fn, self.kernel.recipe
-        layout, terms = recipe.layout, self.b.at(matrix)
-        sums = self._patch(mine, 0, recipe.summation.result(recipe.tiling.dot.acc))
-        with fn.loop(0, rows, self.band_rows) as band, fn.loop(left, right, self.strip) as column:
-            shape = minimum(rows - band, self.band_rows), minimum(right - column, self.strip)
-            weights = terms.skip(layout.terms_bytes(self.n) + column * layout.column_bytes(self.k))
-            self._prefetch((matrix, top + band, column), shape[0])
-            with fn.loop(0, shape[0], self.height) as row:
-                panel, height = self._panel(mine, band + row), minimum(shape[0] - row, self.height)
-                self.kernel.tile.call(fn, sums.at(row), panel, weights, height, shape[1], self.k)
-            column_terms = terms.view(f32 if recipe.inputs else i64) + column
-            self._finish(mine, sums, column_terms, (matrix, top + band, column), shape)
+    def multiply(self, fn: Function, left: Value, right: Value) -> None:
+        recipe, space, (_, _, n, k) = self.kernel.recipe, self.space, self.operands.shape
+        layout, height, strip = recipe.layout, recipe.tiling.rows, strip_columns(recipe.tiling)
+        packed = self.operands.b.at(self.matrix)
+        sums = space.patch(self.mine, 0, recipe.summation.result(recipe.tiling.dot.acc))
+        with fn.loop(0, self.rows, space.band_rows) as band, fn.loop(left, right, strip) as column:
+            corner = (self.matrix, self.top + band, column)
+            rows, columns = minimum(self.rows - band, space.band_rows), minimum(right - column, strip)
+            weights = packed.skip(layout.terms_bytes(n) + column * layout.column_bytes(k))
+            self._prefetch(fn, corner, rows, strip)
+            with fn.loop(0, rows, height) as row:
+                panel = space.panel_of(self.mine, band + row)
+                self.kernel.tile.call(fn, sums.at(row), panel, weights, minimum(rows - row, height), columns, k)
+            self._finish(fn, sums, packed.view(f32 if recipe.inputs else i64) + column, corner, (rows, columns))
 
-    def _prefetch(self, corner: tuple[Value, ...], rows: Value) -> None:
+    def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value, columns: int) -> None:
         """The lines of `out` and of a full `c` arrive while the tiles multiply."""
-        for tensor in filter(None, map(self.tensors.get, ("out", "c"))):
-            size = tensor.data.dtype.size
-            with self.fn.when(tensor.strides[2].eq(size) & tensor.strides[1].ne(0)), self.fn.loop(rows) as i:
-                for line in range(0, self.strip * size + 1, 64):
-                    Matrix.within(tensor, *corner).at(i).skip(line).prefetch()
+        for x in filter(None, (self.operands.out, self.operands.c)):
+            with fn.when(~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
+                for line in range(0, columns * x.data.dtype.size + 1, 64):
+                    Matrix.within(x, *corner).at(i).skip(line).prefetch()
 
     def _finish(
-        self,
-        mine: Pointer,
-        sums: Matrix,
-        terms: Pointer,
-        corner: tuple[Value, ...],
-        shape: tuple[Value, Value],
+        self, fn: Function, sums: Matrix, terms: Pointer, corner: tuple[Value, ...], shape: tuple[Value, Value]
     ) -> None:
-        """Run the epilogue. A `c` or `out` without dense rows passes through a patch that has them."""
-        fn, epilogue, out, c = self.fn, self.kernel.epilogue, self.tensors["out"], None
-        if epilogue.c:
-            c, staged_c = Matrix.within(self.tensors["c"], *corner), self._patch(mine, 1, epilogue.c)
-            with fn.when(~self.direct_c):
-                self._copy(staged_c, c, shape)
-            c = _either(self.direct_c, c, staged_c)
-        target, staged = Matrix.within(out, *corner), self._patch(mine, 2, epilogue.out)
-        epilogue.emit(
-            self.kernel.recipe,
-            self.numbers,
-            sums,
-            terms,
-            c,
-            _either(out.has_dense_rows, target, staged),
-            shape,
-        )
-        with fn.when(~out.has_dense_rows):
-            self._copy(target, staged, shape)
-
-
-def _either(condition: Value, first: Matrix, second: Matrix) -> Matrix:
-    """One of two matrices, of which the chosen one has dense rows."""
-    data = Pointer.at(select(condition, first.data.address, second.data.address), first.data.dtype)
-    return Matrix.dense(data, select(condition, first.row_stride, second.row_stride))
-
-
-def _stack_rows(tensors: dict[str, Tensor], b: Tensor) -> dict[str, Tensor]:
-    """See a batch that shares its weights as one tall matrix, where the strides allow."""
-    batch, m, _ = tensors["out"].shape
-    stackable = b.strides[0].eq(0)
-    for tensor in tensors.values():
-        stackable &= m.eq(1) | tensor.strides[0].eq(m * tensor.strides[1])
-
-    def stacked(tensor: Tensor) -> Tensor:
-        row_stride = select(stackable & m.eq(1), tensor.strides[0], tensor.strides[1])
-        shape = (select(stackable, 1, batch), select(stackable, batch * m, m), tensor.shape[2])
-        return replace(tensor, shape=shape, strides=(tensor.strides[0], row_stride, tensor.strides[2]))
-
-    return {name: stacked(tensor) for name, tensor in tensors.items()}
+        isa, out, c, addend = self.kernel.isa, self.operands.out, self.operands.c, None
+        if c:
+            patch = self.space.patch(self.mine, 1, c.data.dtype)
+            addend = fetch(Copy(isa, c.data.dtype.size), is_staged(c), patch, Matrix.within(c, *corner), *shape)
+        place, patch = Matrix.within(out, *corner), self.space.patch(self.mine, 2, out.data.dtype)
+        target = either(is_staged(out), patch, place)
+        self.kernel.epilogue.emit(self.kernel.recipe, self.numbers, sums, terms, addend, target, shape)
+        with fn.when(is_staged(out)):
+            Copy(isa, out.data.dtype.size)(place, patch, *shape)

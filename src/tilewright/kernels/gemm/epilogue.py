@@ -23,9 +23,7 @@ class Epilogue:
 
     @property
     def name(self) -> str:
-        return "_".join(
-            str(part) for part in (self.out, self.c and f"plus_{self.c}", self.activation) if part
-        )
+        return "_".join(str(part) for part in (self.out, self.c and f"plus_{self.c}", self.activation) if part)
 
     def emit(
         self,
@@ -43,9 +41,7 @@ class Epilogue:
             for j, count in fn.sweep(shape[1], lanes):
                 y = sums.at(i, j).load(lanes)
                 if not self.out.is_float:
-                    if offset := byte_offset(
-                        recipe.a, i8
-                    ):  # sum((a + offset) * b) is too large by offset * sum(b)
+                    if offset := byte_offset(recipe.a, i8):  # sum((a + offset) * b) is too large by offset * sum(b)
                         y -= (terms.view(i64) + j).load(lanes).to(self.out) * offset
                     out.at(i, j).store(y, count)
                     continue
@@ -60,14 +56,10 @@ class Epilogue:
     def numbers(self) -> tuple[str, ...]:
         """The names of the run-time values that it uses."""
         return (
-            ("alpha",) * self.out.is_float
-            + ("beta",) * bool(self.c)
-            + ("low", "high") * (self.activation == "clamp")
+            ("alpha",) * self.out.is_float + ("beta",) * bool(self.c) + ("low", "high") * (self.activation == "clamp")
         )
 
     def _activate(self, y: Value, numbers: dict[str, Value]) -> Value:
         if self.activation == "clamp":
             return clamp(y, numbers["low"], numbers["high"])
-        return (
-            {"gelu": activations.gelu, "silu": activations.silu}[self.activation](y) if self.activation else y
-        )
+        return {"gelu": activations.gelu, "silu": activations.silu}[self.activation](y) if self.activation else y

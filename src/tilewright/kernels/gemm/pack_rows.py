@@ -39,7 +39,7 @@ class PackRows(Subroutine):
             if multipliers and self.summation is Summation.GROUP:
                 self._measure(source, rows, span, multipliers, panel.chunk)
             with fn.loop(rows) as row:
-                self._pack(panel, base, span, row, source, multipliers and multipliers[row])
+                self._pack(panel, base, span, row, source, multipliers[row] if multipliers else None)
             if self.tiling.fallback:
                 split_excess(panel, base, span, rows)
 
@@ -59,9 +59,7 @@ class PackRows(Subroutine):
         total = Var(fn.const(i32, 0, lanes // 4))
         for k, count in fn.sweep(span.length, lanes):
             values = source.at(row, span.first + k).load(lanes, count)
-            for line in range(
-                0, lanes * self.source.size, 64
-            ):  # the next panel's, while this one is worked on
+            for line in range(0, lanes * self.source.size, 64):  # the next panel's, while this one is worked on
                 source.at(row + self.tiling.rows, span.first + k).skip(line).prefetch()
             if dot.acc is i32:
                 codes = self._codes(values, count, multiplier)

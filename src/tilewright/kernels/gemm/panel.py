@@ -63,9 +63,7 @@ class Panel:
         self._rows_start = round_up(self._spans * self._header_bytes, 64)
         # The odd cache line keeps the rows out of each other's cache sets.
         self._stride = round_up(round_up(k, self.chunk) * dot.a.size, 64) | 64
-        self.nbytes = self._rows_start + self._stride * (
-            tiling.rows * sum(d.a.size // dot.a.size for d in tiling.dots)
-        )
+        self.nbytes = self._rows_start + self._stride * (tiling.rows * sum(d.a.size // dot.a.size for d in tiling.dots))
 
     def whole(self, base: Pointer) -> Span:
         """All of K, with the first span's header."""

@@ -78,7 +78,5 @@ class Recipe:
         stored = self.b if dot.acc is f32 else u8 if dot.b is u8 else i8
         # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
         interleave = max(dot.depth, 2 if stored is bf16 else 1)
-        terms: Literal["scales", "sums"] | None = (
-            "scales" if self.inputs else None if self.b.is_float else "sums"
-        )
+        terms: Literal["scales", "sums"] | None = "scales" if self.inputs else None if self.b.is_float else "sums"
         return Layout(self.b, stored, tiling.columns, interleave, tiling.step, terms)

@@ -57,9 +57,7 @@ class Tile(Subroutine):
         """The tiles of this height, widest first, each with the fewest columns that it is used for."""
         columns, dot = self.tiling.columns, self.tiling.dot
         panels = _BUSY_ACCUMULATORS * dot.lanes // (height * columns)
-        wide = (
-            columns << max(panels, 1).bit_length() - 1
-        )  # few rows span several panels, to keep the dot busy
+        wide = columns << max(panels, 1).bit_length() - 1  # few rows span several panels, to keep the dot busy
         spanning = [(wide, wide - columns + 1)] if wide > columns else []
         return [*spanning, (columns, columns // 2 + 1), (dot.lanes, 1)]
 
@@ -94,8 +92,7 @@ class _Shape:
         for i, j in product(range(self.height), range(0, self.width, dot.lanes)):
             row, first = i % dot.rows, i - i % dot.rows
             parts = [
-                results[first, j + n][row * dot.columns :][: dot.columns]
-                for n in range(0, dot.lanes, dot.columns)
+                results[first, j + n][row * dot.columns :][: dot.columns] for n in range(0, dot.lanes, dot.columns)
             ]
             (sums + (i * strip_columns(self.tile.tiling) + j)).store(concat(parts))
 
