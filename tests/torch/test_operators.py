@@ -1,4 +1,4 @@
-"""Converted layers inside graphs. The `aot_eager` backend traces as the default does, and needs no compiler."""
+"""Converted layers inside graphs. `aot_eager` traces as the default backend does, but needs no compiler."""
 
 import pytest
 import torch
@@ -55,6 +55,21 @@ def test_a_compiled_model_runs_with_gradients_on_and_refuses_only_backward(mlp):
 def test_a_trace_records_the_product_and_not_its_result(mlp):
     model, x = tw.torch.quantize(mlp()), torch.randn(3, 150)
     assert torch.equal(torch.jit.trace(model, torch.ones(3, 150))(x), model(x))
+
+
+def test_fx_and_export(mlp):
+    model, x = tw.torch.quantize(mlp()), torch.randn(3, 150)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+    assert torch.equal(torch.export.export(model, (torch.ones(3, 150),)).module()(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:tilewright.torch.quantize")
+@torch.no_grad()
+def test_a_compiled_transformer_layer_unpacks_nothing(monkeypatch):
+    layer = tw.torch.quantize(nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval())
+    x = torch.randn(2, 5, 32)
+    monkeypatch.delattr("tilewright.torch.matrix.Matrix.values")
+    torch.testing.assert_close(compiled(layer)(x), layer(x), atol=0.01, rtol=0)
 
 
 def test_a_handle_from_elsewhere_is_an_error():

@@ -41,7 +41,7 @@ def from_array(array: Array) -> Any:
 
 
 def openmp_team() -> int:
-    """The size of PyTorch's team. Its threads spin between operations, so ours would only fight them for cores."""
+    """The size of PyTorch's team. Its threads spin between operations, so ours would only fight them."""
     _lend_openmp()
     return int(sys.modules["torch"].get_num_threads())
 

@@ -24,11 +24,11 @@ _NAMES_SHOWN = 4  # for each reason in a warning
 
 
 def quantize(model: Model, *, inputs: Inputs | Literal["auto"] = "auto", skip: Iterable[str] = ()) -> Model:
-    """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers packed int8 weights, in place, and return it.
+    """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers int8 weights, in place, and return it.
 
     `inputs` is as in `tw.pack`. "auto" is "group", except that a language model's output head is packed as
-    16-bit floats. `skip` holds names or glob patterns of modules to leave alone, with all that they contain. Any
-    other layer that is left alone is named in a warning, with the reason. After an error nothing has changed.
+    16-bit floats. `skip` holds names or glob patterns of modules to leave alone, with all that they contain.
+    A warning names any other layer that is left alone, and the reason. After an error nothing has changed.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
@@ -46,6 +46,9 @@ def quantize(model: Model, *, inputs: Inputs | Literal["auto"] = "auto", skip: I
     for layer, (cls, mirror, weight) in _prepare(model, modes).items():
         layer.__class__ = cls
         layer._mirror, layer._tied, layer.weight = mirror, weight is layer.weight, weight
+    for block in model.modules():
+        if isinstance(block, nn.TransformerEncoderLayer) and any(map(modes.get, block.children())):
+            block.activation_relu_or_gelu = 0  # turns off its fused float path, which never calls its layers
     return model
 
 
@@ -77,7 +80,7 @@ def _choose(
 
 
 def _prepare(model: nn.Module, modes: dict[Any, Mode]) -> dict[Any, tuple[type[PackedLayer], Matrix, Tensor]]:
-    """Each layer's new class, mirror and weight. Floats are released only if all who hold them pack them alike."""
+    """Each layer's new class, mirror and weight. Floats go only if all who hold them pack them alike."""
     uses: dict[int, set[object]] = defaultdict(set)
     for module in model.modules():
         for name, x in chain(module._parameters.items(), module._buffers.items()):
@@ -94,7 +97,7 @@ def _prepare(model: nn.Module, modes: dict[Any, Mode]) -> dict[Any, tuple[type[P
         elif id(weight) not in packed:
             matrix = Matrix(mode, k_first, {"weight": weight})
             packed[id(weight)] = as_parameter(matrix, weight.dtype, weight.requires_grad)
-        prepared[layer] = packed_class(type(layer)), mirror, packed.get(id(weight), weight)
+        prepared[layer] = packed_class(layer.__class__), mirror, packed.get(id(weight), weight)
     return prepared
 
 

@@ -13,7 +13,7 @@ from tilewright.torch.weight import PackedWeight, as_parameter, linear
 
 
 class PackedLayer(nn.Module):
-    """Its `weight` is a `PackedWeight`, unless another module shares the floats or the user has assigned some.
+    """Its `weight` is a `PackedWeight`, unless another module shares the floats or the user assigns some.
 
     Floats then stay the truth, so that a tie holds, and the layer multiplies by `_mirror`, a packed copy.
     """
@@ -22,7 +22,7 @@ class PackedLayer(nn.Module):
     bias: Tensor | None
     _mirror: Matrix
     _tied: bool  # whether the floats were shared when the layer was converted
-    _float_class: type[nn.Module]
+    _float_class: type
 
     def forward(self, input: Tensor) -> Tensor:
         weight, mirror = self.weight, self._mirror
@@ -44,18 +44,18 @@ class PackedLayer(nn.Module):
         if moved.dtype not in (*FLOATS, torch.float64):
             raise TypeError(f"a layer converted by tilewright.torch.quantize holds floats, not {moved.dtype}")
         if not isinstance(weight, PackedWeight):
-            return super()._apply(fn, recurse)  # type: ignore[no-any-return, no-untyped-call]
+            return super()._apply(fn, recurse)  # type: ignore[no-any-return]
         if moved.dtype != weight.dtype:
             weight = as_parameter(weight.matrix, moved.dtype, weight.requires_grad)
         self._parameters["weight"] = None
         try:
-            return super()._apply(fn, recurse)  # type: ignore[no-any-return, no-untyped-call]
+            return super()._apply(fn, recurse)  # type: ignore[no-any-return]
         finally:
             self._parameters["weight"] = weight  # type: ignore[assignment]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         earlier = list(destination.values()) if self._tied else []
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if keep_vars:  # the caller wants the parameters themselves
             return
         if isinstance(self.weight, PackedWeight):
@@ -81,7 +81,7 @@ class PackedLayer(nn.Module):
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{key} cannot be loaded: {error}")
             return
-        super()._load_from_state_dict(  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
         self._mirror.forget()  # a tensor made in inference mode does not count its changes
@@ -104,7 +104,7 @@ class PackedLayer(nn.Module):
         return state | {prefix + "weight": as_parameter(matrix, self.weight.dtype, self.weight.requires_grad)}
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return blank_layer, (self._float_class,), self.__getstate__()  # type: ignore[no-untyped-call]
+        return blank_layer, (self._float_class,), self.__getstate__()
 
     def __repr__(self) -> str:
         mode, shape = self._mirror.mode, self.weight.shape
@@ -116,10 +116,10 @@ class PackedLayer(nn.Module):
 
 
 @cache
-def packed_class(base: type[nn.Module]) -> type[PackedLayer]:
+def packed_class(base: type) -> type[PackedLayer]:
     return type(f"Packed{base.__name__}", (PackedLayer, base), {"_float_class": base, "__module__": __name__})
 
 
-def blank_layer(base: type[nn.Module]) -> PackedLayer:
+def blank_layer(base: type) -> PackedLayer:
     """Pickles name this function, since they cannot name a class that is made on demand."""
     return object.__new__(packed_class(base))

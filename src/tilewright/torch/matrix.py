@@ -101,7 +101,7 @@ class Matrix:
 
 
 def _sixteen_bits(weight: Tensor) -> Tensor:
-    """float16 has three more bits, so bfloat16 is only for values that it holds exactly or that need its range."""
+    """float16 has three more bits, so bfloat16 is for values that it holds exactly or that need its range."""
     if weight.dtype in (torch.float16, torch.bfloat16):
         return weight
     if torch.equal(bfloats := weight.bfloat16(), weight):

@@ -50,9 +50,9 @@ def _empty(like: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
     return like.new_empty(shape, dtype=dtype)
 
 
-_library.impl("linear", _linear, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-_library.impl("values", lambda handle, _, dtype: Matrix.of(handle).values(dtype), "CPU")  # type: ignore[no-untyped-call]
-_library.impl("refuse_gradient", _refuse, "CPU")  # type: ignore[no-untyped-call]
+_library.impl("linear", _linear, "CompositeExplicitAutograd")
+_library.impl("values", lambda handle, _, dtype: Matrix.of(handle).values(dtype), "CPU")
+_library.impl("refuse_gradient", _refuse, "CPU")
 torch.library.register_fake(linear, lambda x, weight, bias, mirror, n: x.new_empty((*x.shape[:-1], n)))
 torch.library.register_fake(values, _empty)
 torch.library.register_fake(_refuse_gradient, _empty)

@@ -1,4 +1,4 @@
-"""What a converted layer has for a `weight`: a tensor with the old shape and dtype, and no floats behind it."""
+"""A converted layer's `weight`: a tensor with the old shape and dtype, and no floats behind it."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -17,11 +17,7 @@ _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[
 
 
 class PackedWeight(Tensor):
-    """Its metadata costs nothing. Any operation on its values unpacks them, and one in place packs them again.
-
-    It must define `__torch_function__`: that is what turns `nn.TransformerEncoderLayer` away from its fused
-    float path, and back to calling its layers.
-    """
+    """Its metadata costs nothing. An operation unpacks its values, and one in place repacks them."""
 
     handle: Tensor
     k_first: bool
@@ -36,7 +32,7 @@ class PackedWeight(Tensor):
                 self = Tensor._make_subclass(cls, handle.new_full((), torch.nan, dtype=dtype).expand(shape))
                 self.matrix = Matrix.of(handle)
             else:
-                self = Tensor._make_wrapper_subclass(cls, shape, (0, 0), dtype=dtype, device="cpu")
+                self = Tensor._make_wrapper_subclass(cls, shape, (0, 0), dtype=dtype, device=handle.device)
         self.handle, self.k_first = handle, k_first
         return self
 
@@ -64,7 +60,7 @@ class PackedWeight(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         if func is operators.linear and isinstance(args[1], cls):
-            return func(args[0], args[1].handle, *args[2:])
+            return func(args[0], args[1].handle, args[2], None, args[4])
         if func in (_aten.detach.default, _aten.alias.default):
             return cls(args[0].handle, args[0].k_first, args[0].shape, args[0].dtype)
         if func is _aten.copy_.default and _are_alike(args[0], args[1]):
@@ -97,6 +93,10 @@ class PackedWeight(Tensor):
     ) -> "PackedWeight":
         return PackedWeight(inner["handle"], context[0], shape, context[1])
 
+    def _stable_hash_for_caching(self) -> str:
+        """For torch.compile's cache on disk. Compiled code does not depend on the values."""
+        return repr((self.shape, self.dtype, self.k_first, self.requires_grad))
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return as_parameter, (self.matrix, self.dtype, self.requires_grad)
 
@@ -108,7 +108,7 @@ class PackedWeight(Tensor):
 
 
 class _Unpacked(Tensor):
-    """A packed weight's values, or a view of them. Writes reach the weight, as in `weight.data[0].zero_()`."""
+    """A packed weight's values, or a view of them. Writes reach the weight: `weight.data[0].zero_()`."""
 
     source: tuple[Matrix, Tensor]  # and all of its values
 
@@ -129,13 +129,13 @@ class _Unpacked(Tensor):
         for (matrix, values), version in zip(sources, versions, strict=True):
             if values._version != version:
                 matrix.fill(values)
-            if type(result) is Tensor and torch._C._is_alias_of(result, values):
+            if type(result) is Tensor and torch._C._is_alias_of(result, values):  # type: ignore[attr-defined]
                 result = result.as_subclass(cls)
                 result.source = matrix, values
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.clone().__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.detach().clone()
@@ -143,7 +143,7 @@ class _Unpacked(Tensor):
 
 def as_parameter(matrix: Matrix, dtype: torch.dtype, requires_grad: bool) -> Tensor:
     weight = PackedWeight(matrix.handle, matrix.k_first, matrix.shape, dtype)
-    weight._is_param = True  # type: ignore[attr-defined]  # how nn.Parameter marks a subclass of Tensor as one
+    weight._is_param = True  # how nn.Parameter marks a subclass of Tensor as one
     return weight.requires_grad_(requires_grad)
 
 
@@ -157,15 +157,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, mirror: Matrix | None
     if torch.is_autocast_enabled("cpu") and x.dtype in operators.FLOATS:
         x = x.to(torch.get_autocast_dtype("cpu"))
     owner: Any = mirror or weight
-    if torch.compiler.is_compiling() or type(x) is not Tensor or torch.is_grad_enabled() or _is_tracing():
+    if torch.compiler.is_compiling() or type(x) is not Tensor or torch.is_grad_enabled() or torch._C._is_tracing():
         n = weight.shape[1 if owner.k_first else 0]
         y: Tensor = operators.linear(x, weight, bias, mirror and mirror.handle, n)
         return y
     # Nobody is recording, so the dispatcher's 30 us can be saved.
     return operators.multiply(x, mirror.mirror(weight) if mirror else owner.matrix.packed, bias)
-
-
-_is_tracing = torch._C._is_tracing
 
 
 def _are_alike(a: Tensor, b: Tensor) -> bool:

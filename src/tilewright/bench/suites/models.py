@@ -31,7 +31,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def paragraphs() -> list[str]:
-    """The prose of the Python language reference, which comes with Python. It changes a little between releases."""
+    """The prose of the language reference that comes with Python. It changes a little between releases."""
     blocks = (block for _, topic in sorted(topics.items()) for block in topic.split("\n\n"))
     prose = (" ".join(block.split()) for block in blocks if re.fullmatch(r"[A-Z][^*=|]{200,}\.", block))
     return list(dict.fromkeys(prose))
@@ -128,18 +128,10 @@ def _reading(model: Any, prompt: torch.Tensor) -> Call:
 
 
 def _decoding(model: Any, prompt: torch.Tensor) -> Call:
-    """Greedy `generate` from a prompt that is in the cache already, so that every step is of one token."""
-    cache = model(prompt[:, :-1]).past_key_values
-    options = {
-        "min_new_tokens": _NEW_TOKENS,
-        "max_new_tokens": _NEW_TOKENS,
-        "do_sample": False,
-        "pad_token_id": 0,
-    }
-    mask = torch.ones_like(prompt)
-    return lambda: model.generate(
-        prompt, attention_mask=mask, past_key_values=copy.deepcopy(cache), **options
-    )
+    """Greedy `generate` from the prompt's first token alone, so that every step is of one token."""
+    first, lengths = prompt[:, :1], {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS}
+    mask = torch.ones_like(first)
+    return partial(model.generate, first, attention_mask=mask, do_sample=False, pad_token_id=0, **lengths)
 
 
 @torch.inference_mode()
