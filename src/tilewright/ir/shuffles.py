@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tilewright.dtypes import u64
 from tilewright.ir.values import Value
 
 Labels: TypeAlias = tuple[Any, ...]
@@ -19,12 +20,20 @@ def concat(vectors: Sequence[Value]) -> Value:
 
 def interleave(vectors: Sequence[Value]) -> Value:
     """Lane 0 of each of a power of two of vectors, then lane 1 of each, and so on."""
+    dtype, side = vectors[0].dtype, 16 // vectors[0].dtype.size
+    if len(vectors) == 1 or vectors[0].lanes < side:
+        return _interleave_runs(vectors, 1)
+    # First within each 128 bits, and then those whole. Left to itself, LLVM works on a quarter of a register.
+    return _interleave_runs([row.view(u64) for row in _zip(vectors, side)], 2).view(dtype)
+
+
+def _interleave_runs(vectors: Sequence[Value], run: int) -> Value:
     if len(vectors) == 1:
         return vectors[0]
     half = len(vectors) // 2
-    first, second = interleave(vectors[:half]), interleave(vectors[half:])
-    starts = (source + lane for lane in range(0, first.lanes, half) for source in (0, first.lanes))
-    return first.take((start + i for start in starts for i in range(half)), second)
+    first, second = _interleave_runs(vectors[:half], run), _interleave_runs(vectors[half:], run)
+    starts = (source + lane for lane in range(0, first.lanes, half * run) for source in (0, first.lanes))
+    return first.take((start + i for start in starts for i in range(half * run)), second)
 
 
 def transpose(vectors: Sequence[Value]) -> list[Value]:
@@ -32,15 +41,20 @@ def transpose(vectors: Sequence[Value]) -> list[Value]:
 
     With squares 128 bits wide, no element leaves its 128-bit lane, which is the cheap case on x86.
     """
-    side, lanes = len(vectors), vectors[0].lanes
+    return _zip(vectors, len(vectors))
+
+
+def _zip(vectors: Sequence[Value], side: int) -> list[Value]:
+    """Interleave each stretch of `side` lanes by itself, into that stretch of each result in turn."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
 
     def zipped(x: Value, y: Value, start: int) -> Value:
         picks = (square + start + i for square in range(0, lanes, side) for i in range(side // 2))
         return x.take((pick + source for pick in picks for source in (0, lanes)), y)
 
     rows = list(vectors)
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [zipped(x, y, start) for x, y in pairs for start in (0, side // 2)]
     return rows
 
