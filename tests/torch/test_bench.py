@@ -37,9 +37,7 @@ def test_an_encoder(transformers, suite, saved):
 
 
 def test_a_decoder(transformers, suite, saved):
-    [table] = suite.decoder_tables(
-        saved("llama", transformers.AutoModelForCausalLM), Brief(threads=1, quick=True)
-    )
+    [table] = suite.decoder_tables(saved("llama", transformers.AutoModelForCausalLM), Brief(threads=1, quick=True))
     assert table.contenders == [OURS, "float32", "quantize_dynamic"]
     assert 250 < table.figures["perplexity of float32"].value < 350  # a random model guesses among 300 tokens
     assert 0 < abs(table.figures[f"of {OURS}"].value) < 0.01

@@ -88,9 +88,7 @@ def test_a_layer_keeps_its_identity_class_attributes_and_hooks():
     assert isinstance(layer, Tagged)
     assert (layer.tag(), layer.in_features, layer.out_features) == ("kept", 8, 4)
     assert [y.tolist() for y in seen] == [layer.bias.tolist()]
-    assert (
-        repr(layer) == "PackedTagged(in_features=8, out_features=4, bias=True, int8 weights, inputs='group')"
-    )
+    assert repr(layer) == "PackedTagged(in_features=8, out_features=4, bias=True, int8 weights, inputs='group')"
 
 
 def test_shared_layers_and_weights_stay_shared():

@@ -27,9 +27,7 @@ MODELS = {
 def make(transformers):
     def make(name):
         auto, sizes = MODELS[name]
-        config = transformers.AutoConfig.for_model(
-            name, vocab_size=90, bos_token_id=1, eos_token_id=2, **sizes
-        )
+        config = transformers.AutoConfig.for_model(name, vocab_size=90, bos_token_id=1, eos_token_id=2, **sizes)
         return getattr(transformers, auto).from_config(config).eval()
 
     return make

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import tilewright as tw
 
@@ -100,6 +101,27 @@ def test_values_are_copied_and_saved_as_plain_tensors(layer, tmp_path):
     for values in (torch.load(tmp_path / "values"), copy.deepcopy(layer.weight.data), layer.weight.clone()):
         assert type(values) is torch.Tensor
         assert torch.equal(values, values_of(layer))
+
+
+@torch.no_grad()
+def test_every_change_of_the_bias_is_seen(layer):
+    def bias():
+        return layer(torch.zeros(12)).unique().tolist()
+
+    bias()
+    layer.bias.data.fill_(1)
+    assert bias() == [1]
+    layer.bias.data = torch.full((5,), 2.0)
+    assert bias() == [2]
+    layer.share_memory().bias.fill_(3)
+    assert bias() == [3]
+    layer.bias = None
+    assert bias() == [0]
+
+
+def test_pruning_a_converted_layer(layer):
+    prune.custom_from_mask(layer, "weight", torch.zeros(5, 12))
+    assert torch.equal(layer(torch.ones(12)), layer.bias)
 
 
 def test_a_new_parameter_is_used(layer):

@@ -27,9 +27,7 @@ def to_array(tensor: Any, name: str) -> Array:
     try:
         array = tensor.numpy(force=True)  # on the CPU, that only detaches
     except TypeError:
-        raise TypeError(
-            f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold"
-        ) from None
+        raise TypeError(f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold") from None
     return array
 
 

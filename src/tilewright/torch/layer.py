@@ -25,12 +25,17 @@ class PackedLayer(nn.Module):
     _float_class: type
 
     def forward(self, input: Tensor) -> Tensor:
-        weight, mirror = self.weight, self._mirror
-        if not isinstance(weight, PackedWeight):
-            return linear(input, weight, self.bias, mirror)
+        parameters, mirror = self._parameters, self._mirror
+        weight: Any
+        try:
+            weight, bias = parameters["weight"], parameters["bias"]  # as attributes, each takes a microsecond
+        except KeyError:  # pruning has made one of them a plain attribute
+            weight, bias = self.weight, self.bias
+        if type(weight) is not PackedWeight:
+            return linear(input, weight, bias, mirror)
         if weight.k_first != mirror.k_first:  # taken from a layer of the other kind
-            return linear(input, weight.clone(), self.bias, mirror)
-        return linear(input, weight, self.bias)
+            return linear(input, weight.clone(), bias, mirror)
+        return linear(input, weight, bias)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `half`, `cuda` and the like. The packed values stay, and only their dtype changes."""
@@ -110,9 +115,7 @@ class PackedLayer(nn.Module):
         mode, shape = self._mirror.mode, self.weight.shape
         k, n = shape if self._mirror.k_first else shape[::-1]
         kind = "16-bit weights" if mode == "half" else f"int8 weights, inputs={mode!r}"
-        return (
-            f"{type(self).__name__}(in_features={k}, out_features={n}, bias={self.bias is not None}, {kind})"
-        )
+        return f"{type(self).__name__}(in_features={k}, out_features={n}, bias={self.bias is not None}, {kind})"
 
 
 @cache

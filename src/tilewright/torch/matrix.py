@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tilewright.dtypes import Array
 from tilewright.kernels.gemm import Inputs
-from tilewright.ops import Packed, Quantized, pack, quantize, tensors
+from tilewright.ops import Packed, Quantized, gemm, pack, quantize, tensors
 
 Mode: TypeAlias = Inputs | Literal["half"]  # int8 weights with such inputs, or 16-bit floats
 
@@ -28,6 +29,7 @@ class Matrix:
         self.mode, self.k_first = mode, k_first
         self.packed: Packed
         self._mirrored: tuple[object, Tensor] | None = None
+        self._bias: tuple[Tensor | None, int, Array | None] = None, 0, None
         _alive[key := secrets.randbits(63)] = self
         with torch.inference_mode(False):
             self.handle = torch.from_numpy(np.array([key], np.int64))
@@ -47,6 +49,17 @@ class Matrix:
     def shape(self) -> tuple[int, int]:
         return self.packed.shape if self.k_first else self.packed.shape[::-1]
 
+    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        if x.dtype is torch.float64:
+            return self.multiply(x.float(), bias).double()
+        array = None
+        if bias is not None:  # its array is kept, since making one is a fifth of a small call
+            known, address, array = self._bias
+            if bias is not known or bias.data_ptr() != address:
+                self._bias = bias, bias.data_ptr(), (array := tensors.to_array(bias, "bias"))
+        y: Tensor = gemm(x, self.packed, array)
+        return y
+
     def fill(self, weight: Tensor) -> None:
         weight = weight.detach() if self.k_first else weight.detach().T
         if self.mode == "half":
@@ -54,14 +67,14 @@ class Matrix:
         else:
             self.packed = pack(quantize(weight, "column"), inputs=self.mode)
 
-    def mirror(self, weight: Tensor) -> Packed:
-        """The packed form of a float weight that lives on, made again whenever PyTorch knows of a change."""
+    def mirror(self, weight: Tensor) -> "Matrix":
+        """Hold a copy of a float weight that lives on. It is packed again if PyTorch knows of a change."""
         version = None if weight.is_inference() else weight._version
         stamp = (weight.data_ptr(), version, weight.dtype, weight.shape, weight.stride())
         if self._mirrored is None or self._mirrored[0] != stamp:
             self.fill(weight)
             self._mirrored = stamp, weight.detach()  # held, so that no other weight can take its address
-        return self.packed
+        return self
 
     def forget(self) -> None:
         """Drop what `mirror` made."""
@@ -71,9 +84,7 @@ class Matrix:
     def state(self) -> dict[str, Tensor]:
         """What was packed, exactly, in the weight's own orientation and under the names of a `state_dict`."""
         b = self.packed.unpack()
-        arrays = (
-            {"weight": b} if self.mode == "half" else {"weight_codes": b.codes, "weight_scales": b.scales}
-        )
+        arrays = {"weight": b} if self.mode == "half" else {"weight_codes": b.codes, "weight_scales": b.scales}
         state = {name: tensors.from_array(array) for name, array in arrays.items()}
         return {name: (part if self.k_first else part.T).contiguous() for name, part in state.items()}
 
@@ -91,9 +102,7 @@ class Matrix:
     def values(self, dtype: torch.dtype) -> Tensor:
         """The floats that the packed weight stands for."""
         state = self.state()
-        return (state["weight"] if "weight" in state else state["weight_codes"] * state["weight_scales"]).to(
-            dtype
-        )
+        return (state["weight"] if "weight" in state else state["weight_codes"] * state["weight_scales"]).to(dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         owns_values = hasattr(self, "packed") and self._mirrored is None

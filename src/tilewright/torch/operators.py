@@ -5,16 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.ops import Packed, gemm
 from tilewright.torch.matrix import Matrix
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-
-
-def multiply(x: Tensor, packed: Packed, bias: Tensor | None) -> Tensor:
-    y: Tensor = gemm(x.float(), packed, bias).double() if x.dtype is torch.float64 else gemm(x, packed, bias)
-    return y
-
 
 # torch.library.custom_op would do the same, but its first call imports the compiler, which takes seconds.
 _library = torch.library.Library("tilewright", "DEF")
@@ -27,7 +20,7 @@ _refuse_gradient = torch.ops.tilewright.refuse_gradient.default
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, mirror: Tensor | None, n: int) -> Tensor:
     """`weight` is a matrix's handle, or else floats, and then `mirror` is the handle of their packed copy."""
-    return multiply(x, Matrix.of(weight).packed if mirror is None else Matrix.of(mirror).mirror(weight), bias)
+    return (Matrix.of(weight) if mirror is None else Matrix.of(mirror).mirror(weight)).multiply(x, bias)
 
 
 def _refuse(*_: object) -> Tensor:
@@ -35,6 +28,16 @@ def _refuse(*_: object) -> Tensor:
         "no gradient flows through a layer converted by tilewright.torch.quantize; train the float model, "
         "or freeze this layer and all before it with requires_grad_(False)"
     )
+
+
+class EagerLinear(torch.autograd.Function):
+    """The `linear` operator for eager calls with gradients on, at a fraction of the dispatcher's cost."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, matrix: Matrix) -> Tensor:
+        return matrix.multiply(x, bias)
+
+    backward = staticmethod(_refuse)
 
 
 def _note_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -23,9 +23,7 @@ class PackedWeight(Tensor):
     k_first: bool
     matrix: Matrix  # absent from the stand-ins with which torch.compile traces
 
-    def __new__(
-        cls, handle: Tensor, k_first: bool, shape: Sequence[int], dtype: torch.dtype
-    ) -> "PackedWeight":
+    def __new__(cls, handle: Tensor, k_first: bool, shape: Sequence[int], dtype: torch.dtype) -> "PackedWeight":
         with torch.inference_mode(False):  # a view of an ordinary tensor must be an ordinary tensor
             if type(handle) is Tensor and handle.is_cpu:
                 # `other.data = self` takes our storage without asking. It gets NaN, where none would crash.
@@ -76,9 +74,7 @@ class PackedWeight(Tensor):
         plain_args, plain_kwargs = tree_map_only(cls, lambda x: floats[id(x)], (args, kwargs))
         result = func(*plain_args, **plain_kwargs)
         given = dict(zip((formal.name for formal in func._schema.arguments), args, strict=False)) | kwargs
-        for x in tree_leaves(
-            [given.get(formal.name) for formal in func._schema.arguments if formal.is_write]
-        ):
+        for x in tree_leaves([given.get(formal.name) for formal in func._schema.arguments if formal.is_write]):
             if isinstance(x, cls):
                 _refill(x, floats[id(x)])
                 result = x if result is floats[id(x)] else result
@@ -88,9 +84,7 @@ class PackedWeight(Tensor):
         return ["handle"], (self.k_first, self.dtype)
 
     @staticmethod
-    def __tensor_unflatten__(
-        inner: dict[str, Tensor], context: Any, shape: Any, strides: Any
-    ) -> "PackedWeight":
+    def __tensor_unflatten__(inner: dict[str, Tensor], context: Any, shape: Any, strides: Any) -> "PackedWeight":
         return PackedWeight(inner["handle"], context[0], shape, context[1])
 
     def _stable_hash_for_caching(self) -> str:
@@ -157,12 +151,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, mirror: Matrix | None
     if torch.is_autocast_enabled("cpu") and x.dtype in operators.FLOATS:
         x = x.to(torch.get_autocast_dtype("cpu"))
     owner: Any = mirror or weight
-    if torch.compiler.is_compiling() or type(x) is not Tensor or torch.is_grad_enabled() or torch._C._is_tracing():
-        n = weight.shape[1 if owner.k_first else 0]
-        y: Tensor = operators.linear(x, weight, bias, mirror and mirror.handle, n)
-        return y
-    # Nobody is recording, so the dispatcher's 30 us can be saved.
-    return operators.multiply(x, mirror.mirror(weight) if mirror else owner.matrix.packed, bias)
+    y: Tensor
+    if torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing():  # for a graph
+        y = operators.linear(x, weight, bias, mirror and mirror.handle, weight.shape[int(owner.k_first)])
+    else:
+        matrix = mirror.mirror(weight) if mirror else owner.matrix
+        grad = torch.is_grad_enabled()
+        y = operators.EagerLinear.apply(x, weight, bias, matrix) if grad else matrix.multiply(x, bias)
+    return y
 
 
 def _are_alike(a: Tensor, b: Tensor) -> bool:

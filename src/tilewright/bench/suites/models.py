@@ -106,9 +106,7 @@ def _race(
             row = contest(label, work, contenders, settings, threads=threads)
     finally:
         torch.set_num_threads(before)
-    row.figures = {
-        f"over {who}": Figure(row.speed(OURS) / row.speed(who)) for who in row.results if who != OURS
-    }
+    row.figures = {f"over {who}": Figure(row.speed(OURS) / row.speed(who)) for who in row.results if who != OURS}
     return row
 
 
