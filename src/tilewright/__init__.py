@@ -15,9 +15,13 @@ from tilewright.ops import (
     get_num_threads,
     isas,
     matmul,
+    max,
+    min,
+    minmax,
     pack,
     quantize,
     set_num_threads,
+    square_abs,
     use_isa,
 )
 
@@ -31,10 +35,14 @@ __all__ = [
     "list_kernels",
     "load",
     "matmul",
+    "max",
+    "min",
+    "minmax",
     "pack",
     "quantize",
     "save",
     "set_num_threads",
+    "square_abs",
     "use_isa",
 ]
 

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, check, gemm, info, quantize, tune
+from tilewright.cli import bench, check, gemm, info, quantize, show, tune
 from tilewright.cli.output import printable
 
 COMMANDS = (
     info,
     check,
+    show,
     gemm,
     quantize,
     bench,

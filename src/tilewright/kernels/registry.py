@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8, i32
+from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8, i16, i32, u8, u32
 from tilewright.isa import ISAS, Isa, runs_here
 from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, Recipe
+from tilewright.kernels.layout import Blocks, Rearrange
 from tilewright.kernels.quantize import Encode, Factors, Measure
-from tilewright.runtime import Kernel
+from tilewright.kernels.reduce import VECTORS, ReduceColumns, ReduceRows
+from tilewright.kernels.square_abs import SquareAbs
+from tilewright.runtime import Kernel, Routine, compiler
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,21 @@ class KernelInfo:
     variant: str  # for a quantized product, its `inputs`
     # The generators that it runs, with the most common choice for any option that they have.
     generators: tuple[Kernel, ...] = field(repr=False, compare=False)
+
+    def ir(self) -> str:
+        """The optimized LLVM IR of the kernel and of all that it calls."""
+        return "\n".join(str(compilation.module) for compilation in self._compilations())
+
+    def assembly(self) -> str:
+        """The assembly of the kernel and of all that it calls, whether or not it runs here."""
+        return "\n".join(compilation.assembly() for compilation in self._compilations())
+
+    def _compilations(self) -> Iterator[compiler.Compilation]:
+        routines: list[Routine] = list(self.generators)
+        for routine in routines:  # which grows as it is walked
+            routines += [callee for callee in dict.fromkeys(routine.callees) if callee not in routines]
+            if routine.isa.name == self.isa:  # the thread pool belongs to the host's baseline
+                yield compiler.optimize(routine.generate(), routine.isa)
 
 
 def _entry(
@@ -50,7 +68,22 @@ def _quantizers(isa: Isa) -> Iterator[KernelInfo]:
         yield _entry("quantize", (dtype,), (isa.lanes(i8),), *passes, Factors(isa))
 
 
-_FAMILIES = (_products, _quantizers)
+def _reductions(isa: Isa) -> Iterator[KernelInfo]:
+    for dtype in (*FLOATS, *BYTES):
+        generators = ReduceRows(isa, dtype), ReduceColumns(isa, dtype)
+        yield _entry("minmax", (dtype,), (VECTORS * isa.lanes(dtype),), *generators)
+    yield _entry("square_abs", (i16,), (isa.lanes(i16),), SquareAbs(isa))
+
+
+def _layouts(isa: Isa) -> Iterator[KernelInfo]:
+    """Every choice of blocks has code of its own. A regular one and an awkward one stand for them all."""
+    for dtype, (m0, k0, v0) in ((u8, (4, 4, 2)), (u32, (5, 3, 2))):
+        blocks = Blocks(v0, m0, k0, "vcr")
+        generators = (Rearrange(isa, dtype.size, blocks, False, restores) for restores in (False, True))
+        yield _entry("layout", (dtype,), (m0, k0, v0), *generators)
+
+
+_FAMILIES = (_products, _quantizers, _reductions, _layouts)
 
 
 @cache

@@ -2,8 +2,10 @@
 
 from tilewright.ops.control import get_num_threads, isas, set_num_threads, use_isa
 from tilewright.ops.packed import Packed, pack
+from tilewright.ops.power import square_abs
 from tilewright.ops.products import gemm, matmul
 from tilewright.ops.quantized import Quantized, quantize
+from tilewright.ops.reductions import max, min, minmax
 
 __all__ = [
     "Packed",
@@ -12,8 +14,12 @@ __all__ = [
     "get_num_threads",
     "isas",
     "matmul",
+    "max",
+    "min",
+    "minmax",
     "pack",
     "quantize",
     "set_num_threads",
+    "square_abs",
     "use_isa",
 ]

@@ -30,7 +30,7 @@ def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> D
 
 def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
     """The caller's `out`, as a plain array over the same memory."""
-    if tensors.is_tensor(out):
+    if type(out) is not np.ndarray and tensors.is_tensor(out):
         array = tensors.to_array(out, "out")
     elif isinstance(out, np.ndarray):
         array = np.asarray(out)
@@ -40,8 +40,10 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
         raise ValueError(f"out has shape {array.shape}; the result has shape {shape}")
     if not array.flags.writeable:
         raise ValueError("out is read-only; it must be writable")
-    if array.size and any(
-        n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True)
+    if (
+        0 in array.strides
+        and array.size
+        and any(n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True))
     ):
         raise ValueError("out is a broadcast view; each of its elements must have memory of its own")
     return array
@@ -76,9 +78,7 @@ def batches(*arrays: Array) -> Iterator[Sequence[Array]]:
         yield arrays
         return
     full = [x if x.shape[:-2] == batch else np.broadcast_to(x, batch + (1, 1, *x.shape)[-2:]) for x in arrays]
-    axes = sorted(
-        (axis for axis, extent in enumerate(batch) if extent != 1), key=lambda axis: -arrays[0].strides[axis]
-    )
+    axes = sorted((axis for axis, extent in enumerate(batch) if extent != 1), key=lambda axis: -arrays[0].strides[axis])
     merged = [1]
     for outer, axis in zip([None, *axes], axes, strict=False):
         if outer is None or all(x.strides[outer] == x.strides[axis] * batch[axis] for x in full):

@@ -5,7 +5,7 @@ It costs about 0.1 us for each array, where ctypes takes 3.
 
 import ctypes
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -135,6 +135,12 @@ class Kernel(Routine):
     @property
     def native(self) -> Native:
         return _builtin(self)
+
+    @classmethod
+    @cache
+    def load(cls, *fields: Hashable) -> Native:
+        """The kernel with these fields, as a Python function. After the first time, this is one lookup."""
+        return _builtin(cls(*fields))  # type: ignore[arg-type]
 
 
 @cache

@@ -5,13 +5,19 @@ import numpy as np
 from tilewright.isa import ISAS, twin
 from tilewright.kernels.registry import kernels
 from tilewright.ops.control import forcing
-from tilewright.testing import products, quantization
+from tilewright.testing import layouts, products, quantization, reductions
 from tilewright.testing.guard import guarded
 
 __all__ = ["check_kernel", "guarded"]
 
 # For each operation of the registry, the cases that test one of its kernels.
-_CASES = {"gemm": products.cases, "quantize": quantization.cases}
+_CASES = {
+    "gemm": products.cases,
+    "quantize": quantization.cases,
+    "minmax": reductions.minmax_cases,
+    "square_abs": reductions.square_abs_cases,
+    "layout": layouts.cases,
+}
 
 
 def check_kernel(name: str, seed: int = 0, *, as_twin: bool = False) -> int:

@@ -1,0 +1,45 @@
+"""`square_abs`."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import i16, u32
+from tilewright.isa import Isa
+from tilewright.kernels.square_abs import SquareAbs
+from tilewright.ops.arrays import as_array, as_output, as_result, batches, element_type, writable_in_place
+from tilewright.ops.control import current_isa
+
+
+def square_abs(x: Any, *, out: Any = None) -> Any:
+    """`re**2 + im**2`, exactly: int16 of shape (..., 2), real then imaginary, to uint32 of shape (...)."""
+    samples = as_array(x, "x")
+    element_type(samples.dtype, "x", (i16,))
+    if samples.shape[-1:] != (2,):
+        raise ValueError(f"x has shape {samples.shape}; its last axis must hold 2 values, real then imaginary")
+    shape, given = samples.shape[:-1], None
+    if out is not None:
+        given = as_output(out, shape)
+        element_type(given.dtype, "out", (u32,))
+    result = given if given is not None and writable_in_place(given, samples) else np.empty(shape, np.uint32)
+
+    kernel = _kernel(current_isa())
+    if len(shape) <= 1:
+        kernel(samples, result)
+    elif result.size:
+        # To `batches`, each sample is a matrix: it gives the longest runs of them that the strides allow.
+        for target, source in batches(result[..., None, None], samples[..., None, :]):
+            kernel(source[:, 0], target[:, 0, 0])
+
+    if given is None:
+        return as_result(result, x)
+    if result is not given:
+        given[...] = result
+    return out
+
+
+@cache
+def _kernel(isa: Isa) -> Callable[..., None]:
+    return SquareAbs(isa).native
