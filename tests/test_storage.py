@@ -1,0 +1,274 @@
+import errno
+import json
+import os
+import pickle
+import random
+import re
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import tilewright as tw
+
+DATA = Path(__file__).with_name("data")  # written once, by version 1: never make these files again
+KEPT = tw.Quantized(np.int8([[1, -2], [3, 127], [-127, 0]]), np.float32([[0.5, 0.25]]))
+W = np.random.default_rng(0).standard_normal((37, 21), np.float32)
+Q = tw.quantize(W, "column")
+TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", ml_dtypes.bfloat16]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def assert_same(found, expected):
+    assert type(found) is type(expected)
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        for name in expected:
+            assert_same(found[name], expected[name])
+    elif isinstance(expected, tw.Packed):
+        assert found.inputs == expected.inputs
+        assert_same(found.unpack(), expected.unpack())
+    elif isinstance(expected, tw.Quantized):
+        assert_same(found.codes, expected.codes)
+        assert_same(found.scales, expected.scales)
+    else:
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        assert found.tobytes() == expected.tobytes()
+
+
+def split(data):
+    """A file's header, with its contents parsed too, and its body."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    header["__metadata__"]["tilewright.contents"] = json.loads(header["__metadata__"]["tilewright.contents"])
+    return header, data[end:]
+
+
+def join(header, body):
+    metadata = header.get("__metadata__")
+    if isinstance(metadata, dict) and "tilewright.contents" in metadata:
+        metadata["tilewright.contents"] = json.dumps(metadata["tilewright.contents"])
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + body
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        {},
+        {str(dtype): np.abs(9 * W).astype(dtype) for dtype in TYPES},
+        {"transposed": W.T, "strided": W[::-2, 1::3], "broadcast": np.broadcast_to(W[0], (3, 21))},
+        {"scalar": np.array(3.5), "empty": np.zeros((0, 4), "i2"), "packed": tw.pack(W[:0])},
+        {"q": Q, "q.T": Q.T, "one scale": tw.Quantized(Q.codes, 0.5), "3-D": tw.quantize(W[None], "row")},
+        {inputs: tw.pack(Q, inputs=inputs) for inputs in ("row", "group", "float")},
+        {"int8": tw.pack(Q.codes), "bfloat16": tw.pack(W.astype(ml_dtypes.bfloat16))},
+        {"w": Q, "w.codes": W, "w.scales": Q, "w.codes_": W.T, "__metadata__": W, "": W, '权重"\n\0': W},
+    ],
+    ids=["nothing", "types", "views", "shapes", "quantized", "packed", "plain packed", "names"],
+)
+def test_it_loads_equal(path, mapping):
+    tw.save(path, mapping)
+    assert_same(tw.load(str(path)), mapping)
+
+
+def test_other_byte_orders_lists_and_tensors_come_back_as_arrays(path):
+    torch = pytest.importorskip("torch")
+    tensor = torch.nn.Parameter(torch.from_numpy(W).bfloat16()).T
+    tw.save(path, {"swapped": W.astype(">f4"), "list": [1.5], "tensor": tensor})
+    assert_same(tw.load(path), {"swapped": W, "list": np.array([1.5]), "tensor": W.T.astype("bfloat16")})
+
+
+def test_a_file_serves_every_instruction_set(path):
+    tw.save(path, {"w": tw.pack(Q)})
+    expected = W.T @ Q
+    for isa in tw.isas():
+        with tw.use_isa(isa):
+            assert_same(W.T @ tw.load(path)["w"], expected)
+
+
+def test_loaded_arrays_are_the_callers_own(path):
+    tw.save(path, {"w": W})
+    loaded = tw.load(path)
+    path.write_bytes(b"")
+    loaded["w"] *= 2
+    assert_same(loaded, {"w": 2 * W})
+
+
+def test_safetensors_reads_ours_and_we_read_its(path):
+    tw.save(path, {"odd": Q.codes, "w": tw.pack(Q)})
+    plain = {"odd": Q.codes, "w.codes": Q.codes, "w.scales": Q.scales}
+    assert_same(dict(sorted(load_file(path).items())), plain)
+    with safe_open(path, "numpy") as file:
+        assert file.metadata()["tilewright.version"] == "1"
+    assert split(path.read_bytes())[0]["w.scales"]["data_offsets"][0] % 4 == 0
+    save_file(plain, path)
+    assert_same(dict(sorted(tw.load(path).items())), plain)
+
+
+def test_version_1_loads_for_good():
+    packed = tw.pack(KEPT, inputs="group")
+    assert_same(tw.load(DATA / "version1.safetensors"), {"bias": np.float16([1.5, -2]), "q": KEPT, "p": packed})
+    assert_same(pickle.loads((DATA / "version1-quantized.pickle").read_bytes()), KEPT)
+    assert_same(pickle.loads((DATA / "version1-packed.pickle").read_bytes()), packed)
+
+
+def test_importing_the_package_does_not_import_safetensors():
+    code = "import sys, tilewright.cli; sys.exit('safetensors' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("mapping", "error", "message"),
+    [
+        ([W], TypeError, "mapping is a list"),
+        ({1: W}, TypeError, "the name 1"),
+        ({"a": W, "b": "text"}, TypeError, "'b' is a str"),
+        ({"a": {"nested": W}}, TypeError, "'a' is a dict"),
+        ({"\udc80": W}, ValueError, "surrogates"),
+    ],
+)
+def test_a_bad_value_writes_nothing(path, mapping, error, message):
+    with pytest.raises(error, match=message):
+        tw.save(path, mapping)
+    assert not list(path.parent.iterdir())
+
+
+def test_a_full_disk_loses_no_earlier_file(path):
+    pytest.importorskip("resource")
+    tw.save(path, {"w": W})
+    code = f"""if True:
+        import resource, sys, numpy, tilewright
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            tilewright.save({str(path)!r}, {{"w": numpy.ones(100_000)}})
+        except OSError as error:
+            print(error.errno, error.filename)
+    """
+    assert subprocess.check_output([sys.executable, "-Bc", code], text=True) == f"{errno.EFBIG} {path}\n"
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(tw.load(path), {"w": W})
+
+
+def test_an_interrupt_loses_no_earlier_file(path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    tw.save(path, {"w": W})
+    monkeypatch.setattr(tw.Packed, "unpack", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        tw.save(path, {"first": W.T, "second": tw.pack(Q)})
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(tw.load(path), {"w": W})
+
+
+def test_links_and_permissions_are_kept(path):
+    path.touch(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    tw.save(link, {"w": W})
+    assert link.is_symlink() and stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert_same(tw.load(path), {"w": W})
+
+
+def test_bad_paths_are_named(path):
+    with pytest.raises(FileNotFoundError, match=r"model\.safetensors/w'"):
+        tw.save(path / "w", {})
+    with pytest.raises(ValueError, match="not a regular file"):
+        tw.save(path.parent, {})
+    with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
+        tw.load(path)
+    with pytest.raises(IsADirectoryError):
+        tw.load(path.parent)
+
+
+def test_a_file_of_any_other_length_is_refused(path):
+    data = (DATA / "version1.safetensors").read_bytes()
+    for size in [*range(len(data)), len(data) + 1]:
+        path.write_bytes(data.ljust(size)[:size])
+        with pytest.raises(ValueError, match=r"model\.safetensors: it is cut short"):
+            tw.load(path)
+
+
+CONTENTS = ("__metadata__", "tilewright.contents")
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "message"),
+    [
+        (("__metadata__", "tilewright.version"), "2", "version is '2'.* a newer tilewright"),
+        (CONTENTS, [], "not a JSON object"),
+        (CONTENTS, {}, "'bias' belongs to no entry"),
+        ((*CONTENTS, "q", "tensors"), ["q.codes", "gone"], "'q' needs the tensor 'gone'"),
+        ((*CONTENTS, "q", "tensors"), ["q.codes", "bias"], "'q' needs the tensor 'bias'"),
+        ((*CONTENTS, "q", "tensors"), ["q.scales", "q.codes"], "'q' is inconsistent: codes is float32"),
+        ((*CONTENTS, "q", "zero_point"), 3, "'q' is not of a form"),
+        ((*CONTENTS, "p", "packed"), "block", "'p' is inconsistent: inputs is 'block'"),
+        (("q.scales", "shape"), [2, 1], "'q' is inconsistent: scales of shape"),
+        (("q.codes", "shape"), [3, 2] + [1] * 99, "NumPy cannot hold its tensor 'q.codes'"),
+        (("q.codes", "dtype"), "F8_E4M3", "'q.codes' is F8_E4M3"),
+        (("q.codes", "shape"), [10**9, 10**9], "damaged"),
+    ],
+)
+def test_an_inconsistent_file_is_refused_by_name(path, keys, value, message):
+    header, body = split((DATA / "version1.safetensors").read_bytes())
+    parent = header
+    for key in keys[:-1]:
+        parent = parent[key]
+    parent[keys[-1]] = value
+    path.write_bytes(join(header, body))
+    with pytest.raises(ValueError, match=rf"model\.safetensors: .*{message}"):
+        tw.load(path)
+
+
+def test_an_empty_matrix_cannot_ask_for_memory(path):
+    tw.save(path, {"w": tw.pack(tw.Quantized(np.zeros((0, 1), np.int8), 1.0))})
+    header, body = split(path.read_bytes())
+    header["w.codes"]["shape"] = [0, 10**10]
+    path.write_bytes(join(header, body))
+    with pytest.raises(ValueError, match="an empty Packed has shape"):
+        tw.load(path)
+
+
+ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**31, 2**40, 2**63, 2**64, "", "row", "float", "q.codes", "\x1b"]
+ODD += ["I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+@pytest.mark.filterwarnings("error")
+def test_mutated_files_load_or_are_refused_by_name(path):
+    """FUZZ_ROUNDS asks for a longer run."""
+    empty = tw.pack(tw.Quantized(np.zeros((0, 2), np.int8), 1.0))
+    tw.save(path, {"bias": W[0, :2], "q": KEPT, "p": tw.pack(KEPT), "f": tw.pack(W[:2, :3]), "empty": empty})
+    sample, loaded, rounds = path.read_bytes(), 0, int(os.environ.get("FUZZ_ROUNDS", 1500))
+    for seed in range(rounds):
+        choose = random.Random(seed)
+        header, body = split(sample)
+        for _ in range(edits := choose.randrange(3)):
+            node, key = choose.choice(list(places(header)))
+            node[key] = json.loads(json.dumps(choose.choice(ODD)))
+            if choose.random() < 0.2:
+                del node[key]
+        data = bytearray(join(header, body))
+        for _ in range(0 if edits else choose.randint(1, 3)):
+            at = choose.choice([choose.randrange(len(data)), -choose.randint(1, len(body))])
+            data[at] = choose.randrange(256)
+        path.write_bytes(data)
+        try:
+            loaded += bool(tw.load(path))
+        except ValueError as error:
+            assert re.match(r"cannot load .*model\.safetensors: ", str(error)) and str(error).isprintable(), seed
+    assert rounds / 20 < loaded < rounds / 2
