@@ -1,0 +1,170 @@
+"""Compile for every real target, whatever this machine is, and read what comes out.
+
+LLVM ends the process on an instruction that it cannot select, and loads an unknown symbol without a word. So
+each target is surveyed in a subprocess, which is this file run as a script.
+"""
+
+import re
+import struct
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from itertools import cycle
+
+import llvmlite.binding as llvm
+import pytest
+
+if __name__ == "__main__":  # before tilewright looks, so that its baseline and its pool are the target's
+    llvm.get_process_triple = lambda: sys.argv[2]
+
+from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
+from tilewright.isa import arm, baseline, x86
+from tilewright.kernels.gemm import Admit, Epilogue, Gemm, Recipe
+from tilewright.kernels.gemm.tile import Tile
+from tilewright.kernels.peak import Peak
+from tilewright.kernels.registry import kernels
+from tilewright.kernels.selftest import Trial
+from tilewright.runtime import compiler, linker, pool
+
+X86_LINUX, ARM_LINUX = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+MACOS = "arm64-apple-darwin23.0.0"
+WINDOWS = "x86_64-pc-windows-msvc-elf"  # MCJIT cannot load COFF, so llvmlite adds the "-elf" there
+TARGETS = [
+    *((isa.name, X86_LINUX) for isa in x86.ISAS),
+    *((isa.name, ARM_LINUX) for isa in arm.ISAS if isa is not arm.PORTABLE),  # which is neon again
+    ("i8mm", MACOS),
+    ("avx512bf16", WINDOWS),
+    ("portable", WINDOWS),
+]
+
+# The instructions that make up a dot, where they are more than its name.
+DOT_INSTRUCTIONS = {
+    "vpmaddubsw": "vpmaddubsw|vpmaddwd|vpaddd",
+    "pmaddwd": "pmaddwd|paddd",
+    "mulps": "mulps|addps",
+    "vfmadd": r"vfmadd\d+ps",
+    "smull": "smull2?|sadalp",
+}
+
+
+@pytest.mark.parametrize(("name", "triple"), TARGETS)
+def test_code_is_sound_and_tight(name, triple):
+    run = subprocess.run([sys.executable, __file__, name, triple], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-2000:]
+    assert run.stdout.splitlines() == []
+
+
+def test_the_survey_sees_spills_and_library_calls():
+    crowded = replace(arm.DOTPROD, integers=replace(arm.DOTPROD.integers, rows=7))
+    tile = Gemm(crowded, Recipe(crowded, i8, i8), Epilogue(f32)).tile
+    assert any("spills" in fault for fault in faults(tile, ARM_LINUX))
+    no_f16c = replace(x86.PORTABLE, target=replace(x86.PORTABLE.target, converts_float16=True))
+    packer = Gemm(no_f16c, Recipe(no_f16c, f16, f16), Epilogue(f32)).pack_rows
+    assert faults(packer, X86_LINUX) == ["undefined symbols: ['__extendhfsf2']"]
+
+
+def routines(family, isa, triple):
+    """What is to be compiled for `isa`, callees aside."""
+
+    def gemm(recipe, *epilogue):
+        return Gemm(isa, recipe, Epilogue(*epilogue))
+
+    row, entries = Recipe(isa, f32, i8, "row"), [k for k in kernels().values() if k.isa == isa.name]
+    runtime = [pool.Work(baseline()), pool.Dismiss(baseline()), pool.Spin(baseline()), Admit(baseline(), True)]
+    dots = [dot for tiling in isa.tilings for dot in tiling.dots]
+    probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
+    if triple in (MACOS, WINDOWS):
+        sample = {k.operation: k for k in entries}.values()
+        return [*runtime, *probes, gemm(row, f32, f32, "gelu"), *(k.generators[0] for k in sample)]
+
+    found = [generator for k in entries for generator in k.generators]
+    found += [gemm(replace(row, long=True), f32), gemm(Recipe(isa, u8, i8, long=True), i64)]
+    found += [gemm(Recipe(isa, a, i8, "row"), a) for a in FLOATS]
+    c_types = cycle([*FLOATS, None])
+    found += [gemm(row, out, next(c_types), kind) for out in FLOATS for kind in ("clamp", "gelu", "silu")]
+    older = [other for other in family[family.index(isa) + 1 :] if other is not arm.PORTABLE]
+    if older and older[0].target == isa.target:  # it only adds a dot, and all other code is the older set's
+        new = set(isa.tilings) - set(older[0].tilings)
+        layouts = {g.recipe.layout for g in found if isinstance(g, Gemm) and g.recipe.tiling in new}
+        found = [g for g in found if getattr(getattr(g, "recipe", g), "layout", None) in layouts]
+    return [*runtime, *probes, *found]
+
+
+def undefined_in_elf(code):
+    (table,), (size, count) = struct.unpack_from("<Q", code, 40), struct.unpack_from("<HH", code, 58)
+    sections = [struct.unpack_from("<4xI16xQQI", code, table + n * size) for n in range(count)]
+    [(start, length, strings)] = [rest for kind, *rest in sections if kind == 2]  # SHT_SYMTAB
+    for name, section in struct.iter_unpack("<I2xH16x", code[start : start + length]):
+        if name and not section:
+            yield code[sections[strings][1] + name :].partition(b"\0")[0].decode()
+
+
+def undefined_in_mach_o(code):
+    command = 32
+    while (header := struct.unpack_from("<II", code, command))[0] != 2:  # LC_SYMTAB
+        command += header[1]
+    start, count, strings = struct.unpack_from("<III", code, command + 8)
+    for name, section in struct.iter_unpack("<IxB10x", code[start : start + 16 * count]):
+        if not section:
+            yield code[strings + name :].partition(b"\0")[0].decode().removeprefix("_")
+
+
+def inner_loops(assembly):
+    """The instructions of each block that branches back to its own start."""
+    for label, block in re.findall(r"^(\.?LBB\w+):.*\n((?:\s.*\n)+)", assembly, re.MULTILINE):
+        lines = re.findall(r"^\t(?:{vex}\t)?([a-z].*)", block, re.MULTILINE)
+        if ends := [n for n, line in enumerate(lines) if line.split()[-1] == label]:
+            yield lines[: ends[0] + 1]
+
+
+def tile_faults(tile, assembly):
+    tiling = tile.tiling
+    pattern = DOT_INSTRUCTIONS.get(tiling.dot.name, tiling.dot.name)
+
+    def dots(loop):
+        return sum(bool(re.match(rf"({pattern})\b", line)) for line in loop)
+
+    if re.search(r"^\t(callq?|blr?)\t", assembly, re.MULTILINE):
+        yield "it calls a function"
+    loops = [loop for loop in inner_loops(assembly) if dots(loop)]
+    for loop in loops:
+        if spills := [line for line in loop if re.search("Spill|Reload", line)]:
+            yield f"an inner loop spills: {spills[:3]}"
+    full = max(loops, key=dots, default=[])
+    if dots(full) < tiling.accumulators * tiling.step // tiling.dot.depth:
+        yield f"no loop has a whole step of {tiling.dot.name}"
+    # SSE's two-operand instructions need copies, and it has no loads that widen or broadcast.
+    elif dots(full) < len(full) * (0.25 if tile.isa is x86.PORTABLE else 0.5):
+        yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
+    if tile.isa.target.vector_bytes == 64:
+        if any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop):
+            yield "512-bit vectors are split"
+
+
+def faults(routine, triple):
+    compilation = compiler.optimize(routine.generate(), routine.isa, triple)
+    if isinstance(routine, Tile):
+        compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
+        return list(tile_faults(routine, compilation.assembly()))
+    allowed = {*linker.PYTHON_API, "tilewright_pool", *(callee.symbol for callee in routine.callees)}
+    if triple == WINDOWS:
+        allowed.add("__chkstk")  # it probes large frames, and MCJIT finds it among the system's libraries
+    undefined = undefined_in_mach_o if triple == MACOS else undefined_in_elf
+    unknown = set(undefined(compilation.object_code())) - allowed
+    return [f"undefined symbols: {sorted(unknown)}"] if unknown else []
+
+
+def survey(name, triple):
+    family = x86.ISAS if triple.startswith("x86") else arm.ISAS
+    found = routines(family, next(isa for isa in family if isa.name == name), triple)
+    for routine in found:
+        found += routine.callees
+    for routine in dict.fromkeys(found):
+        print(routine.symbol, file=sys.stderr)  # the last line tells what LLVM died of
+        for fault in faults(routine, triple):
+            print(f"{routine.symbol}: {fault}")
+
+
+if __name__ == "__main__":
+    survey(*sys.argv[1:])
