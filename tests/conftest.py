@@ -24,6 +24,23 @@ EVERY_ISA = [
 ]
 
 
+def _fail_a_skip_in_ci(report):
+    """CI installs every optional package, so a skip there means that something went untested."""
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
 @pytest.fixture(params=EVERY_ISA, ids=lambda isa: isa.name)
 def isa(request):
     with forcing(request.param):

@@ -1,0 +1,41 @@
+"""The manual's examples run, its links lead somewhere, and it names all that is public."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tilewright as tw
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {page.name: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S) for page in PAGES}
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
+def test_examples_run(page, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(EXAMPLES[page]))
+    for package in ("torch", "pyopencl", "dask", "transformers"):
+        if re.search(rf"(import |from |tw\.)({package}|{package.removeprefix('py')})", script.read_text()):
+            pytest.importorskip(package)
+    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_names_all_that_is_public():
+    text = (ROOT / "docs/api.md").read_text()
+    for module in (tw, tw.layout, tw.ncnn, tw.reference, tw.testing):
+        assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
