@@ -105,9 +105,7 @@ class Encoder:
     def __call__(self, ids, mask):
         """Unit vectors (texts, width), from token ids (texts, tokens) and a mask that is 0 on padding."""
         x = self.words[ids] + self.positions[: ids.shape[1]]
-        x = self.normalize(
-            x.reshape(ids.size, -1), *self.first_norm
-        )  # one row a token, so one product a layer
+        x = self.normalize(x.reshape(ids.size, -1), *self.first_norm)  # one row a token, so one product a layer
         for project, mix, attention_norm, expand, contract, output_norm in self.layers:
             x += mix(self.attend(project(x), mask))
             x = self.normalize(x, *attention_norm)

@@ -34,9 +34,7 @@ _MAX_GROUP = 1 << 28  # elements; each thread may need a buffer for a few groups
 _ORDERS = {(False, False): "vrc", (False, True): "rvc", (True, False): "vcr", (True, True): "cvr"}
 
 
-def reshape_lhs(
-    x: Any, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False
-) -> Any:
+def reshape_lhs(x: Any, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False) -> Any:
     """Cuts (..., M, K) into blocks of `m0` by `k0`. Each `v0 * m0` rows become one row of the result.
 
     `transpose` stores each block by columns. `interleave` makes the `v0` blocks of a group take turns, a stored
@@ -45,9 +43,7 @@ def reshape_lhs(
     return _pack(x, _blocks(transpose, interleave, m0=m0, k0=k0, v0=v0), False)
 
 
-def reshape_rhs(
-    x: Any, n0: int, k0: int, h0: int = 1, *, transpose: bool = False, interleave: bool = False
-) -> Any:
+def reshape_rhs(x: Any, n0: int, k0: int, h0: int = 1, *, transpose: bool = False, interleave: bool = False) -> Any:
     """Cuts (..., K, N) into blocks of `k0` by `n0`. Each `h0 * n0` columns become one row of the result.
 
     `transpose` and `interleave` are as in `reshape_lhs`.
@@ -73,9 +69,7 @@ def interleave_blocked(x: Any, int_by: int, block: int, transposed: bool = False
     if target.dtype.newbyteorder("=") != source.dtype.newbyteorder("="):
         raise TypeError(f"out is {target.dtype}; it must be {source.dtype}, like x")
     if target.ndim != source.ndim or target.shape[:-2] != source.shape[:-2]:
-        raise ValueError(
-            f"out has shape {target.shape}; it must have a matrix for each of x's {source.shape}"
-        )
+        raise ValueError(f"out has shape {target.shape}; it must have a matrix for each of x's {source.shape}")
     if source.dtype != target.dtype or np.may_share_memory(source, target, 1000):  # type: ignore[call-arg]
         source = source.astype(target.dtype)
     width = round_up(target.shape[-1] // blocks.r, blocks.c) * blocks.r
@@ -111,9 +105,7 @@ def restore_rhs(
     return _restore(y, shape, _blocks(not transpose, interleave, n0=n0, k0=k0, h0=h0), True)
 
 
-def deinterleave_blocked(
-    y: Any, shape: Sequence[int], int_by: int, block: int, transposed: bool = False
-) -> Any:
+def deinterleave_blocked(y: Any, shape: Sequence[int], int_by: int, block: int, transposed: bool = False) -> Any:
     """The array of this `shape` from which `interleave_blocked` made `y`."""
     return _restore(y, shape, _blocks(False, False, int_by=int_by, block=block, groups=1), bool(transposed))
 

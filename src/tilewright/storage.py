@@ -69,9 +69,7 @@ def save(path: AnyPath, mapping: Mapping[str, Any]) -> None:
     with writing(path, entries) as write:
         for name, value in mapping.items():
             plain = value.unpack() if isinstance(value, Packed) else value
-            write(
-                name, (plain.codes, plain.scales) if isinstance(plain, Quantized) else [as_array(plain, name)]
-            )
+            write(name, (plain.codes, plain.scales) if isinstance(plain, Quantized) else [as_array(plain, name)])
 
 
 def load(path: AnyPath) -> dict[str, Any]:
@@ -200,9 +198,7 @@ class Source:
             plain = Quantized(*arrays) if len(arrays) == 2 else arrays[0]
             return plain if inputs is None else pack(plain, inputs=inputs)
         except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"cannot load {self._path}: its entry {name!r} is inconsistent: {error}"
-            ) from None
+            raise ValueError(f"cannot load {self._path}: its entry {name!r} is inconsistent: {error}") from None
 
     def _part(self, tensor: str) -> Part:
         found = self._file.get_slice(tensor)
@@ -253,9 +249,7 @@ def _contents(metadata: Mapping[str, str], tensors: list[str]) -> dict[str, dict
             case {"tensors": [str()] | [str(), str()] as claimed} if fields.keys() <= {"tensors", "packed"}:
                 for tensor in claimed:
                     if tensor not in unclaimed:
-                        raise ValueError(
-                            f"its entry {name!r} needs the tensor {tensor!r}, which is missing or taken"
-                        )
+                        raise ValueError(f"its entry {name!r} needs the tensor {tensor!r}, which is missing or taken")
                     unclaimed.remove(tensor)
             case _:
                 raise ValueError(f"its entry {name!r} is not of a form that version {VERSION} knows")

@@ -36,9 +36,7 @@ def folder(tmp_path_factory):
     for name in norms:
         tensors[f"{name}.LayerNorm.weight"] = random.normal(1, 0.2, WIDTH)
         tensors[f"{name}.LayerNorm.bias"] = random.normal(0, 0.2, WIDTH)
-    save_file(
-        {name: value.astype(np.float32) for name, value in tensors.items()}, folder / "model.safetensors"
-    )
+    save_file({name: value.astype(np.float32) for name, value in tensors.items()}, folder / "model.safetensors")
     config = {
         "model_type": "bert",
         "hidden_act": "gelu",
@@ -69,9 +67,7 @@ def plain_bert(tensors, ids):
     x = sum(tensors[f"embeddings.{name}_embeddings.weight"][rows] for name, rows in tables.items())
     x = norm(x.astype(np.float64), "embeddings")
     for layer in (f"encoder.layer.{i}" for i in range(LAYERS)):
-        parts = (
-            np.hsplit(linear(x, f"{layer}.attention.self.{p}"), HEADS) for p in ("query", "key", "value")
-        )
+        parts = (np.hsplit(linear(x, f"{layer}.attention.self.{p}"), HEADS) for p in ("query", "key", "value"))
         heads = []
         for q, k, v in zip(*parts, strict=True):
             weights = np.exp(q @ k.T / math.sqrt(WIDTH // HEADS))

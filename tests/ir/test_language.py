@@ -39,13 +39,9 @@ def test_16_bit_floats_convert_as_in_numpy(isa, half):
     near_ties = every.astype(np.float32).view(np.uint32)[:, None] + np.uint32(
         [0, half_step - 1, half_step, half_step + 1]
     )
-    subnormal_ties = (np.arange(4096, dtype=np.float32) * 2.0**-25).view(np.uint32)[:, None] + np.uint32(
-        [0, 1]
-    )
+    subnormal_ties = (np.arange(4096, dtype=np.float32) * 2.0**-25).view(np.uint32)[:, None] + np.uint32([0, 1])
     anything = np.random.default_rng(0).integers(0, 1 << 32, 100_000, np.uint32)
-    convert(
-        isa, np.concatenate([near_ties.ravel(), subnormal_ties.ravel(), anything]).view(np.float32), f32, half
-    )
+    convert(isa, np.concatenate([near_ties.ravel(), subnormal_ties.ravel(), anything]).view(np.float32), f32, half)
     for length in range(33):
         convert(isa, every[15000 : 15000 + length], half, f32)
         convert(isa, anything[:length].view(np.float32), f32, half)

@@ -26,6 +26,4 @@ def test_any_number_of_excesses(isa, rows):
             a = rng.integers(-60, 61, (rows, 128, 4)).astype(np.int8)
             a[crowded, rng.permutation(128)[:count]] = rng.choice([127, -128], (count, 1))
             a = a.reshape(rows, 512)
-            assert np.array_equal(
-                tw.matmul(a, EXTREME_WEIGHTS), tw.reference.integer_matmul(a, EXTREME_WEIGHTS)
-            )
+            assert np.array_equal(tw.matmul(a, EXTREME_WEIGHTS), tw.reference.integer_matmul(a, EXTREME_WEIGHTS))

@@ -18,8 +18,6 @@ def test_twin_of_a_native_set_matches_too(name):
 
 def test_every_set_has_every_kernel():
     kernels = tw.list_kernels()
-    by_isa = {
-        isa.name: {(k.operation, k.types, k.variant) for k in kernels if k.isa == isa.name} for isa in ISAS
-    }
+    by_isa = {isa.name: {(k.operation, k.types, k.variant) for k in kernels if k.isa == isa.name} for isa in ISAS}
     assert all(found == by_isa["portable"] for found in by_isa.values())
     assert {k.isa for k in kernels if k.runs_here} == set(tw.isas())

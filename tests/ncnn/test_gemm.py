@@ -66,9 +66,7 @@ def test_constants_are_copied(constant):
     np.testing.assert_allclose(y, A @ B + 1, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("options", "shape"), [({}, (3, 5)), ({"output_transpose": 1, "output_N1M": 1}, (5, 1, 3))]
-)
+@pytest.mark.parametrize(("options", "shape"), [({}, (3, 5)), ({"output_transpose": 1, "output_N1M": 1}, (5, 1, 3))])
 def test_out(options, shape):
     layer, out = Gemm(**INT8_B, **options), np.empty(shape, np.float32)
     assert layer(A, out=out) is out

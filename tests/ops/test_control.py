@@ -25,9 +25,7 @@ def test_a_bad_variable_is_named(python, variable):
     assert f"ValueError: {variable}" in failure.value.stderr
 
 
-@pytest.mark.parametrize(
-    ("n", "error"), [(0, ValueError), (10**6, ValueError), (2.0, TypeError), (True, TypeError)]
-)
+@pytest.mark.parametrize(("n", "error"), [(0, ValueError), (10**6, ValueError), (2.0, TypeError), (True, TypeError)])
 def test_bad_thread_counts(n, error):
     with pytest.raises(error, match="number of threads"):
         tw.set_num_threads(n)
@@ -35,9 +33,7 @@ def test_bad_thread_counts(n, error):
 
 def test_threadpoolctl_sees_and_limits_the_pool():
     tw.set_num_threads(3)
-    assert [
-        pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "tilewright"
-    ] == [3]
+    assert [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "tilewright"] == [3]
     with threadpoolctl.threadpool_limits(1):
         assert tw.get_num_threads() == 1
     assert tw.get_num_threads() == 3
@@ -66,5 +62,7 @@ def test_a_set_that_cannot_run_is_an_error():
 
 
 def test_heavy_packages_are_imported_late(python):
-    script = "import sys; x @ layer(); print({'ml_dtypes', 'rich', 'safetensors', 'torch', 'pyopencl'} & set(sys.modules))"
+    script = (
+        "import sys; x @ layer(); print({'ml_dtypes', 'rich', 'safetensors', 'torch', 'pyopencl'} & set(sys.modules))"
+    )
     assert python(script).stdout == "set()\n"

@@ -66,9 +66,7 @@ def test_empty_operands(inputs):
     assert not out.any()
     assert (np.ones((0, 4), np.float32) @ packed(np.ones((4, 5)), inputs)).shape == (0, 5)
     assert (np.ones((3, 4), np.float32) @ packed(np.ones((4, 0)), inputs)).shape == (3, 0)
-    assert not tw.matmul(
-        np.ones((3, 0), np.uint8), np.ones((0, 5), np.int8), out=np.full((3, 5), 7, np.int32)
-    ).any()
+    assert not tw.matmul(np.ones((3, 0), np.uint8), np.ones((0, 5), np.int8), out=np.full((3, 5), 7, np.int32)).any()
 
 
 @pytest.mark.parametrize("inputs", ["row", "group"])

@@ -24,9 +24,7 @@ BYTES = np.ones((12, 12), np.int8)
 )
 def test_shapes_follow_numpy(shapes, fortran):
     rng = np.random.default_rng(0)
-    a, b = (
-        rng.integers(-128, 128, shape).astype(np.int8, order="CF"[fortran]) for shape in shapes.input_shapes
-    )
+    a, b = (rng.integers(-128, 128, shape).astype(np.int8, order="CF"[fortran]) for shape in shapes.input_shapes)
     got, want = tw.matmul(a, b), np.matmul(a, b, dtype=np.int32)
     assert type(got) is type(want)
     np.testing.assert_array_equal(got, want, strict=True)

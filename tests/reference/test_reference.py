@@ -4,9 +4,7 @@ import numpy as np
 
 from tilewright import reference
 
-X = np.concatenate([np.linspace(-20, 20, 200_001), np.linspace(-200, 200, 4001), [-3e38, 3e38]]).astype(
-    np.float32
-)
+X = np.concatenate([np.linspace(-20, 20, 200_001), np.linspace(-200, 200, 4001), [-3e38, 3e38]]).astype(np.float32)
 
 
 def worst_error(got, true):
@@ -25,9 +23,7 @@ def test_silu_is_good_to_1e_6():
 
 def test_activations_at_their_limits():
     for activation in (reference.gelu, reference.silu):
-        np.testing.assert_array_equal(
-            activation(np.float32([np.nan, np.inf, -np.inf, 0])), [np.nan, np.inf, 0, 0]
-        )
+        np.testing.assert_array_equal(activation(np.float32([np.nan, np.inf, -np.inf, 0])), [np.nan, np.inf, 0, 0])
 
 
 def test_ties_round_away_from_zero():

@@ -9,12 +9,8 @@ from tilewright.testing.case import Case
 
 def test_a_wrong_result_says_how_to_replay_it(monkeypatch):
     right = tw.reference.quantized_matmul
-    monkeypatch.setattr(
-        tw.reference, "quantized_matmul", lambda *args: np.nextafter(right(*args), np.float32(9e9))
-    )
-    with pytest.raises(
-        AssertionError, match=r"tilewright check --kernel gemm.float32_int8.row.portable --seed 5"
-    ):
+    monkeypatch.setattr(tw.reference, "quantized_matmul", lambda *args: np.nextafter(right(*args), np.float32(9e9)))
+    with pytest.raises(AssertionError, match=r"tilewright check --kernel gemm.float32_int8.row.portable --seed 5"):
         tw.testing.check_kernel("gemm.float32_int8.row.portable", 5)
 
 

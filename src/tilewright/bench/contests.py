@@ -52,9 +52,7 @@ def contest(
         errors = {name: judge(call()) for name, call in calls.items()}
         loop_work = {name: loop() for name, loop in loops.items()}
         seconds = race(calls | loops, pace or settings.pace, threaded=threads > 1)
-    results = {
-        c.name: Result(seconds[c.name], errors[c.name], c.unscored) for c in contenders if c.name in calls
-    }
+    results = {c.name: Result(seconds[c.name], errors[c.name], c.unscored) for c in contenders if c.name in calls}
     return Row(label, work, results, {name: loop_work[name] / seconds[name] for name in loops}, absent)
 
 

@@ -46,9 +46,7 @@ def draw(tables: Sequence[Table], caption: str, file: BinaryIO, file_format: str
 
     style: Any = _STYLE
     with rc_context(style):
-        figure = Figure(
-            figsize=(12, 0.3 + 3.6 * len(tables)), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.1)
-        )
+        figure = Figure(figsize=(12, 0.3 + 3.6 * len(tables)), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.1))
         figure.supxlabel(caption, x=0.995, ha="right", fontsize=8, color="#6b7280")
         for table, axes in zip(tables, figure.subplots(len(tables), squeeze=False)[:, 0], strict=True):
             subject, *peers = table.contenders

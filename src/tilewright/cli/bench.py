@@ -18,12 +18,8 @@ HELP = "Time tilewright, NumPy and every installed peer side by side."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(suites.NAMES)
     parser.add_argument("suites", metavar="SUITE", nargs="*", help=f"any of {names} (default: headline)")
-    parser.add_argument(
-        "--shape", metavar="MxNxK", action="append", default=[], help="replace a suite's shapes"
-    )
-    parser.add_argument(
-        "--threads", metavar="N", type=int, help="only this many (default: one, and all cores)"
-    )
+    parser.add_argument("--shape", metavar="MxNxK", action="append", default=[], help="replace a suite's shapes")
+    parser.add_argument("--threads", metavar="N", type=int, help="only this many (default: one, and all cores)")
     parser.add_argument("--quick", action="store_true", help="shorter turns, for a rough figure")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png, .svg or .pdf file")
 
@@ -60,6 +56,4 @@ def run(args: argparse.Namespace) -> None:
             print_json({"machine": conditions, "versions": versions, "quick": args.quick, "suites": tables})
         if args.plot:
             caption = f"{conditions['cpu']}, {conditions['isa']}"
-            plot.draw(
-                [table for tables in results.values() for table in tables], caption, plot_file, plot_format
-            )
+            plot.draw([table for tables in results.values() for table in tables], caption, plot_file, plot_format)

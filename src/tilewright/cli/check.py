@@ -47,9 +47,7 @@ def run(args: argparse.Namespace) -> None:
                 cases, failure = check_kernel(kernel.name, seed=args.seed), None
             except AssertionError as error:
                 cases, failure = 0, str(error)
-            outcomes.append(
-                _Outcome(kernel.name, kernel.operation, kernel.isa, not kernel.runs_here, cases, failure)
-            )
+            outcomes.append(_Outcome(kernel.name, kernel.operation, kernel.isa, not kernel.runs_here, cases, failure))
 
     failed = [outcome for outcome in outcomes if outcome.failure is not None]
     if args.json:

@@ -30,24 +30,16 @@ def run(args: argparse.Namespace) -> None:
     with atomic_file(args.output) as file:
         a, b = _load(args.a), _load(args.b)
         if b.ndim != 2 or a.shape[-1:] != b.shape[:1]:
-            raise ValueError(
-                f"A must be (..., K) and B (K, N), but {args.a} is {a.shape} and {args.b} {b.shape}"
-            )
-        weights = (
-            tw.quantize(b, per="column") if b.dtype.kind == "f" else b
-        )  # 8-bit integers multiply exactly
+            raise ValueError(f"A must be (..., K) and B (K, N), but {args.a} is {a.shape} and {args.b} {b.shape}")
+        weights = tw.quantize(b, per="column") if b.dtype.kind == "f" else b  # 8-bit integers multiply exactly
         y = tw.matmul(a, tw.pack(weights, inputs=args.inputs))
         with np.errstate(all="ignore"):
             error = relative_error(y, np.matmul(a, b, dtype=np.float32))
         np.save(file, y)
     if args.json:
-        print_json(
-            {"output": str(args.output), "shape": y.shape, "dtype": y.dtype.name, "relative_error": error}
-        )
+        print_json({"output": str(args.output), "shape": y.shape, "dtype": y.dtype.name, "relative_error": error})
     else:
-        print_fields(
-            {"Wrote": f"{args.output}: {y.shape} {y.dtype}", "Error against float32": f"{error:.3%}"}
-        )
+        print_fields({"Wrote": f"{args.output}: {y.shape} {y.dtype}", "Error against float32": f"{error:.3%}"})
 
 
 def _load(path: Path) -> Array:

@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> None:
     from tilewright import storage
 
     if args.output.exists() and args.output.samefile(args.input):
-        raise ValueError(
-            f"{args.output} is the input too, and quantizing cannot be undone; name another file"
-        )
+        raise ValueError(f"{args.output} is the input too, and quantizing cannot be undone; name another file")
     with storage.reading(args.input) as source:
         before = source.entries
         kept = {name: _reason_to_keep(name, entry, args.skip) for name, entry in before.items()}
@@ -54,9 +52,7 @@ def run(args: argparse.Namespace) -> None:
         with storage.writing(args.output, after, source.metadata) as write, progress(len(before)) as step:
             for name, entry in before.items():
                 step(name)
-                arrays, error = (
-                    (source.arrays(name), 0.0) if kept[name] else _quantize(source, name, args.per)
-                )
+                arrays, error = (source.arrays(name), 0.0) if kept[name] else _quantize(source, name, args.per)
                 write(name, arrays)
                 del arrays  # before the next is read
                 rows.append(

@@ -125,9 +125,7 @@ class Function:
     # Control flow
 
     @contextmanager
-    def loop(
-        self, first: Value | int, stop: Value | int | None = None, step: Value | int = 1
-    ) -> Iterator[Value]:
+    def loop(self, first: Value | int, stop: Value | int | None = None, step: Value | int = 1) -> Iterator[Value]:
         """As `for i in range(...)`, with a positive step."""
         start, stop = map(self.index, (0, first) if stop is None else (first, stop))
         builder = self.builder
@@ -180,9 +178,7 @@ class Function:
     def call(self, callee: str | Pointer, returns: DType | Ptr, *args: Value | Pointer | int) -> Any:
         """Call a function by name or address. A plain number is passed as an int64."""
         result = self._call(callee, _parameter_type(returns), args)
-        return (
-            Pointer(self, result, returns.dtype) if isinstance(returns, Ptr) else Value(self, result, returns)
-        )
+        return Pointer(self, result, returns.dtype) if isinstance(returns, Ptr) else Value(self, result, returns)
 
     def run(self, callee: str | Pointer, *args: Value | Pointer | int) -> None:
         """Call a function that returns nothing."""
@@ -201,9 +197,7 @@ class Function:
         signature = ll.FunctionType(value.ll.type, [value.ll.type])
         return value.like(self.builder.asm(signature, "", f"={constraint},0", [value.ll], side_effect=True))
 
-    def _call(
-        self, callee: str | Pointer, returns: ll.Type, args: Sequence[Value | Pointer | int]
-    ) -> ll.Value:
+    def _call(self, callee: str | Pointer, returns: ll.Type, args: Sequence[Value | Pointer | int]) -> ll.Value:
         operands = [(self.index(arg) if isinstance(arg, int) else arg).ll for arg in args]
         signature = ll.FunctionType(returns, [operand.type for operand in operands])
         if isinstance(callee, str):

@@ -71,9 +71,7 @@ def regroup(vectors: Mapping[Labels, Value], wanted: Sequence[Labels], width: in
         for half in (sources[:middle], sources[middle:]):
             labels = sorted(label for source in half for label in source)
             parts = [tuple(labels[start : start + width]) for start in range(0, len(labels), width)]
-            merged |= zip(
-                parts, regroup({source: vectors[source] for source in half}, parts, width), strict=True
-            )
+            merged |= zip(parts, regroup({source: vectors[source] for source in half}, parts, width), strict=True)
         vectors = merged
     return [_gather(vectors, labels, width) for labels in wanted]
 
@@ -82,11 +80,7 @@ def _gather(vectors: Mapping[Labels, Value], wanted: Labels, width: int) -> Valu
     held, *others = (labels for labels in vectors if set(labels) & set(wanted))
     result = vectors[held]
     for other in others or [held]:
-        lane_of = {
-            label: n + first
-            for first, own in ((result.lanes, other), (0, held))
-            for n, label in enumerate(own)
-        }
+        lane_of = {label: n + first for first, own in ((result.lanes, other), (0, held)) for n, label in enumerate(own)}
         picks = [*(lane_of.get(label, n) for n, label in enumerate(wanted)), *range(len(wanted), width)]
         starts = range(0, result.lanes, width)
         result = result.take((start + pick for start in starts for pick in picks), vectors[other])

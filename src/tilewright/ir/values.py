@@ -148,9 +148,7 @@ class Value:
             return self.take(range(self.lanes)[index])
         if self.lanes == 1:
             return self
-        return Value(
-            self.fn, self.fn.builder.extract_element(self.ll, self.fn.const(i32, index).ll), self.dtype
-        )
+        return Value(self.fn, self.fn.builder.extract_element(self.ll, self.fn.const(i32, index).ll), self.dtype)
 
     def repeat(self, times: int) -> Value:
         """All lanes, `times` over. Up to 64 bits go as one word, which is what CPUs can broadcast."""

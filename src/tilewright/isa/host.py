@@ -28,9 +28,7 @@ def features() -> frozenset[str]:
         return frozenset({"neon", *(name for name, key in _ARM_MACOS.items() if _sysctl(key))})
     if architecture() == "aarch64" and system == "Linux":  # LLVM reads /proc, which is wrong under emulation
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-        return frozenset(
-            {"neon", *(name for name, (key, bit) in _ARM_LINUX.items() if getauxval(key) >> bit & 1)}
-        )
+        return frozenset({"neon", *(name for name, (key, bit) in _ARM_LINUX.items() if getauxval(key) >> bit & 1)})
     found = {name for name, present in llvm.get_host_cpu_features().items() if present}
     return frozenset(found | {"neon"} if architecture() == "aarch64" else found)
 
@@ -82,7 +80,5 @@ def _read(path: Path) -> str:
 
 def _sysctl(name: str) -> int:
     value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
-    ctypes.CDLL(None).sysctlbyname(
-        name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
-    )
+    ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
     return value.value

@@ -140,9 +140,7 @@ class Isa:
             name=f"{self.name}-twin",
             architecture=host.architecture,
             features=host.features,
-            target=replace(
-                self.target, converts_float16=self.target.converts_float16 and host.target.converts_float16
-            ),
+            target=replace(self.target, converts_float16=self.target.converts_float16 and host.target.converts_float16),
             integers=self.integers.as_twin(),
             floats=self.floats.as_twin(),
             bfloats=self.bfloats and self.bfloats.as_twin(),

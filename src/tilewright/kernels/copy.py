@@ -54,9 +54,7 @@ class Copy(Subroutine):
         target = Matrix.dense(fn.args[0].view(element), target_row)
         source = Matrix(fn.args[3].view(element), source_row, source_column)
         lanes, side = self.isa.lanes(element), 16 // size
-        squares = min(
-            lanes // side, 2 if size > 1 else 1
-        )  # keeps a block to 16 columns: the height of a band
+        squares = min(lanes // side, 2 if size > 1 else 1)  # keeps a block to 16 columns: the height of a band
 
         dense = target_column.eq(size)
         straight, broadcast = dense & source_column.eq(size), dense & source_column.eq(0)

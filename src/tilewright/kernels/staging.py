@@ -10,9 +10,7 @@ def either(staged: Value, buffer: Matrix, place: Matrix) -> Matrix:
     return Matrix.dense(data, select(staged, buffer.row_stride, place.row_stride))
 
 
-def fetch(
-    copy: Copy, staged: Value, buffer: Matrix, place: Matrix, rows: Value | int, columns: Value
-) -> Matrix:
+def fetch(copy: Copy, staged: Value, buffer: Matrix, place: Matrix, rows: Value | int, columns: Value) -> Matrix:
     """The values at `place`, in dense rows."""
     with staged.fn.when(staged):
         copy(buffer, place, rows, columns)

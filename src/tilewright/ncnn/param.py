@@ -75,9 +75,7 @@ def read_layers(path: Path) -> list[Layer]:
             if len(blobs) > blob_count:
                 raise ValueError(f"there are more blobs than the {blob_count} that the file declares")
     if len(layers) < layer_count:
-        raise ValueError(
-            f"{path} is cut short: it ends at line {line}, after {len(layers)} of {layer_count} layers"
-        )
+        raise ValueError(f"{path} is cut short: it ends at line {line}, after {len(layers)} of {layer_count} layers")
     return layers
 
 
@@ -86,9 +84,7 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:  # to ncnn, names are any bytes
         for line, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
             if len(text) > LONGEST_LINE:
-                raise ValueError(
-                    f"{path}, line {line}: no line of a .param file has over {LONGEST_LINE} characters"
-                )
+                raise ValueError(f"{path}, line {line}: no line of a .param file has over {LONGEST_LINE} characters")
             if fields := _FIELD.findall(text):
                 yield line, fields
 

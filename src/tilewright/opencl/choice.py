@@ -67,9 +67,7 @@ def for_packed(traits: Traits, packed: Config, m: int) -> Config:
     flat = default(traits, Kind.of("", m, 0, 0))
     if not packed.rhs_layout:
         return flat
-    return replace(
-        packed, strategy="reshaped_rhs", m0=flat.m0, v0=1, lhs_interleave=False, work_group=flat.work_group
-    )
+    return replace(packed, strategy="reshaped_rhs", m0=flat.m0, v0=1, lhs_interleave=False, work_group=flat.work_group)
 
 
 def remember(traits: Traits, kind: Kind, config: Config) -> None:

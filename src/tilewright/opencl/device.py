@@ -129,9 +129,7 @@ def _open(choice: str | None) -> cl.CommandQueue:
             candidates = cl.choose_devices(interactive=False, answers=choice.split(":"))[:1]
         except (cl.Error, RuntimeError) as error:
             names = [f"{device.platform.name}:{device.name}" for device in candidates]
-            raise RuntimeError(
-                f"PYOPENCL_CTX={choice!r} names no device: unset it, or use one of {names}"
-            ) from error
+            raise RuntimeError(f"PYOPENCL_CTX={choice!r} names no device: unset it, or use one of {names}") from error
     failures = []
     for device in candidates:
         try:
@@ -141,9 +139,7 @@ def _open(choice: str | None) -> cl.CommandQueue:
             failures.append(f"{device.name}: {error}")
         else:
             return queue
-    raise RuntimeError(
-        "no OpenCL device can build a kernel: update or replace the driver\n" + "\n".join(failures)
-    )
+    raise RuntimeError("no OpenCL device can build a kernel: update or replace the driver\n" + "\n".join(failures))
 
 
 def build(queue: cl.CommandQueue, source: str) -> cl.Kernel:

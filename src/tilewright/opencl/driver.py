@@ -42,9 +42,7 @@ def multiply(
     config = wanted or _choose(stream, b, packed, shapes)
     b_layout = packed and packed.config.rhs_layout
     if packed and b_layout and b_layout != config.rhs_layout:
-        raise ValueError(
-            f"b is packed for {packed.config}, which reads another layout: pack it with this config"
-        )
+        raise ValueError(f"b is packed for {packed.config}, which reads another layout: pack it with this config")
 
     inputs = packed.inputs if packed and b.scales and not a.scales else "row"
     if inputs == "group" and GROUP % config.k0:

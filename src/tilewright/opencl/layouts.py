@@ -32,13 +32,7 @@ def reshaped(stream: Stream, x: View, layout: Layout, *, rhs: bool, keep: bool =
 
 
 def _reshape(given: Any, layout: Layout, queue: cl.CommandQueue | None, *, rhs: bool) -> Any:
-    x = (
-        given
-        if on_device(given)
-        else tensors.to_array(given, "x")
-        if tensors.is_tensor(given)
-        else np.asarray(given)
-    )
+    x = given if on_device(given) else tensors.to_array(given, "x") if tensors.is_tensor(given) else np.asarray(given)
     if x.dtype.itemsize not in source.BITS or x.dtype.hasobject:
         raise TypeError(f"x must hold plain elements of 1, 2, 4 or 8 bytes, not {x.dtype}")
     if x.ndim < 2:
@@ -78,9 +72,7 @@ def reshape_rhs(
     return _reshape(x, Layout(*sizes, bool(transpose), bool(interleave)), queue, rhs=True)
 
 
-def interleave4x4(
-    x: Any, mult: int = 1, *, unroll: bool = False, queue: cl.CommandQueue | None = None
-) -> Any:
+def interleave4x4(x: Any, mult: int = 1, *, unroll: bool = False, queue: cl.CommandQueue | None = None) -> Any:
     """`tilewright.layout.interleave4x4` on the device. A device array in gives a device array out."""
     # Transposed 4 by 4 blocks with no fill along K are just blocks of 4 by 1.
     layout = Layout(4, 4 if unroll else 1, checked_size("mult", mult), bool(unroll), True)

@@ -76,9 +76,7 @@ def quantized_rows(stream: Stream, x: View, *, grouped: bool = False) -> Operand
         lambda size: stream.kernel(quantize(x.element, size[0], stream.traits.exact_division), size),
         (1 if stream.traits.kind == "cpu" else 16 if grouped else 64, 1),
     )
-    stream.launch(
-        kernel, (groups * work_group[0], planes * rows), work_group, [codes, scales, x], [k, length]
-    )
+    stream.launch(kernel, (groups * work_group[0], planes * rows), work_group, [codes, scales, x], [k, length])
     return Operand(codes, scales)
 
 

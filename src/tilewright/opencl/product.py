@@ -41,9 +41,7 @@ def gemm(
     check_config(config)
     alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
     activate = parse_activation(activation)
-    epilogue = Epilogue(
-        activate.kind or "clamp", alpha, 0.0 if c is None else beta, activate.low, activate.high
-    )
+    epilogue = Epilogue(activate.kind or "clamp", alpha, 0.0 if c is None else beta, activate.low, activate.high)
     if isinstance(b, Packed):
         b = pack(b, config=config, queue=Stream(queue, a, c, out).queue)
     a, b = _checked_operands(a, b)

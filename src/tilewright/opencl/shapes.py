@@ -42,15 +42,10 @@ def resolve(a: Shape, b: Shape, out: Shape | None, cycle_b: bool) -> Shapes:
             batches = np.broadcast_shapes(a[:-2], b[:-2])
         except ValueError:
             raise ValueError(
-                f"the batches of a {a} and b {b} do not broadcast: "
-                "for batch z to meet b[z % len(b)], pass cycle_b=True"
+                f"the batches of a {a} and b {b} do not broadcast: for batch z to meet b[z % len(b)], pass cycle_b=True"
             ) from None
         # Matrices of A that share their B are planes of one taller matrix, which fills more blocks.
-        if (
-            len(a) > 2
-            and b[-3:-2] in ((), (1,))
-            and (out is None or len(out) <= len(batches + rows + columns))
-        ):
+        if len(a) > 2 and b[-3:-2] in ((), (1,)) and (out is None or len(out) <= len(batches + rows + columns)):
             batches, rows = batches[:-1], a[-3:-1]
 
     m, natural = math.prod(rows), batches + rows + columns

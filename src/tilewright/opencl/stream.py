@@ -18,9 +18,7 @@ from tilewright.opencl.config import cdiv
 from tilewright.opencl.views import View
 
 _MAX_SIZE = 1 << 30  # of any axis: kernels count in `int`, and round sizes up
-_POOL_SHARE = (
-    16  # at most one part in this many of a device's memory is kept idle, as scratch for later calls
-)
+_POOL_SHARE = 16  # at most one part in this many of a device's memory is kept idle, as scratch for later calls
 
 _launching = threading.Lock()  # threads share kernels, whose arguments are set and then enqueued
 
@@ -33,9 +31,7 @@ def _pool(queue: cl.CommandQueue) -> MemoryPool:
 @lru_cache(maxsize=64)
 def _typed(kernel: cl.Kernel, views: int, sizes: int, scalars: int) -> cl.Kernel:
     """Left to guess, pyopencl spends about 10 microseconds on each argument."""
-    kernel.set_scalar_arg_dtypes(
-        [None, np.dtype("V64")] * views + [np.int32] * sizes + [np.float32] * scalars
-    )
+    kernel.set_scalar_arg_dtypes([None, np.dtype("V64")] * views + [np.int32] * sizes + [np.float32] * scalars)
     return kernel
 
 
@@ -96,9 +92,7 @@ class Stream:
             return pool.allocate(size)
 
     def _out_of_memory(self, error: Exception) -> MemoryError:
-        return MemoryError(
-            f"{self.traits.name} is out of memory: free arrays on it or split the work ({error})"
-        )
+        return MemoryError(f"{self.traits.name} is out of memory: free arrays on it or split the work ({error})")
 
     def view(self, name: str, x: Array | cl_array.Array, *, keep: bool = False) -> View:
         """A device array where it is, or a host array uploaded."""

@@ -48,9 +48,7 @@ class Outcome:
 class _Problem:
     """A product on the device. Its values are small integers, so every right answer has the same bits."""
 
-    def __init__(
-        self, queue: cl.CommandQueue, shape: tuple[int, int, int], dtype: DType, packed: bool
-    ) -> None:
+    def __init__(self, queue: cl.CommandQueue, shape: tuple[int, int, int], dtype: DType, packed: bool) -> None:
         m, n, k = shape
         floats = (f32 if dtype is i8 else dtype).numpy
         for name, size in {"a": (m, k), "b": (k, n), "the result": (m, n)}.items():

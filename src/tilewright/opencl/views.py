@@ -90,6 +90,4 @@ class View(NamedTuple):
         offset = self.offset + sum(i * stride for i, stride in zip(index, self.strides, strict=False))
         _, batches, _, rows, _ = self.shape[-5:]
         outer, batch, plane, row, column = self.strides[-5:]
-        return np.array(
-            [offset, max(batches, 1), batch, outer, max(rows, 1), row, plane, column], "i8"
-        ).tobytes()
+        return np.array([offset, max(batches, 1), batch, outer, max(rows, 1), row, plane, column], "i8").tobytes()

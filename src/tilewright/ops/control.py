@@ -36,9 +36,7 @@ def isas() -> list[str]:
 def use_isa(name: str) -> AbstractContextManager[None]:
     """Force one of `isas()` inside a `with` block, for the calling thread or task only."""
     if not isinstance(name, str):
-        raise TypeError(
-            f"an instruction set is named by a string such as {isas()[0]!r}, not {type(name).__name__}"
-        )
+        raise TypeError(f"an instruction set is named by a string such as {isas()[0]!r}, not {type(name).__name__}")
     return forcing(_named(name, "the instruction set"))
 
 

@@ -20,9 +20,7 @@ class Operand:
         return matmul(other, self)
 
     @classmethod
-    def __torch_function__(
-        cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         from tilewright.ops.products import matmul
 
         return matmul(*args, **kwargs or {}) if func.__name__ in ("matmul", "__matmul__") else NotImplemented

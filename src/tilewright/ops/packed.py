@@ -121,9 +121,7 @@ class Packed(Operand):
         """How floats of type `a`, or plain integers, meet this matrix."""
         if self._scales is None:
             return recipe_for(current_isa(), a, self._dtype)
-        return recipe_for(
-            current_isa(), a, i8, self._inputs, self._inputs == "row" and self._k > longest_k(i8, i8)
-        )
+        return recipe_for(current_isa(), a, i8, self._inputs, self._inputs == "row" and self._k > longest_k(i8, i8))
 
     def _lay_out(self, recipe: Recipe, b: Quantized | Array) -> Array:
         if isinstance(b, Quantized):
@@ -142,8 +140,7 @@ class Packed(Operand):
         _, *given, activation = key
         a, out, c = types = [None if dtype is None else from_numpy(dtype) for dtype in given]
         floats = all(
-            dtype is None or (dtype.isnative and ours in FLOATS)
-            for dtype, ours in zip(given, types, strict=True)
+            dtype is None or (dtype.isnative and ours in FLOATS) for dtype, ours in zip(given, types, strict=True)
         )
         is_plain_integer = self._scales is None and self._dtype in BYTES
         if a is None or not floats or is_plain_integer or activation not in NAMED_ACTIVATIONS:

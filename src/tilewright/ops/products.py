@@ -44,11 +44,7 @@ def gemm(
     `c` broadcasts to the result, and is not read if `beta` is 0. `activation` is "relu", "gelu", "silu" or a
     `(low, high)` clamp. To transpose, pass `a.T`, `b.T` or `out=y.T`.
     """
-    if (
-        type(b) is Packed
-        and out_dtype is None
-        and (y := b._layer(a, c, alpha, beta, activation, out)) is not None
-    ):
+    if type(b) is Packed and out_dtype is None and (y := b._layer(a, c, alpha, beta, activation, out)) is not None:
         return y
     left, right = operands = _operands(a, b)
     if left.is_plain_integer:
@@ -88,16 +84,12 @@ class _Side:
 
 def _operands(a: object, b: object) -> tuple[_Side, _Side]:
     if isinstance(a, Packed):
-        raise TypeError(
-            "a is a Packed, which can only be the right operand; use its unpack(), or compute b.T @ a.T"
-        )
+        raise TypeError("a is a Packed, which can only be the right operand; use its unpack(), or compute b.T @ a.T")
     left, right = _Side.of(a, "a"), _Side.of(b, "b")
     if left.is_plain_integer != right.is_plain_integer:
         raise TypeError(f"a is {left} and b is {right}; plain int8 and uint8 meet only each other")
     if f64 in (left.dtype, right.dtype) and not (left.is_quantized or right.is_quantized):
-        raise TypeError(
-            f"a is {left} and b is {right}; float64 meets only a quantized operand, so use float32"
-        )
+        raise TypeError(f"a is {left} and b is {right}; float64 meets only a quantized operand, so use float32")
     return left, right
 
 
@@ -161,16 +153,12 @@ def _addend(c: object, shape: tuple[int, ...]) -> tuple[Array, DType]:
     try:
         return array if array.shape == shape else np.broadcast_to(array, shape), dtype
     except ValueError:
-        raise ValueError(
-            f"c has shape {array.shape}; it must broadcast to the result's shape {shape}"
-        ) from None
+        raise ValueError(f"c has shape {array.shape}; it must broadcast to the result's shape {shape}") from None
 
 
 def _is_same_view(x: Array, y: Array) -> bool:
     steps = zip(x.shape, x.strides, y.strides, strict=True)
-    return (
-        x.dtype == y.dtype and x.ctypes.data == y.ctypes.data and all(n == 1 or s == t for n, s, t in steps)
-    )
+    return x.dtype == y.dtype and x.ctypes.data == y.ctypes.data and all(n == 1 or s == t for n, s, t in steps)
 
 
 def _multiply(

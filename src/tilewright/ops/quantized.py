@@ -28,9 +28,7 @@ class Quantized(Operand):
         element_type(self._scales.dtype, "scales", [f32])
         pairs = zip(self._scales.shape[::-1], self.shape[::-1], strict=False)
         if self._scales.ndim > self._codes.ndim or any(scale not in (1, code) for scale, code in pairs):
-            raise ValueError(
-                f"scales of shape {self._scales.shape} do not broadcast to codes of shape {self.shape}"
-            )
+            raise ValueError(f"scales of shape {self._scales.shape} do not broadcast to codes of shape {self.shape}")
 
     @property
     def codes(self) -> Array:
@@ -99,9 +97,7 @@ def quantize(x: Any, per: Literal["row", "column", "tensor"]) -> Quantized:
     x = as_array(x, "x")
     dtype, isa = element_type(x.dtype, "x", QUANTIZABLE), current_isa()
     if x.ndim < (axes := {"tensor": 0, "row": 1, "column": 2}[per]):
-        raise ValueError(
-            f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}'
-        )
+        raise ValueError(f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}')
     matrices = x.reshape((1,) * (2 - x.ndim) + x.shape)
     # Kernels run along the last axis, so that should be the one along which memory runs.
     flipped = min(matrices.shape[-2:]) > 1 and abs(matrices.strides[-2]) < abs(matrices.strides[-1])

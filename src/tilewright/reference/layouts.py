@@ -12,9 +12,7 @@ def _padded(x: Array, rows: int, columns: int) -> Array:
     return y
 
 
-def reshape_lhs(
-    x: Array, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False
-) -> Array:
+def reshape_lhs(x: Array, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False) -> Array:
     *batch, m, k = x.shape
     groups, steps = -(-m // (m0 * v0)), -(-k // k0)
     y = _padded(x, groups * v0 * m0, steps * k0).reshape(*batch, groups, v0, m0, steps, k0)
@@ -24,9 +22,7 @@ def reshape_lhs(
     return y.reshape(*batch, groups, steps * v0 * m0 * k0)
 
 
-def reshape_rhs(
-    x: Array, n0: int, k0: int, h0: int = 1, *, transpose: bool = False, interleave: bool = False
-) -> Array:
+def reshape_rhs(x: Array, n0: int, k0: int, h0: int = 1, *, transpose: bool = False, interleave: bool = False) -> Array:
     return reshape_lhs(x.mT, n0, k0, h0, transpose=not transpose, interleave=interleave)
 
 

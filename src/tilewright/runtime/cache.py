@@ -18,9 +18,7 @@ def directory() -> Path | None:
 
     try:
         chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
-        path = (
-            Path(chosen or platformdirs.user_cache_dir("tilewright", appauthor=False)).expanduser().absolute()
-        )
+        path = Path(chosen or platformdirs.user_cache_dir("tilewright", appauthor=False)).expanduser().absolute()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
         if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):

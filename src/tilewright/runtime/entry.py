@@ -86,9 +86,7 @@ class Arguments:
         """Ask outside any loop or branch: the rest of the kernel runs only if the object is a buffer."""
         fn = self._fn
         view = Struct(fn.stack(u8, ctypes.sizeof(_PyBuffer)), _PyBuffer)
-        status = fn.call(
-            "PyObject_GetBuffer", i32, self._object(name), view.base, fn.const(i32, _PYBUF_STRIDES)
-        )
+        status = fn.call("PyObject_GetBuffer", i32, self._object(name), view.base, fn.const(i32, _PYBUF_STRIDES))
         self._cleanup.enter_context(fn.when(status.eq(0), likely=True))
         self._cleanup.callback(fn.run, "PyBuffer_Release", view.base)
         shape, strides = [], []

@@ -131,9 +131,7 @@ def _hire() -> None:
         with contextlib.suppress(RuntimeError):  # the system has no more threads: the others take their tasks
             while (thread := len(_workers) + 1) < _state.limit:
                 _state.own.seats[thread].bed = _state.own.seats[thread].bed or _held_lock()
-                worker = threading.Thread(
-                    target=work, args=(thread,), name=f"tilewright-{thread}", daemon=True
-                )
+                worker = threading.Thread(target=work, args=(thread,), name=f"tilewright-{thread}", daemon=True)
                 _workers.append(worker)  # first, so that an interrupt cannot leave two workers on one seat
                 worker.start()
         _state.hired = _state.limit
@@ -203,6 +201,4 @@ _first_pid = os.getpid()
 _state.hired, _state.hire, _state.nap = 1, id(_hire), _held_lock()
 threadpoolctl.register(_Controller)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child)

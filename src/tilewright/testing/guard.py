@@ -17,9 +17,7 @@ def guarded(x: Array, *, at_end: bool = True) -> Array:
     for start in (0, page + inside):
         _forbid(pages.ctypes.data + start, page)
     start = page + (inside - x.nbytes if at_end else 0)
-    copy = (
-        pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape, order="F" if np.isfortran(x) else "C")
-    )
+    copy = pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape, order="F" if np.isfortran(x) else "C")
     copy[...] = x
     return copy
 

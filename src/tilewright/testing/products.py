@@ -24,9 +24,7 @@ def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
             yield _case(rng, f"{m}x{n}x{k}", a, b, kernel.variant or None, a_type)  # type: ignore[arg-type]
 
 
-def _case(
-    rng: np.random.Generator, shape: str, a: Array, b: Array, inputs: Inputs | None, a_type: DType
-) -> Case:
+def _case(rng: np.random.Generator, shape: str, a: Array, b: Array, inputs: Inputs | None, a_type: DType) -> Case:
     (m, k), n = a.shape, b.shape[1]
     left: Any = placed(rng, a)
     if not inputs and not a_type.is_float:
@@ -34,9 +32,7 @@ def _case(
         return Case(shape, matmul(left, placed(rng, b), out=placed(rng, ~want)), want)
 
     b_scales = rng.uniform(0.001, 0.01, (1, n)).astype(np.float32) if inputs else np.ones((1, n), np.float32)
-    right = (
-        pack(Quantized(placed(rng, b), placed(rng, b_scales)), inputs=inputs) if inputs else placed(rng, b)
-    )
+    right = pack(Quantized(placed(rng, b), placed(rng, b_scales)), inputs=inputs) if inputs else placed(rng, b)
     error = None
     if inputs == "group":
         product = reference.grouped_matmul(a, b, b_scales)
@@ -61,9 +57,7 @@ def _case(
         "activation": (-90, 100),
     }
     want = reference.epilogue(product, c, out_dtype=out_type.numpy, **options)
-    got = gemm(
-        left, right, placed(rng, np.asarray(c)), out=placed(rng, np.full_like(want, np.nan)), **options
-    )
+    got = gemm(left, right, placed(rng, np.asarray(c)), out=placed(rng, np.full_like(want, np.nan)), **options)
     if error is not None:  # a sum that is slightly off may round to the next value of the result's type
         last_bit = {"float32": 2.0**-22, "float16": 2.0**-10, "bfloat16": 2.0**-7}[out_type.name]
         error += last_bit * abs(want.astype(np.float64)) + 2.0**-22 * (abs(product) + 1)

@@ -59,9 +59,7 @@ def _gain_from_threads(threads: int, settings: Settings) -> Table:
     with thread_limit(threads):
         seconds = race(calls, settings.pace, threaded=True)
         loop_work = {name: calls[f"peak, {name}"]() for name in counts}
-    ours = Row(
-        str(_SHARED), _SHARED.operations, {name: Result(seconds[f"product, {name}"]) for name in counts}
-    )
+    ours = Row(str(_SHARED), _SHARED.operations, {name: Result(seconds[f"product, {name}"]) for name in counts})
     # The loop's work grows with its threads, so its row is the time of one operation.
     peak = Row(instruction, 1, {name: Result(seconds[f"peak, {name}"] / loop_work[name]) for name in counts})
     assert ours.ratio and peak.ratio

@@ -33,9 +33,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
     queue = device.default_queue()
     traits = device.traits(queue.device)
-    threads = settings.threads or (
-        queue.device.max_compute_units if traits.kind == "cpu" else host.usable_cores()
-    )
+    threads = settings.threads or (queue.device.max_compute_units if traits.kind == "cpu" else host.usable_cores())
     rows = [_row(queue, shape, settings, threads) for shape in settings.shapes or _SHAPES]
     notes = [
         f"Device: {traits.name} ({traits.driver}). The thread count is NumPy's: a driver chooses its own.",

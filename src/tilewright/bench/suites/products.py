@@ -96,6 +96,4 @@ def _numkong(a: Array, b: Array, dtype: DType, packed: bool) -> Call:
 
 
 def _to_numpy(answer: Any) -> Any:
-    return (
-        answer.double().numpy() if hasattr(answer, "double") else answer
-    )  # NumPy cannot read torch.bfloat16
+    return answer.double().numpy() if hasattr(answer, "double") else answer  # NumPy cannot read torch.bfloat16

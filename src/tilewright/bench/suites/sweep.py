@@ -27,13 +27,10 @@ def run(settings: Settings) -> Iterator[Table]:
     notes = [f"Left out: {name}, as its sums saturate on this CPU." for name in LINEARS if name not in sound]
     for threads in settings.thread_counts:
         rows = [
-            linear_row(shape, sound, settings, threads, with_peak=shape.operations > 1e9, pace=pace)
-            for shape in shapes
+            linear_row(shape, sound, settings, threads, with_peak=shape.operations > 1e9, pace=pace) for shape in shapes
         ]
         unscore_amx(rows)
-        table = Table(
-            f"float32 @ int8 weights, {len(rows)} shapes", GOPS, threads, rows, notes, chart="scatter"
-        )
+        table = Table(f"float32 @ int8 weights, {len(rows)} shapes", GOPS, threads, rows, notes, chart="scatter")
         behind = sum(ratio < _BEHIND for ratio, _ in table.ranking)
         table.figures[f"under {_BEHIND}x"] = Figure(behind / len(rows), "{:.1%}")
         yield table

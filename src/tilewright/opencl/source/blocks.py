@@ -38,9 +38,7 @@ def scope(head: str, *body: str | Iterable[str]) -> str:
     return f"{head} {{\n{indent(lines(*body), '    ')}\n}}"
 
 
-def kernel(
-    name: str, work_group: tuple[int, int], arguments: Sequence[str], *body: str | Iterable[str]
-) -> str:
+def kernel(name: str, work_group: tuple[int, int], arguments: Sequence[str], *body: str | Iterable[str]) -> str:
     required = f"__attribute__((reqd_work_group_size({work_group[0]}, {work_group[1]}, 1)))"
     return scope(f"__kernel {required}\nvoid {name}(\n    " + ",\n    ".join(arguments) + ")", *body)
 

@@ -153,10 +153,7 @@ def _staged(product: Product) -> Walk:
     a_loads = [f"const {a_row} a{i} = a_tile[(m - top + {i}) * {pieces} + piece];" for i in range(m0)]
     multiply = scope(
         f"for (int piece = 0; piece < {pieces}; ++piece)",
-        (
-            f"const {b_row} b{k} = b_tile[(piece * {width} + {k}) * {across} + get_local_id(0)];"
-            for k in range(width)
-        ),
+        (f"const {b_row} b{k} = b_tile[(piece * {width} + {k}) * {across} + get_local_id(0)];" for k in range(width)),
         _multiply(a_loads, width, [f"b{k}" for k in range(width)]),
     )
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
@@ -170,9 +167,7 @@ def _sums(product: Product, loops: str) -> str:
         return lines(sums, "const int end = K;", "int k = 0;", loops)
     total = vector(product.totals, product.config.n0)
     grouped = product.totals == "float"
-    scale = scale_block(
-        "sum", (f"a_scales[{row_offset('a_scales', i, 'part' if grouped else '0')}]" for i in rows)
-    )
+    scale = scale_block("sum", (f"a_scales[{row_offset('a_scales', i, 'part' if grouped else '0')}]" for i in rows))
     terms, scale_part, scale_total = (GROUP, scale, []) if grouped else (_EXACT_TERMS, [], scale)
     return lines(
         (f"{total} total{i} = 0;" for i in rows),
