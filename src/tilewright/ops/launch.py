@@ -11,7 +11,6 @@ from tilewright.kernels.selftest import vouch_for
 from tilewright.ops.arrays import aligned_empty, batches
 from tilewright.runtime import Native
 
-
 # A frozen record takes microseconds to build, and a recipe remembers its layout.
 recipe_for, epilogue_for = cache(Recipe), cache(Epilogue)
 
