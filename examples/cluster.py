@@ -1,6 +1,6 @@
 """Multiply an array larger than a worker's memory by packed weights, on Dask.
 
-    pip install 'tilewright[examples]'
+    pip install ".[examples]"
     python examples/cluster.py                               # two worker processes on this machine
     python examples/cluster.py --scheduler tcp://HOST:8786   # a cluster of yours, with tilewright installed
 

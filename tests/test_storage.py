@@ -1,8 +1,6 @@
 import errno
 import json
-import os
 import pickle
-import random
 import re
 import stat
 import subprocess
@@ -229,46 +227,25 @@ def test_an_inconsistent_file_is_refused_by_name(path, keys, value, message):
         tw.load(path)
 
 
-def test_an_empty_matrix_cannot_ask_for_memory(path):
-    tw.save(path, {"w": tw.pack(tw.Quantized(np.zeros((0, 1), np.int8), 1.0))})
+@pytest.mark.parametrize(("count", "columns"), [(1, 10**10), (50, 2**20)])
+def test_empty_matrices_cannot_ask_for_memory(path, count, columns):
+    names = list(map(str, range(count)))
+    tw.save(path, dict.fromkeys(names, tw.pack(tw.Quantized(np.zeros((0, 1), np.int8), 1.0))))
     header, body = split(path.read_bytes())
-    header["w.codes"]["shape"] = [0, 10**10]
+    for name in names:
+        header[f"{name}.codes"]["shape"] = [0, columns]
     path.write_bytes(join(header, body))
-    with pytest.raises(ValueError, match="an empty Packed has shape"):
+    with pytest.raises(ValueError, match=r"model\.safetensors: '.' is an empty Packed of shape"):
         tw.load(path)
 
 
-ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**31, 2**40, 2**63, 2**64, "", "row", "float", "q.codes", "\x1b"]
-ODD += ["I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
+def test_what_would_not_load_is_not_saved(path):
+    with pytest.raises(ValueError, match="'b' is an empty Packed of shape"):
+        tw.save(path, dict.fromkeys("ab", tw.pack(np.zeros((0, 2**20), np.float32))))
+    assert not path.exists()
 
 
-def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(node[key])
-
-
-@pytest.mark.filterwarnings("error")
-def test_mutated_files_load_or_are_refused_by_name(path):
-    """FUZZ_ROUNDS asks for a longer run."""
-    empty = tw.pack(tw.Quantized(np.zeros((0, 2), np.int8), 1.0))
-    tw.save(path, {"bias": W[0, :2], "q": KEPT, "p": tw.pack(KEPT), "f": tw.pack(W[:2, :3]), "empty": empty})
-    sample, loaded, rounds = path.read_bytes(), 0, int(os.environ.get("FUZZ_ROUNDS", 1500))
-    for seed in range(rounds):
-        choose = random.Random(seed)
-        header, body = split(sample)
-        for _ in range(edits := choose.randrange(3)):
-            node, key = choose.choice(list(places(header)))
-            node[key] = json.loads(json.dumps(choose.choice(ODD)))
-            if choose.random() < 0.2:
-                del node[key]
-        data = bytearray(join(header, body))
-        for _ in range(0 if edits else choose.randint(1, 3)):
-            at = choose.choice([choose.randrange(len(data)), -choose.randint(1, len(body))])
-            data[at] = choose.randrange(256)
-        path.write_bytes(data)
-        try:
-            loaded += bool(tw.load(path))
-        except ValueError as error:
-            assert re.match(r"cannot load .*model\.safetensors: ", str(error)) and str(error).isprintable(), seed
-    assert rounds / 20 < loaded < rounds / 2
+def test_damaged_files_load_or_are_refused_by_name(tmp_path):
+    fuzzer = Path(__file__).parents[1] / "tools/fuzz_files.py"
+    out = subprocess.check_output([sys.executable, fuzzer, "saved", "--rounds=2000", "--folder", tmp_path], text=True)
+    assert 100 < int(re.search(r"(\d+) loaded", out)[1]) < 1000

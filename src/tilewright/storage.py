@@ -21,7 +21,7 @@ VERSION = 1
 _VERSION_KEY, _CONTENTS_KEY = "tilewright.version", "tilewright.contents"
 _METADATA = "__metadata__"
 _LONGEST_HEADER = 100_000_000  # safetensors reads no more
-_LONGEST_EMPTY = 2**20  # a (0, N) matrix takes no room in a file, but packing it allocates for each column
+_EMPTY_SIZES = 2**20
 
 _CODES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"}
 _CODES |= {name: f"{name[0].upper()}{dtype.bits}" for name, dtype in BY_NAME.items() if name not in _CODES}
@@ -47,11 +47,6 @@ class Entry:
 
     parts: tuple[Part, ...]
     packed: Any = None  # the `inputs` of a `Packed`
-
-    def __post_init__(self) -> None:
-        shape = self.parts[0].shape
-        if self.packed is not None and 0 in shape and max(shape) > _LONGEST_EMPTY:
-            raise ValueError(f"an empty Packed has shape {shape}; a file takes sizes up to {_LONGEST_EMPTY}")
 
     @property
     def nbytes(self) -> int:
@@ -96,6 +91,17 @@ def _describe(name: object, value: Any) -> Entry:
     return Entry(tuple(Part(array.dtype, array.shape) for array in arrays))
 
 
+def _limit_empties(entries: Mapping[str, Entry]) -> None:
+    """A (0, N) matrix takes no room in a file, but packing it allocates for each column."""
+    total = 0
+    for name, entry in entries.items():
+        shape = entry.parts[0].shape
+        if entry.packed is not None and 0 in shape and (total := total + sum(shape)) > _EMPTY_SIZES:
+            raise ValueError(
+                f"{name!r} is an empty Packed of shape {shape}; in one file, their sizes may add up to {_EMPTY_SIZES}"
+            )
+
+
 @contextmanager
 def writing(
     path: AnyPath, entries: Mapping[str, Entry], metadata: Mapping[str, str] | None = None
@@ -104,6 +110,7 @@ def writing(
 
     safetensors' own writer needs all tensors in memory at once, and contiguous. This one needs one at a time.
     """
+    _limit_empties(entries)
     tensors = _tensor_names(entries)
     contents = {
         name: {"tensors": tensors[name]} | ({} if entry.packed is None else {"packed": entry.packed})
@@ -188,6 +195,7 @@ class Source:
             name: Entry(tuple(map(self._part, fields["tensors"])), fields.get("packed"))
             for name, fields in self._contents.items()
         }
+        _limit_empties(self.entries)
 
     def arrays(self, name: str) -> list[Array]:
         return [self._file.get_tensor(tensor) for tensor in self._contents[name]["tensors"]]

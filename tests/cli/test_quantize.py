@@ -80,6 +80,20 @@ def test_a_failure_half_way_keeps_the_earlier_output(quantize):
     assert (Path("out").read_text(), sorted(os.listdir())) == ("earlier", ["in", "out"])
 
 
+def test_a_full_disk_keeps_the_earlier_output(tmp_path):
+    pytest.importorskip("resource")
+    tw.save(tmp_path / "in", {"w": np.ones((1000, 1000), np.float32)})
+    (tmp_path / "out").write_text("earlier")
+    code = """if True:
+        import resource, sys, tilewright.cli
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+        sys.exit(tilewright.cli.main(["quantize", "in", "out"]))
+    """
+    done = subprocess.run([sys.executable, "-Bc", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "tilewright: out: File too large\n")
+    assert ((tmp_path / "out").read_text(), sorted(os.listdir(tmp_path))) == ("earlier", ["in", "out"])
+
+
 def test_bad_paths(cli):
     assert "in: No such file" in cli("quantize", "in", "out").failure
     tw.save("in", {"w": W})

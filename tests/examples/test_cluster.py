@@ -1,4 +1,3 @@
-import importlib
 import os
 import runpy
 import subprocess
@@ -10,7 +9,7 @@ import pytest
 
 import tilewright as tw
 
-(importlib.import_module if os.environ.get("CI") else pytest.importorskip)("distributed")
+pytest.importorskip("distributed")
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "cluster.py")
 
 

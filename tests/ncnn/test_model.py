@@ -1,7 +1,9 @@
 import os
-import random
 import re
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -98,7 +100,7 @@ def test_every_tag(files):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (TEXT, "", "line 1: a .param file is"),
+        (TEXT, "", "line 1: a .param file is.* this is empty"),
         ("7767517", "7767518", "line 1: .*'7767518'"),
         ("2 2\n", "", "line 2: expected the counts"),
         ("2 2", "3 3", "cut short: it ends at line 4, after 2 of 3 layers"),
@@ -188,50 +190,7 @@ def test_layers_read_back_however_they_are_spaced(tmp_path_factory, layers, spac
     assert [(x.kind, x.name, x.inputs, x.outputs, x.params) for x in read_layers(path)] == layers
 
 
-NUMBERS = [b"0", b"1", b"2", b"3", b"4", b"-1", b"65536", b"2147483647", b"-2147483648", b"1e99", b"nan", b""]
-
-
-def mutate_text(text, choose):
-    match choose.randrange(4):
-        case 0 | 1:
-            start, end = choose.choice([number.span() for number in re.finditer(rb"\d+", text)] or [(0, 0)])
-            return text[:start] + choose.choice(NUMBERS) + text[end:]
-        case 2:
-            return text.replace(b" 5=1", b" 5=1 %d=%s" % (choose.randrange(23), choose.choice(NUMBERS)))
-    return mutate_bytes(text, choose)
-
-
-def mutate_bytes(data, choose):
-    at = choose.randrange(len(data) + 1)
-    word = choose.choice([INT8_TAG, FLOAT16_TAG, bytes(4), b"\xff" * 4, choose.randbytes(4)])
-    return choose.choice(
-        [
-            data[:at],
-            data[:at] + choose.randbytes(choose.randrange(3)) + data[at + choose.randrange(3) :],
-            data[: at & ~3] + word + data[(at & ~3) + 4 :],
-        ]
-    )
-
-
-@pytest.mark.filterwarnings("error")
-def test_mutated_files_load_or_are_refused_by_name(files):
-    """FUZZ_ROUNDS asks for a longer run."""
-    full = "Gemm f 0 1 z 2=1 4=1 5=1 6=1 7=2 8=3 9=2 10=3"
-    floats = b"".join(files.tagged(np.ones(count, np.float16)) for count in (4, 6, 6))
-    samples, loaded, rounds = [], 0, int(os.environ.get("FUZZ_ROUNDS", 1500))
-    for other, weights in OWNERS.items():
-        files.load([*after(other), full], weights + WEIGHTS + floats)
-        samples.append((files.param.read_bytes(), files.bin.read_bytes()))
-    for seed in range(rounds):
-        choose = random.Random(seed)
-        text, weights = choose.choice(samples)
-        for _ in range(choose.randint(1, 3)):
-            if choose.random() < 0.6:
-                text = mutate_text(text, choose)
-            else:
-                weights = mutate_bytes(weights, choose)
-        try:
-            loaded += bool(files.load(text, weights))
-        except ValueError as error:
-            assert re.match(r".*model\.param.* line \d+", str(error)) and str(error).isprintable(), seed
-    assert rounds / 20 < loaded < rounds / 2
+def test_damaged_files_load_or_are_refused_by_name(tmp_path):
+    fuzzer = Path(__file__).parents[2] / "tools/fuzz_files.py"
+    out = subprocess.check_output([sys.executable, fuzzer, "ncnn", "--rounds=2000", "--folder", tmp_path], text=True)
+    assert 100 < int(re.search(r"(\d+) loaded", out)[1]) < 1000

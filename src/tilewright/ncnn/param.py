@@ -54,9 +54,9 @@ def read_layers(path: Path) -> list[Layer]:
     lines = _lines(path)
     line, fields = next(lines, (1, []))
     if fields != [MAGIC]:
+        found = f"starts with {quoted(' '.join(fields)[:20])}" if fields else "is empty"
         raise ValueError(
-            f"{path}, line {line}: a .param file is UTF-8 text that starts with the line {MAGIC}, "
-            f"and this starts with {quoted(' '.join(fields)[:20])}"
+            f"{path}, line {line}: a .param file is UTF-8 text that starts with the line {MAGIC}, and this {found}"
         )
     line, fields = next(lines, (line + 1, []))
     with blaming(f"{path}, line {line}"):

@@ -1,0 +1,173 @@
+"""A seeded fuzzer for the readers of ncnn's files and of saved files, under caps on memory and time. For Linux.
+
+    python tools/fuzz_files.py ncnn --first 0 --rounds 50000
+    python tools/fuzz_files.py saved --first 0 --rounds 50000
+
+A round damages a good file. It must then load and work, or be refused by a ValueError that names it.
+"""
+
+import argparse
+import faulthandler
+import json
+import os
+import re
+import resource
+import signal
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+
+SPARE_BYTES = 256 * 2**20  # of address space; the compiler needs some
+ROUND_SECONDS = 20  # of CPU time, compiling included
+
+Round = Callable[[Random], None]
+
+FLOAT16_TAG, INT8_TAG, ONE = bytes.fromhex("476b3001"), bytes.fromhex("384b0d00"), np.float32(1).tobytes()
+WORDS = [INT8_TAG, FLOAT16_TAG, bytes.fromhex("838b3401"), bytes(4), b"\xff" * 4, b"\xff\xff\xff\x7f"]
+NUMBERS = b"0 1 2 3 4 -1 400 65536 2147483647 -2147483648 -23303 1e99 1e-99 nan 1,2".split(b" ")
+ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**20, 2**31, 2**40, 2**63, 2**64, "", "row", "group", "float", "q.codes"]
+ODD += ["\x1b", "I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
+
+# Layers, with the bytes that they own. Each Gemm takes rows of three.
+OTHERS = {
+    "InnerProduct o 1 1 x y 0=3 1=1 2=9 8=2": INT8_TAG + 10 * ONE,
+    "InnerProduct o 1 1 x y 0=3 2=9": (1 + 256 + 3) * ONE,
+    "Embed o 1 1 x y 0=2 1=3 2=1 3=6": bytes(4) + 8 * ONE,
+    "LayerNorm o 1 1 x y 0=3 1=1e-5": 6 * ONE,
+    "RMSNorm o 1 1 x y 0=3": 3 * ONE,
+    "MemoryData o 0 1 y 0=2 1=3 11=2 21=0": FLOAT16_TAG + 6 * ONE,
+    'Reshape o 1 1 x y 6="1, 3" -23309=2,1,2': b"",
+}
+GEMMS = {
+    "Gemm g 1 1 x g 0=2.0 1=0.5 5=1 6=1 8=1 9=3 10=4 18=2": INT8_TAG + ONE + bytes(4) + 2 * ONE,
+    "Gemm h 1 1 x h 3=1 4=1 7=2 9=3 14=1 18=2": INT8_TAG + 4 * ONE,
+    "Gemm i 1 1 x i 2=1 4=1 5=1 6=1 7=2 8=2 9=3 10=3": 2 * (FLOAT16_TAG + 3 * ONE) + bytes(4) + 4 * ONE,
+}
+
+
+def damage_bytes(data: bytes, dice: Random) -> bytes:
+    at, other = (dice.randrange(len(data) + 1) for _ in range(2))
+    return dice.choice(
+        [
+            data[:at],
+            data[:at] + data[other:],
+            data[:at] + dice.randbytes(1) + data[at + 1 :],
+            data[:at] + dice.randbytes(dice.randrange(3)) + data[at + dice.randrange(3) :],
+            data[: at & ~3] + dice.choice(WORDS) + data[(at & ~3) + 4 :],
+        ]
+    )
+
+
+def damage_text(text: bytes, dice: Random) -> bytes:
+    number, numbers = dice.choice(NUMBERS), [match.span() for match in re.finditer(rb"\d+", text)]
+    start, end = dice.choice(numbers or [(0, 0)])
+    added = text[:end] + b" %d=%s" % (dice.randrange(23), number) + text[end:]
+    return dice.choice([text[:start] + number + text[end:], added, damage_bytes(text, dice)])
+
+
+def ncnn_files() -> Round:
+    def run(dice: Random) -> None:
+        layers = [dice.choice(list(OTHERS.items())), *dice.sample(list(GEMMS.items()), 2)]
+        text = "\n".join(["7767517", "4 4", "Input x 0 1 x", *(line for line, _ in layers), ""]).encode()
+        weights = b"".join(data for _, data in layers)
+        for _ in range(dice.randint(1, 3)):
+            if dice.random() < 0.6:
+                text = damage_text(text, dice)
+            else:
+                weights = damage_bytes(weights, dice)
+        Path("m.param").write_bytes(text)
+        Path("m.bin").write_bytes(weights)
+        for layer in tw.ncnn.load("m.param", "m.bin").values():
+            for count in range(3):
+                with suppress(TypeError, ValueError):  # it may now want other inputs
+                    layer(*np.ones((count, 3, 3), np.float32))
+
+    return run
+
+
+def places(node: Any) -> Iterator[tuple[Any, Any]]:
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+def damage_header(data: bytes, dice: Random) -> bytes:
+    """It stays JSON, so that the damage gets past the parser."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    metadata = (header := json.loads(data[8:end]))["__metadata__"]
+    metadata["tilewright.contents"] = json.loads(metadata["tilewright.contents"])
+    for _ in range(dice.randint(1, 2)):
+        node, key = dice.choice(found := list(places(header)))
+        namesakes = [other[key] for other, name in found if name == key]
+        node[key] = json.loads(json.dumps(dice.choice(dice.choice([ODD, namesakes]))))
+        if dice.random() < 0.1:
+            del node[key]
+    if "tilewright.contents" in metadata:
+        metadata["tilewright.contents"] = json.dumps(metadata["tilewright.contents"])
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data[end:]
+
+
+def saved_files() -> Round:
+    w = np.float32([[1, -2], [3, 4], [-5, 0]])
+    q, empty = tw.quantize(w, "column"), tw.Quantized(np.zeros((0, 2), np.int8), 1.0)
+    tw.save("m.safetensors", {"w": w, "q": q, "p": tw.pack(q), "f": tw.pack(w), "empty": tw.pack(empty)})
+    sample = Path("m.safetensors").read_bytes()
+
+    def run(dice: Random) -> None:
+        Path("m.safetensors").write_bytes(dice.choice([damage_header, damage_bytes])(sample, dice))
+        for value in tw.load("m.safetensors").values():
+            if isinstance(value, tw.Packed):
+                value.unpack()
+
+    return run
+
+
+READERS = {"ncnn": (ncnn_files, r"m\.param.* line \d+"), "saved": (saved_files, r"cannot load m\.safetensors: ")}
+
+
+def fuzz(reader: str, seeds: range) -> int:
+    """The number of files refused."""
+    prepare, refusal = READERS[reader]
+    run, refused = prepare(), 0
+    cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + SPARE_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    for seed in seeds:
+        Path("seed").write_text(str(seed))
+        signal.setitimer(signal.ITIMER_PROF, ROUND_SECONDS)  # its signal ends the process
+        try:
+            run(Random(seed))
+        except ValueError as error:
+            if not (re.match(refusal, str(error)) and str(error).isprintable()):
+                raise
+            refused += 1
+    return refused
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("reader", choices=READERS)
+    parser.add_argument("--first", type=int, default=0, help="the first round's seed")
+    parser.add_argument("--rounds", type=int, default=10_000)
+    parser.add_argument("--folder", help="where the last round's files and seed stay (default: a temporary one)")
+    args = parser.parse_args()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    warnings.simplefilter("error")
+    tw.set_num_threads(1)  # threads' stacks would count against the cap
+    os.chdir(args.folder or tempfile.mkdtemp())
+    print(f"The last round's files and seed are in {Path.cwd()}", flush=True)
+    refused = fuzz(args.reader, range(args.first, args.first + args.rounds))
+    print(f"{args.rounds - refused} loaded, {refused} refused")
+
+
+if __name__ == "__main__":
+    main()
