@@ -82,7 +82,7 @@ class Function:
         if result is None:
             frame.builder.ret_void()
         else:
-            frame.builder.ret(result._ll)
+            frame.builder.ret(result._raw)
 
     @property
     def builder(self) -> ll.IRBuilder:
@@ -130,15 +130,15 @@ class Function:
         start, stop = map(self.index, (0, first) if stop is None else (first, stop))
         builder = self.builder
         before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        initial = start.ll
-        builder.cbranch((start < stop).ll, body, after)
+        initial = start.raw
+        builder.cbranch((start < stop).raw, body, after)
         builder.position_at_end(body)
         counter = builder.phi(initial.type)
         counter.add_incoming(initial, before)
         yield start.like(counter)
         following = start.like(counter) + step
-        counter.add_incoming(following.ll, builder.block)
-        builder.cbranch((following < stop).ll, body, after)
+        counter.add_incoming(following.raw, builder.block)
+        builder.cbranch((following < stop).raw, body, after)
         builder.position_at_end(after)
 
     def sweep(self, length: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
@@ -164,13 +164,13 @@ class Function:
 
     @contextmanager
     def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.ll, likely):
+        with self.builder.if_then(condition.raw, likely):
             yield
 
     @contextmanager
     def branch(self, condition: Value) -> Iterator[Any]:
         """`with fn.branch(c) as (then, otherwise)`, and inside it `with then` and `with otherwise`."""
-        with self.builder.if_else(condition.ll) as arms:
+        with self.builder.if_else(condition.raw) as arms:
             yield arms
 
     # Calls
@@ -194,16 +194,16 @@ class Function:
 
     def opaque(self, value: Value, constraint: str) -> Value:
         """Pass a value through an empty piece of assembly that holds it in a register of the given class."""
-        signature = ll.FunctionType(value.ll.type, [value.ll.type])
-        return value.like(self.builder.asm(signature, "", f"={constraint},0", [value.ll], side_effect=True))
+        signature = ll.FunctionType(value.raw.type, [value.raw.type])
+        return value.like(self.builder.asm(signature, "", f"={constraint},0", [value.raw], side_effect=True))
 
     def _call(self, callee: str | Pointer, returns: ll.Type, args: Sequence[Value | Pointer | int]) -> ll.Value:
-        operands = [(self.index(arg) if isinstance(arg, int) else arg).ll for arg in args]
+        operands = [(self.index(arg) if isinstance(arg, int) else arg).raw for arg in args]
         signature = ll.FunctionType(returns, [operand.type for operand in operands])
         if isinstance(callee, str):
             function = self.module.globals.get(callee) or ll.Function(self.module, signature, callee)
         else:
-            function = self.builder.inttoptr(callee.address.ll, signature.as_pointer())
+            function = self.builder.inttoptr(callee.address.raw, signature.as_pointer())
         return self.builder.call(function, operands)
 
     @contextmanager
@@ -219,7 +219,7 @@ class Function:
         closure.code = Pointer.at(closure.code.address)
         closure.environment = self.stack(i64, len(frame.captured))
         for slot, value in enumerate(frame.captured):
-            self.builder.store(self.reach(value), (closure.environment + slot).ll)
+            self.builder.store(self.reach(value), (closure.environment + slot).raw)
 
     def reach(self, value: ll.Value) -> ll.Value:
         """`value` as the function now being written sees it: captured, if it belongs to an outer one."""
@@ -246,5 +246,5 @@ class Exit:
 
     def when(self, condition: Value) -> None:
         rest = self.fn.builder.append_basic_block()
-        self.fn.builder.cbranch(condition.ll, self.after, rest)
+        self.fn.builder.cbranch(condition.raw, self.after, rest)
         self.fn.builder.position_at_end(rest)

@@ -28,27 +28,27 @@ class Pointer:
     """The address of elements of one type. `+` and `[]` count elements; `skip` counts bytes."""
 
     def __init__(self, fn: Function, value: ll.Value, dtype: DType = u8) -> None:
-        self.fn, self._ll, self.dtype = fn, value, dtype
+        self.fn, self._raw, self.dtype = fn, value, dtype
 
     @classmethod
     def at(cls, address: Value, dtype: DType = u8) -> Pointer:
-        return cls(address.fn, address.fn.builder.inttoptr(address.ll, POINTER), dtype)
+        return cls(address.fn, address.fn.builder.inttoptr(address.raw, POINTER), dtype)
 
     @property
-    def ll(self) -> ll.Value:
-        return self.fn.reach(self._ll)
+    def raw(self) -> ll.Value:
+        return self.fn.reach(self._raw)
 
     @property
     def address(self) -> Value:
-        return Value(self.fn, self.fn.builder.ptrtoint(self.ll, llvm_type(i64)), i64)
+        return Value(self.fn, self.fn.builder.ptrtoint(self.raw, llvm_type(i64)), i64)
 
     def view(self, dtype: DType) -> Pointer:
-        return Pointer(self.fn, self._ll, dtype)
+        return Pointer(self.fn, self._raw, dtype)
 
     def skip(self, size: Value | int) -> Pointer:
         if isinstance(size, int) and size == 0:
             return self
-        moved = self.fn.builder.gep(self.ll, [self.fn.index(size).ll], source_etype=llvm_type(u8))
+        moved = self.fn.builder.gep(self.raw, [self.fn.index(size).raw], source_etype=llvm_type(u8))
         return Pointer(self.fn, moved, self.dtype)
 
     def __add__(self, count: Value | int) -> Pointer:
@@ -66,7 +66,7 @@ class Pointer:
     def load(self, lanes: int = 1, count: Value | None = None) -> Value:
         """With `count`, which is less than `lanes`, read only that many elements. The other lanes are 0."""
         if count is None:
-            loaded = self.fn.builder.load(self.ll, align=1, typ=llvm_type(self.dtype, lanes))
+            loaded = self.fn.builder.load(self.raw, align=1, typ=llvm_type(self.dtype, lanes))
             return Value(self.fn, loaded, self.dtype, lanes)
         zeros = self.fn.const(self.dtype, 0, lanes)
         if self.dtype.bits in self.fn.target.masked_loads:
@@ -83,7 +83,7 @@ class Pointer:
         """With `count`, which is less than the value's lanes, write only that many elements."""
         value = self._element(value)
         if count is None:
-            self.fn.builder.store(value.ll, self.ll, align=1)
+            self.fn.builder.store(value.raw, self.raw, align=1)
         elif self.dtype.bits in self.fn.target.masked_stores:
             name, mask = f"llvm.masked.store.{value.suffix}.p0", self.fn.first_lanes(count, value.lanes)
             self.fn.run(name, value, self, self.fn.const(i32, 1), mask)
@@ -100,17 +100,17 @@ class Pointer:
         self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (0, 3, 1)))
 
     def atomic_load(self) -> Value:
-        loaded = self.fn.builder.load_atomic(self.ll, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))
+        loaded = self.fn.builder.load_atomic(self.raw, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))
         return Value(self.fn, loaded, self.dtype)
 
     def atomic(self, operation: Literal["xchg", "add"], value: Operand) -> Value:
         """Apply the operation, and give the element as it was before."""
-        old = self.fn.builder.atomic_rmw(operation, self.ll, self._element(value).ll, "seq_cst")
+        old = self.fn.builder.atomic_rmw(operation, self.raw, self._element(value).raw, "seq_cst")
         return Value(self.fn, old, self.dtype)
 
     def compare_and_swap(self, old: Operand, new: Operand) -> Value:
         """Whether the element was `old`, and so is now `new`."""
-        result = self.fn.builder.cmpxchg(self.ll, self._element(old).ll, self._element(new).ll, "seq_cst")
+        result = self.fn.builder.cmpxchg(self.raw, self._element(old).raw, self._element(new).raw, "seq_cst")
         return Value(self.fn, self.fn.builder.extract_value(result, 1), boolean)
 
 
@@ -134,7 +134,7 @@ class Var:
 
     @value.setter
     def value(self, value: Operand) -> None:
-        self._like.fn.builder.store(unify(value, self._like)[0].ll, self._slot)
+        self._like.fn.builder.store(unify(value, self._like)[0].raw, self._slot)
 
 
 class Struct:

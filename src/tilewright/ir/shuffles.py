@@ -67,7 +67,8 @@ def regroup(vectors: Mapping[Labels, Value], wanted: Sequence[Labels], width: in
     """
     sources = sorted(vectors, key=min)
     if len(sources) > 2:
-        middle, merged = 1 << (len(sources) - 1).bit_length() - 1, {}
+        middle = 1 << (len(sources) - 1).bit_length() - 1
+        merged: dict[Labels, Value] = {}
         for half in (sources[:middle], sources[middle:]):
             labels = sorted(label for source in half for label in source)
             parts = [tuple(labels[start : start + width]) for start in range(0, len(labels), width)]

@@ -32,7 +32,7 @@ def _arithmetic(
         instruction = by_kind.get(x.dtype.kind) or by_kind.get("int" if x.dtype.kind == "uint" else "")
         if instruction is None or x.dtype in (f16, bf16):
             raise TypeError(f"{x.dtype} has no {' or '.join(by_kind.values())}")
-        return x.like(getattr(x.fn.builder, instruction)(x.ll, y.ll))
+        return x.like(getattr(x.fn.builder, instruction)(x.raw, y.raw))
 
     return operator
 
@@ -46,7 +46,7 @@ def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
             "uint": builder.icmp_unsigned,
             "float": builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered,  # NaN as in Python
         }[x.dtype.kind]
-        return Value(x.fn, compare(symbol, x.ll, y.ll), boolean, x.lanes)
+        return Value(x.fn, compare(symbol, x.raw, y.raw), boolean, x.lanes)
 
     return operator
 
@@ -55,11 +55,11 @@ class Value:
     """A scalar (one lane) or a vector. Integers wrap around; floats round once per operation."""
 
     def __init__(self, fn: Function, value: ll.Value, dtype: DType, lanes: int = 1) -> None:
-        self.fn, self._ll, self.dtype, self.lanes = fn, value, dtype, lanes
+        self.fn, self._raw, self.dtype, self.lanes = fn, value, dtype, lanes
 
     @property
-    def ll(self) -> ll.Value:
-        return self.fn.reach(self._ll)
+    def raw(self) -> ll.Value:
+        return self.fn.reach(self._raw)
 
     def like(self, value: ll.Value) -> Value:
         return Value(self.fn, value, self.dtype, self.lanes)
@@ -89,7 +89,7 @@ class Value:
         return self // other, self % other
 
     def __neg__(self) -> Value:
-        return self.like(self.fn.builder.fneg(self.ll)) if self.dtype.is_float else 0 - self
+        return self.like(self.fn.builder.fneg(self.raw)) if self.dtype.is_float else 0 - self
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -121,12 +121,12 @@ class Value:
             convert = builder.sext if source.kind == "int" else builder.zext
         else:
             convert = builder.trunc
-        return Value(self.fn, convert(self.ll, llvm_type(dtype, self.lanes)), dtype, self.lanes)
+        return Value(self.fn, convert(self.raw, llvm_type(dtype, self.lanes)), dtype, self.lanes)
 
     def view(self, dtype: DType) -> Value:
         """The same bits as another type, in as many lanes as they fill."""
         lanes = self.lanes * self.dtype.bits // dtype.bits
-        return Value(self.fn, self.fn.builder.bitcast(self.ll, llvm_type(dtype, lanes)), dtype, lanes)
+        return Value(self.fn, self.fn.builder.bitcast(self.raw, llvm_type(dtype, lanes)), dtype, lanes)
 
     def take(self, indices: Iterable[int], then: Value | None = None) -> Value:
         """Pick lanes. Indices past our last lane go on into `then`."""
@@ -140,15 +140,15 @@ class Value:
 
     def _as_vector(self) -> ll.Value:
         if self.lanes > 1:
-            return self.ll
-        return self.fn.builder.bitcast(self.ll, ll.VectorType(llvm_type(self.dtype), 1))
+            return self.raw
+        return self.fn.builder.bitcast(self.raw, ll.VectorType(llvm_type(self.dtype), 1))
 
     def __getitem__(self, index: int | slice) -> Value:
         if isinstance(index, slice):
             return self.take(range(self.lanes)[index])
         if self.lanes == 1:
             return self
-        return Value(self.fn, self.fn.builder.extract_element(self.ll, self.fn.const(i32, index).ll), self.dtype)
+        return Value(self.fn, self.fn.builder.extract_element(self.raw, self.fn.const(i32, index).raw), self.dtype)
 
     def repeat(self, times: int) -> Value:
         """All lanes, `times` over. Up to 64 bits go as one word, which is what CPUs can broadcast."""
@@ -196,7 +196,7 @@ def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     if not isinstance(chosen, Value) and not isinstance(otherwise, Value):
         chosen = condition.fn.const(SIGNED[64], chosen, condition.lanes)
     x, y = unify(chosen, otherwise)
-    return x.like(x.fn.builder.select(condition.ll, x.ll, y.ll))
+    return x.like(x.fn.builder.select(condition.raw, x.raw, y.raw))
 
 
 def minimum(x: Operand, y: Operand) -> Value:

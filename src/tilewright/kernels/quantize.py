@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.staging import fetch
 from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, threads_for
 
 _INFINITY, _LEAST_ABSMAX = 0x7F800000, (127 - 120) << 23  # the bits of infinity and of 2**-120
@@ -75,16 +76,11 @@ class _Pass(Kernel):
         self, x: Tensor, matrix: Value, row: Value, left: Value, right: Value
     ) -> Iterator[tuple[Pointer, Value, Value]]:
         """Part of a row in dense runs, as (values, first column, length)."""
-        fn = row.fn
+        fn, copy = row.fn, Copy(self.isa, self.dtype.size)
+        buffer = Matrix.dense(fn.stack(self.dtype, _RUN), 0)
         with fn.loop(left, right, _RUN) as column:
-            length, values = minimum(right - column, _RUN), Var(x.at(matrix, row, column).address)
-            with fn.when(~x.has_dense_rows):
-                buffer = fn.stack(self.dtype, _RUN)
-                Copy(self.isa, self.dtype.size)(
-                    Matrix.dense(buffer, 0), Matrix.within(x, matrix, row, column), 1, length
-                )
-                values.value = buffer.address
-            yield Pointer.at(values.value, self.dtype), column, length
+            length, place = minimum(right - column, _RUN), Matrix.within(x, matrix, row, column)
+            yield fetch(copy, ~x.has_dense_rows, buffer, place, 1, length).data, column, length
 
 
 @dataclass(frozen=True)
@@ -130,11 +126,7 @@ class Encode(_Pass):
     parameters = ("x", "multipliers", "codes")
 
     def emit(self, fn: Function, args: Arguments) -> None:
-        x, multipliers, codes = (
-            args.tensor("x", self.dtype),
-            args.tensor("multipliers", f32),
-            args.tensor("codes", i8),
-        )
+        x, multipliers, codes = args.tensor("x", self.dtype), args.tensor("multipliers", f32), args.tensor("codes", i8)
         lanes = self.isa.lanes(i8)
         with self._blocks(fn, x) as (matrix, top, bottom, left, right), fn.loop(top, bottom) as row:
             with self._runs(x, matrix, row, left, right) as (values, column, length):

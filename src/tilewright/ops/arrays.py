@@ -40,11 +40,8 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
         raise ValueError(f"out has shape {array.shape}; the result has shape {shape}")
     if not array.flags.writeable:
         raise ValueError("out is read-only; it must be writable")
-    if (
-        0 in array.strides
-        and array.size
-        and any(n > 1 and stride == 0 for n, stride in zip(array.shape, array.strides, strict=True))
-    ):
+    steps = zip(array.shape, array.strides, strict=True)
+    if 0 in array.strides and array.size and any(n > 1 and stride == 0 for n, stride in steps):
         raise ValueError("out is a broadcast view; each of its elements must have memory of its own")
     return array
 

@@ -22,15 +22,10 @@ def gemm_kernel(recipe: Recipe, epilogue: Epilogue) -> Native:
     return Gemm(recipe.isa, recipe, epilogue).native
 
 
-@cache
-def _packer(isa: Isa, layout: Layout) -> Native:
-    return PackWeights(isa, layout).native
-
-
 def lay_out(isa: Isa, layout: Layout, b: Array, scales: Array | None) -> Array:
     """The packed bytes of a batch of (K, N) matrices, with shape (..., 1, bytes)."""
     packed = aligned_empty((*b.shape[:-2], 1, layout.nbytes(*b.shape[-2:])))
-    kernel = _packer(isa, layout)
+    kernel = PackWeights.load(isa, layout)
     for target, matrices, column_scales in batches(packed, b, b if scales is None else scales):
         kernel(matrices, column_scales, target)
     return packed

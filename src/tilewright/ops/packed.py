@@ -147,10 +147,7 @@ class Packed(Operand):
             return None
         recipe, (kind, low, high) = self._recipe(a), NAMED_ACTIVATIONS[activation]
         out = out or float_result(a, self._dtype)
-        admit, multiply = (
-            Admit(baseline(), c is not None).native,
-            gemm_kernel(recipe, epilogue_for(out, c, kind)),
-        )
+        admit, multiply = Admit.load(baseline(), c is not None), gemm_kernel(recipe, epilogue_for(out, c, kind))
         self._shortcuts[key] = admit, multiply, self._bytes_for(recipe).data, out.numpy, low, high
         return self._shortcuts[key]
 

@@ -185,11 +185,9 @@ def _multiply(
     inputs = [x for x in (a, a_scales, addend) if x is not None]
     if destination is not None and addend is not None and _is_same_view(destination, addend):
         inputs.pop()  # each element of c is read just before its place is written
-    y = (
-        destination
-        if destination is not None and writable_in_place(destination, *inputs)
-        else np.empty(shape, result.numpy)
-    )
+    y = destination
+    if y is None or not writable_in_place(y, *inputs):
+        y = np.empty(shape, result.numpy)
 
     def as_matrices(x: Array) -> Array:
         """Put back the axes that a vector operand drops."""
@@ -199,13 +197,8 @@ def _multiply(
     kernel = gemm_kernel(recipe, epilogue_for(result, c_type, activate.kind))
     given = (left.given, right.given, c)
     team = tensors.openmp_team() if any(map(tensors.is_tensor, given)) else 0
-    views = (
-        as_matrices(y),
-        a,
-        packed,
-        a if addend is None else as_matrices(addend),
-        a if a_scales is None else a_scales,
-    )
+    # `a` stands in for the arrays that this kernel does not read.
+    views = as_matrices(y), a, packed, a if addend is None else as_matrices(addend), a if a_scales is None else a_scales
     for y_part, a_part, b_part, c_part, scales in batches(*views) if y.size else ():
         kernel(a_part, b_part, y_part, c_part, scales, alpha, beta, activate.low, activate.high, team)
     if destination is None:

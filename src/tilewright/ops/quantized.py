@@ -108,8 +108,8 @@ def quantize(x: Any, per: Literal["row", "column", "tensor"]) -> Quantized:
     if per == "tensor":  # a peak's bits are a float, so the peak of the peaks is found the same way
         peaks = _measure(isa, peaks.view(np.float32).reshape(1, -1), f32, False).reshape((1,) * matrices.ndim)
     scales, multipliers = np.empty(peaks.shape, np.float32), np.empty(peaks.shape, np.float32)
-    Factors(isa).native(peaks.ravel(), scales.ravel(), multipliers.ravel())
-    codes, encode = np.empty(matrices.shape, np.int8), Encode(isa, dtype, by_column).native
+    Factors.load(isa)(peaks.ravel(), scales.ravel(), multipliers.ravel())
+    codes, encode = np.empty(matrices.shape, np.int8), Encode.load(isa, dtype, by_column)
     for target, source, multiplier in batches(codes, matrices, multipliers):
         encode(source, multiplier, target)
 
@@ -122,5 +122,5 @@ def _measure(isa: Isa, x: Array, dtype: DType, by_column: bool) -> Array:
     *batch, rows, columns = x.shape
     peaks = np.zeros((*batch, 1, columns) if by_column else (*batch, rows, 1), np.int32)
     for target, source in batches(peaks, x):
-        Measure(isa, dtype, by_column).native(source, target)
+        Measure.load(isa, dtype, by_column)(source, target)
     return peaks

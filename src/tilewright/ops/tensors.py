@@ -20,15 +20,13 @@ def to_array(tensor: Any, name: str) -> Array:
     if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
         raise TypeError(f"{name} is a {kind} tensor on {tensor.device}; it must be a dense tensor on the CPU")
-    array: Array
-    if tensor.dtype is torch.bfloat16:
-        array = tensor.detach().resolve_neg().view(torch.int16).numpy().view(bf16.numpy)
-        return array
+    is_bfloat16 = tensor.dtype is torch.bfloat16
+    bits = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
     try:
-        array = tensor.numpy(force=True)  # on the CPU, that only detaches
+        array: Array = bits.numpy(force=True)  # on the CPU, that only detaches
     except TypeError:
         raise TypeError(f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold") from None
-    return array
+    return array.view(bf16.numpy) if is_bfloat16 else array
 
 
 def from_array(array: Array) -> Any:

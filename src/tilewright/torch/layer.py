@@ -27,6 +27,7 @@ class PackedLayer(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         parameters, mirror = self._parameters, self._mirror
         weight: Any
+        bias: Tensor | None
         try:
             weight, bias = parameters["weight"], parameters["bias"]  # as attributes, each takes a microsecond
         except KeyError:  # pruning has made one of them a plain attribute

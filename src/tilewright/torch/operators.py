@@ -37,7 +37,9 @@ class EagerLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, matrix: Matrix) -> Tensor:
         return matrix.multiply(x, bias)
 
-    backward = staticmethod(_refuse)
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Tensor:
+        return _refuse()
 
 
 def _note_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

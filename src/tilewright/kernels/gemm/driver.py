@@ -89,10 +89,8 @@ class _Block:
         a, scales, space = self.operands.a, self.operands.a_scales, self.space
         k, height, copy = a.shape[2], self.kernel.recipe.tiling.rows, Copy(self.kernel.isa, a.data.dtype.size)
         with fn.loop(0, self.rows, space.gathered_rows) as first:
-            count, place = (
-                minimum(self.rows - first, space.gathered_rows),
-                Matrix.within(a, self.matrix, self.top + first),
-            )
+            count = minimum(self.rows - first, space.gathered_rows)
+            place = Matrix.within(a, self.matrix, self.top + first)
             source = fetch(copy, ~a.has_dense_rows, space.gathered(self.mine), place, count, k)
             with fn.loop(0, count, height) as row:
                 panel, rows = space.panel_of(self.mine, first + row), minimum(count - row, height)
