@@ -1,6 +1,6 @@
 """Semantic search with all-MiniLM-L6-v2, written in NumPy, with every linear layer in int8.
 
-    pip install 'tilewright[examples]'
+    pip install ".[examples]"
     python examples/embed.py "how do I keep bread from going stale?"
     python examples/embed.py "refund policy" --corpus passages.txt --model path/to/model
 

@@ -5,18 +5,16 @@ leading axes as a batch. Each choice of block sizes and element size is compiled
 """
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright.dtypes import Array
 from tilewright.ir import ceil_div, round_up
-from tilewright.isa import Isa
 from tilewright.kernels.layout import Blocks, Rearrange
 from tilewright.ops import tensors
-from tilewright.ops.arrays import as_output, as_result, batches
+from tilewright.ops.arrays import as_output, as_result, batches, may_overlap
 from tilewright.ops.control import current_isa
 
 __all__ = [
@@ -70,7 +68,7 @@ def interleave_blocked(x: Any, int_by: int, block: int, transposed: bool = False
         raise TypeError(f"out is {target.dtype}; it must be {source.dtype}, like x")
     if target.ndim != source.ndim or target.shape[:-2] != source.shape[:-2]:
         raise ValueError(f"out has shape {target.shape}; it must have a matrix for each of x's {source.shape}")
-    if source.dtype != target.dtype or np.may_share_memory(source, target, 1000):  # type: ignore[call-arg]
+    if source.dtype != target.dtype or may_overlap(source, target):
         source = source.astype(target.dtype)
     width = round_up(target.shape[-1] // blocks.r, blocks.c) * blocks.r
     _rearrange(source.mT if transposed else source, target[..., :width], blocks, restores=False)
@@ -170,11 +168,6 @@ def _rearrange(plain: Array, packed: Array, blocks: Blocks, *, restores: bool) -
     plain = plain.mT if transposed else plain
     source, target = (packed, plain) if restores else (plain, packed)
     if target.size:
-        kernel = _kernel(current_isa(), plain.itemsize, blocks, transposed, restores)
+        kernel = Rearrange.load(current_isa(), plain.itemsize, blocks, transposed, restores)
         for written, read in batches(target, source):
             kernel(read, written)
-
-
-@cache
-def _kernel(isa: Isa, size: int, blocks: Blocks, transposed: bool, restores: bool) -> Callable[..., None]:
-    return Rearrange(isa, size, blocks, transposed, restores).native

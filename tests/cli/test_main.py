@@ -50,7 +50,7 @@ def test_info(cli):
 
 def test_info_says_why_there_is_no_opencl(cli, monkeypatch):
     def missing(name):
-        raise ImportError("pip install 'tilewright[opencl]'")
+        raise ImportError("pip install pyopencl")
 
     monkeypatch.setattr(info, "import_module", missing)
-    assert "none: pip install 'tilewright[opencl]'" in cli("info").out
+    assert "none: pip install pyopencl" in cli("info").out

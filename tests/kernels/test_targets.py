@@ -137,9 +137,9 @@ def tile_faults(tile, assembly):
     # SSE's two-operand instructions need copies, and it has no loads that widen or broadcast.
     elif dots(full) < len(full) * (0.25 if tile.isa is x86.PORTABLE else 0.5):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
-    if tile.isa.target.vector_bytes == 64:
-        if any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop):
-            yield "512-bit vectors are split"
+    narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
+    if narrow and tile.isa.target.vector_bytes == 64:
+        yield "512-bit vectors are split"
 
 
 def faults(routine, triple):

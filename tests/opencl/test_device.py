@@ -27,7 +27,7 @@ def test_the_core_never_imports_pyopencl():
 
 
 def test_without_pyopencl():
-    assert "tilewright[opencl]" in _python(f"import sys; sys.modules['pyopencl'] = None\n{PRODUCT}").stderr
+    assert "pip install pyopencl" in _python(f"import sys; sys.modules['pyopencl'] = None\n{PRODUCT}").stderr
 
 
 def test_without_a_driver(monkeypatch):

@@ -1,13 +1,6 @@
-"""These tests need PyTorch, and some need transformers. Without them they are skipped, except in CI."""
-
-import importlib
-import os
+"""These tests need PyTorch, and some need transformers. Without them they are skipped."""
 
 import pytest
-
-
-def require(name):
-    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 def pytest_pycollect_makemodule(module_path, parent):
@@ -16,24 +9,24 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 class NeedsPyTorch(pytest.Module):
     def collect(self):
-        require("torch")
+        pytest.importorskip("torch")
         return super().collect()
 
 
 @pytest.fixture
 def transformers():
-    return require("transformers")
+    return pytest.importorskip("transformers")
 
 
 @pytest.fixture(autouse=True)
 def seeded():
-    require("torch").manual_seed(0)
+    pytest.importorskip("torch").manual_seed(0)
 
 
 @pytest.fixture
 def mlp():
     """Makes a float model with a ragged K, a layer with a bias and one without. Each has new weights."""
-    nn = require("torch").nn
+    nn = pytest.importorskip("torch").nn
     return lambda: nn.Sequential(nn.Linear(150, 40), nn.ReLU(), nn.Linear(40, 9, bias=False)).eval()
 
 

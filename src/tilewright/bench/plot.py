@@ -35,7 +35,7 @@ def format_of(path: Path) -> str:
     if name not in _FORMATS:
         raise ValueError(f"a plot's name must end in .png, .svg or .pdf, and {path} does not")
     if find_spec("matplotlib") is None:
-        raise ImportError("a plot needs matplotlib: pip install 'tilewright[bench]'")
+        raise ImportError("a plot needs matplotlib: pip install matplotlib")
     return name
 
 

@@ -3,7 +3,7 @@
 try:
     import pyopencl  # noqa: F401
 except ImportError as error:
-    raise ImportError(f"tilewright.opencl needs pyopencl ({error}): pip install 'tilewright[opencl]'") from error
+    raise ImportError(f"tilewright.opencl needs pyopencl ({error}): pip install pyopencl") from error
 
 from tilewright.opencl.config import Config
 from tilewright.opencl.device import devices

@@ -46,9 +46,14 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
     return array
 
 
+def may_overlap(x: Array, y: Array) -> bool:
+    """With a little search, so that two halves of one matrix are told apart."""
+    return np.may_share_memory(x, y, 1000)  # type: ignore[arg-type]
+
+
 def writable_in_place(out: Array, *inputs: Array) -> bool:
     """Whether a kernel may store straight into `out` while it reads `inputs`."""
-    return out.dtype.isnative and not any(np.may_share_memory(out, x, 1000) for x in inputs)  # type: ignore[arg-type]
+    return out.dtype.isnative and not any(may_overlap(out, x) for x in inputs)
 
 
 def as_result(array: Array, *inputs: object) -> Any:

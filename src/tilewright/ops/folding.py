@@ -1,6 +1,5 @@
 """Any reduction of any array, as calls of the two kernels, which reduce one axis of three."""
 
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -11,6 +10,7 @@ from tilewright.dtypes import Array, DType
 from tilewright.isa import Isa
 from tilewright.kernels.reduce import ReduceColumns, ReduceRows
 from tilewright.ops.arrays import batches
+from tilewright.runtime import Native
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -33,7 +33,7 @@ class Folder:
         self.empty_pair = np.array(limits, dtype.numpy)  # any value lowers the one and raises the other
 
     @cached_property
-    def down_columns(self) -> Callable[..., None]:
+    def down_columns(self) -> Native:
         return ReduceColumns(self._isa, self._dtype).native
 
     def empty_pairs(self, shape: Shape) -> Array:

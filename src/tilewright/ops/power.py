@@ -1,13 +1,10 @@
 """`square_abs`."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tilewright.dtypes import i16, u32
-from tilewright.isa import Isa
 from tilewright.kernels.square_abs import SquareAbs
 from tilewright.ops.arrays import as_array, as_output, as_result, batches, element_type, writable_in_place
 from tilewright.ops.control import current_isa
@@ -25,7 +22,7 @@ def square_abs(x: Any, *, out: Any = None) -> Any:
         element_type(given.dtype, "out", (u32,))
     result = given if given is not None and writable_in_place(given, samples) else np.empty(shape, np.uint32)
 
-    kernel = _kernel(current_isa())
+    kernel = SquareAbs.load(current_isa())
     if len(shape) <= 1:
         kernel(samples, result)
     elif result.size:
@@ -38,8 +35,3 @@ def square_abs(x: Any, *, out: Any = None) -> Any:
     if result is not given:
         given[...] = result
     return out
-
-
-@cache
-def _kernel(isa: Isa) -> Callable[..., None]:
-    return SquareAbs(isa).native

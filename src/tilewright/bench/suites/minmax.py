@@ -59,4 +59,6 @@ def _numkong(x: Array) -> Call:
     import numkong
 
     kind: Any = x.dtype.name
-    return numkong.Tensor(x.astype(np.float32)).astype(kind).minmax
+    tensor: Any = numkong.Tensor(x.astype(np.float32)).astype(kind)
+    minmax: Call = tensor.minmax
+    return minmax
