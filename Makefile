@@ -2,13 +2,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-arm test-old-arm test-new-arm lint
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+# The new CPU adds only dot instructions, so it runs only the products that use them.
+ARM_PYTEST := .arm/python -m pytest -q -p no:cacheprovider -p native_compiler --host-python $(CURDIR)/$(BIN)/python
+ARM_TESTS := tests/isa/test_host.py tests/isa/test_digests.py tests/kernels/test_registry.py
+
+test-arm: .venv/has-test
+	tools/setup-arm.sh $(BIN)/python
+	$(MAKE) --jobs 2 --output-sync test-old-arm test-new-arm
+
+test-old-arm:
+	QEMU_CPU=cortex-a53 $(ARM_PYTEST) $(ARM_TESTS) -k "neon or run_here"
+
+test-new-arm:
+	QEMU_CPU=max,pauth-impdef=on $(ARM_PYTEST) $(ARM_TESTS) tests/runtime/test_pool.py \
+		-k "(i8mm or dotprod) and (digests or gemm and int8) or run_here or each_task or many_callers"
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

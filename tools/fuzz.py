@@ -162,14 +162,14 @@ def layouts(dice: Dice) -> Draw:
     sizes = dice.pick(1, 2, 3, 4, 8, 16), dice.pick(1, 2, 3, 4, 8, 16), dice.pick(1, 2, 3)
     flags = {"transpose": dice.pick(True, False), "interleave": dice.pick(True, False)}
     ours, theirs = (partial(getattr(module, f"reshape_{side}"), **flags) for module in (tw.layout, reference))
+    restore = getattr(tw.layout, f"restore_{side}")
 
     def draw() -> Iterator[Case]:
         x = dice.values((*dice.batch(), dice.size(200), dice.size(200)), dtype)
         want, note = theirs(x, *sizes), f"{side} of {x.shape}, {sizes}, {flags}"
-        yield Case(f"reshape {note}", ours(dice.place(x), *sizes), want)
-        yield Case(
-            f"restore {note}", getattr(tw.layout, f"restore_{side}")(dice.place(want), x.shape, *sizes, **flags), x
-        )
+        # Layouts keep the byte order that they are given.
+        yield Case(f"reshape {note}", ours(dice.place(x), *sizes).astype(dtype), want)
+        yield Case(f"restore {note}", restore(dice.place(want), x.shape, *sizes, **flags).astype(dtype), x)
 
     return draw
 

@@ -55,7 +55,8 @@ def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -
         gemms = {}
         for name, (layer, options, arrays) in found.items():
             with blaming(place(layer)):
-                gemms[name] = Gemm(**options, **{key: stored.read(file) for key, stored in arrays.items()})
+                options.update((key, stored.read(file)) for key, stored in arrays.items())
+                gemms[name] = Gemm(**options)
         return gemms
 
 

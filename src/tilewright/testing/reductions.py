@@ -33,13 +33,12 @@ def minmax_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]
 def _with_extremes(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     """Values of one sign or both, with one that stands out at each of two places, the ends most often."""
     x = random_values(rng, shape, dtype)
-    special: list[float]
     if dtype.is_float:
         x = [x, x, abs(x), -abs(x)][rng.integers(4)]
         special = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-7, 100, -100, 200, -200]
     else:
         x, special = x // 2 + 1, [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
-    x.flat[rng.choice([0, min(1, x.size - 1), -1, rng.integers(x.size)], 2)] = rng.choice(special, 2)
+    x.flat[rng.choice([0, min(1, x.size - 1), -1, int(rng.integers(x.size))], 2)] = rng.choice(special, 2)
     return x
 
 
