@@ -71,6 +71,7 @@ class Tiling:
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
+    prefetches: bool = True  # it asks for its weights ahead, since the CPU's own prefetcher falls behind
 
     def __post_init__(self) -> None:
         dot = self.dot

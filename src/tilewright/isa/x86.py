@@ -27,6 +27,11 @@ def _pmaddwd(acc: Value, a: Value, b: Value) -> Value:
     return X86.opaque(acc + acc.fn.intrinsic(name, acc, a, b))
 
 
+def _multiply_add(acc: Value, a: Value, b: Value) -> Value:
+    # Left to itself, LLVM widens a whole turn's weights before it uses the first, and runs out of registers.
+    return X86.opaque(a.times_plus(b, acc))
+
+
 def _vpmaddubsw(acc: Value, a: Value, b: Value) -> Value:
     ones = acc.fn.const(i16, 1, 16)
     pairs = acc.fn.intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones, b, a)
@@ -41,7 +46,7 @@ VPMADDWD = Dot("vpmaddwd", i16, i16, i32, lanes=8, depth=2, instruction=_pmaddwd
 PMADDWD = replace(VPMADDWD, name="pmaddwd", lanes=4)
 VDPBF16PS = Dot("vdpbf16ps", bf16, bf16, f32, lanes=16, depth=2, instruction=_vdpbf16ps)
 FMA_512 = Dot("vfmadd", f32, f32, f32, lanes=16)
-FMA_256 = replace(FMA_512, lanes=8)
+FMA_256 = replace(FMA_512, lanes=8, instruction=_multiply_add)
 MULPS = replace(FMA_512, name="mulps", lanes=4)
 
 PORTABLE = Isa(
@@ -82,7 +87,8 @@ AVX512VNNI = Isa(
         truncates=True,
     ),
     registers=32,
-    integers=Tiling(VNNI_512, rows=6, columns=64, step=8),  # 24 accumulators + 4 of B + 1 of A
+    # 24 accumulators + 4 of B + 1 of A. On Zen 4, prefetches cost a few rows a third of the memory's bandwidth.
+    integers=Tiling(VNNI_512, rows=6, columns=64, step=8, prefetches=False),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),
 )
 AVX512BF16 = replace(

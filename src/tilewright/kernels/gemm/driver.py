@@ -13,7 +13,7 @@ Each result is summed over all of K by one thread, so its bits depend on neither
 from dataclasses import dataclass, field
 
 from tilewright.dtypes import f32, i64
-from tilewright.ir import Function, Pointer, Value, minimum
+from tilewright.ir import Function, Pointer, Value, minimum, select
 from tilewright.isa import host
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
@@ -21,7 +21,7 @@ from tilewright.kernels.gemm.epilogue import Epilogue
 from tilewright.kernels.gemm.operands import Operands, Workspace, is_staged
 from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.tile import Tile, strip_columns
+from tilewright.kernels.gemm.tile import USUAL_STRIP, Tile, strip_columns
 from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, scratch
 
@@ -101,24 +101,25 @@ class _Block:
 
     def multiply(self, fn: Function, left: Value, right: Value) -> None:
         recipe, space, (_, _, n, k) = self.kernel.recipe, self.space, self.operands.shape
-        layout, height, strip = recipe.layout, recipe.tiling.rows, strip_columns(recipe.tiling)
+        layout, height = recipe.layout, recipe.tiling.rows
+        strip = select(self.rows < height, strip_columns(recipe.tiling), USUAL_STRIP)
         packed = self.operands.b.at(self.matrix)
         sums = space.patch(self.mine, 0, recipe.summation.result(recipe.tiling.dot.acc))
         with fn.loop(0, self.rows, space.band_rows) as band, fn.loop(left, right, strip) as column:
             corner = (self.matrix, self.top + band, column)
             rows, columns = minimum(self.rows - band, space.band_rows), minimum(right - column, strip)
             weights = packed.skip(layout.terms_bytes(n) + column * layout.column_bytes(k))
-            self._prefetch(fn, corner, rows, strip)
+            self._prefetch(fn, corner, rows)
             with fn.loop(0, rows, height) as row:
                 panel = space.panel_of(self.mine, band + row)
                 self.kernel.tile.call(fn, sums.at(row), panel, weights, minimum(rows - row, height), columns, k)
             self._finish(fn, sums, packed.view(f32 if recipe.inputs else i64) + column, corner, (rows, columns))
 
-    def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value, columns: int) -> None:
+    def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value) -> None:
         """The lines of `out` and of a full `c` arrive while the tiles multiply."""
         for x in filter(None, (self.operands.out, self.operands.c)):
             with fn.when(~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
-                for line in range(0, columns * x.data.dtype.size + 1, 64):
+                for line in range(0, USUAL_STRIP * x.data.dtype.size + 1, 64):
                     Matrix.within(x, *corner).at(i).skip(line).prefetch()
 
     def _finish(

@@ -37,17 +37,18 @@ class Epilogue:
     ) -> None:
         """All matrices have dense rows. `terms` are those of the packed weights, from the patch's first column."""
         fn, lanes = terms.fn, 2 * recipe.isa.lanes(f32)
-        with fn.loop(shape[0]) as i:
-            for j, count in fn.sweep(shape[1], lanes):
+        offset = byte_offset(recipe.a, i8)  # sum((a + offset) * b) is too large by offset * sum(b)
+        for j, count in fn.sweep(shape[1], lanes):
+            scales = (terms.view(f32) + j).load(lanes) if recipe.inputs else None
+            excess = (terms.view(i64) + j).load(lanes).to(self.out) * offset if offset else None
+            with fn.loop(shape[0]) as i:
                 y = sums.at(i, j).load(lanes)
-                if not self.out.is_float:
-                    if offset := byte_offset(recipe.a, i8):  # sum((a + offset) * b) is too large by offset * sum(b)
-                        y -= (terms.view(i64) + j).load(lanes).to(self.out) * offset
-                    out.at(i, j).store(y, count)
-                    continue
-                if recipe.inputs:
-                    y *= (terms.view(f32) + j).load(lanes)
-                y *= numbers["alpha"]
+                if excess is not None:
+                    y -= excess
+                if scales is not None:
+                    y *= scales
+                if self.out.is_float:
+                    y *= numbers["alpha"]
                 if c is not None:
                     y += numbers["beta"] * c.at(i, j).load(lanes, count).to(f32)
                 out.at(i, j).store(self._activate(y, numbers).to(self.out), count)

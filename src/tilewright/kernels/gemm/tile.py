@@ -12,6 +12,8 @@ from tilewright.kernels.gemm.panel import Panel, Span
 from tilewright.kernels.gemm.recipe import Summation
 from tilewright.runtime import Subroutine
 
+# Enough columns for the epilogue to get going, and so few that its stores drain while the next tile multiplies.
+USUAL_STRIP = 64
 _BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
 _PREFETCH_BYTES = 4096  # covers the latency of memory at the rate at which a tile uses weights up
 
@@ -19,8 +21,8 @@ Grid = dict[tuple[int, int], Var]  # accumulators, by the first row and column t
 
 
 def strip_columns(tiling: Tiling) -> int:
-    """The most columns of one call: room for the widest tile, and a run that the epilogue can get going on."""
-    return max(64, _BUSY_ACCUMULATORS * tiling.dot.columns)
+    """The most columns of one call: room for the widest tile."""
+    return max(USUAL_STRIP, _BUSY_ACCUMULATORS * tiling.dot.columns)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class _Shape:
         with fn.loop(span.first, span.first + span.length, step) as first:
             a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
             b = self.weights + first * tiling.columns
-            if self.width <= tiling.columns:  # a wide tile reads several streams, which the CPU fetches well
+            if tiling.prefetches and self.width <= tiling.columns:  # the CPU keeps up with a wide tile's streams
                 size = self.tile.stored.size
                 for line in range(0, step * tiling.columns * size, 64):
                     if line // (interleave * size) % tiling.columns < self.width:  # the lines that it reads
