@@ -88,7 +88,7 @@ AVX512VNNI = Isa(
     ),
     registers=32,
     # 24 accumulators + 4 of B + 1 of A. On Zen 4, prefetches cost a few rows a third of the memory's bandwidth.
-    integers=Tiling(VNNI_512, rows=6, columns=64, step=8, prefetches=False),
+    integers=Tiling(VNNI_512, rows=6, columns=64, step=4, prefetches=False),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),
 )
 AVX512BF16 = replace(

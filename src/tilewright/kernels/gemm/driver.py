@@ -7,6 +7,9 @@
                 sums = band @ strip            tile.py
                 out = epilogue(sums)           epilogue.py
 
+A whole tile is emitted in line, and its sums never leave the registers. All else calls the shared `Tile`, which has
+every shape, and passes through a patch in L1.
+
 Each result is summed over all of K by one thread, so its bits depend on neither the blocking nor the threads.
 """
 
@@ -24,6 +27,8 @@ from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import USUAL_STRIP, Tile, strip_columns
 from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, scratch
+
+_PREFETCHING_K = 512  # with less, stores come so often that the CPU's own prefetcher follows them
 
 
 @dataclass(frozen=True)
@@ -100,37 +105,62 @@ class _Block:
                         space.panel.whole(panel).scales[i] = scales.at(self.matrix, self.top + first + row + i).load()
 
     def multiply(self, fn: Function, left: Value, right: Value) -> None:
-        recipe, space, (_, _, n, k) = self.kernel.recipe, self.space, self.operands.shape
-        layout, height = recipe.layout, recipe.tiling.rows
-        strip = select(self.rows < height, strip_columns(recipe.tiling), USUAL_STRIP)
-        packed = self.operands.b.at(self.matrix)
-        sums = space.patch(self.mine, 0, recipe.summation.result(recipe.tiling.dot.acc))
-        with fn.loop(0, self.rows, space.band_rows) as band, fn.loop(left, right, strip) as column:
-            corner = (self.matrix, self.top + band, column)
-            rows, columns = minimum(self.rows - band, space.band_rows), minimum(right - column, strip)
-            weights = packed.skip(layout.terms_bytes(n) + column * layout.column_bytes(k))
-            self._prefetch(fn, corner, rows)
-            with fn.loop(0, rows, height) as row:
-                panel = space.panel_of(self.mine, band + row)
-                self.kernel.tile.call(fn, sums.at(row), panel, weights, minimum(rows - row, height), columns, k)
-            self._finish(fn, sums, packed.view(f32 if recipe.inputs else i64) + column, corner, (rows, columns))
+        tiling, band_rows = self.kernel.recipe.tiling, self.space.band_rows
+        strip = select(self.rows < tiling.rows, strip_columns(tiling), USUAL_STRIP)
+        with fn.loop(0, self.rows, band_rows) as band:
+            rows, edge = minimum(self.rows - band, band_rows), left
+            if self.kernel.epilogue.is_light:
+                edge = select(rows.eq(tiling.rows) & ~self.operands.is_staged, right - right % tiling.columns, left)
+                with fn.loop(left, edge, tiling.columns) as column:
+                    self._whole_tile(fn, band, column)
+            with fn.loop(edge, right, strip) as column:
+                self._patch(fn, band, column, rows, minimum(right - column, strip))
 
-    def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value) -> None:
-        """The lines of `out` and of a full `c` arrive while the tiles multiply."""
-        for x in filter(None, (self.operands.out, self.operands.c)):
-            with fn.when(~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
-                for line in range(0, USUAL_STRIP * x.data.dtype.size + 1, 64):
-                    Matrix.within(x, *corner).at(i).skip(line).prefetch()
+    def _whole_tile(self, fn: Function, band: Value, column: Value) -> None:
+        """From the registers straight to `out`."""
+        tiling, k, corner = self.kernel.recipe.tiling, self.operands.shape[3], (self.matrix, self.top + band, column)
+        out, c = (x and Matrix.within(x, *corner) for x in (self.operands.out, self.operands.c))
+        panel, (terms, weights) = self.space.panel_of(self.mine, band), self._weights(column)
+        self._prefetch(fn, corner, tiling.rows, tiling.columns)
+        for i, j, sums in self.kernel.tile.sums(tiling.rows, tiling.columns, panel, weights, k):
+            self._store(sums, terms + j, c and c.at(i) + j, out.at(i) + j)
 
-    def _finish(
-        self, fn: Function, sums: Matrix, terms: Pointer, corner: tuple[Value, ...], shape: tuple[Value, Value]
-    ) -> None:
-        isa, out, c, addend = self.kernel.isa, self.operands.out, self.operands.c, None
+    def _patch(self, fn: Function, band: Value, column: Value, rows: Value, columns: Value) -> None:
+        """Through buffers in L1, which take care of ragged edges and of strides."""
+        recipe, space, out, c = self.kernel.recipe, self.space, self.operands.out, self.operands.c
+        corner, (terms, weights) = (self.matrix, self.top + band, column), self._weights(column)
+        sums, height = space.patch(self.mine, 0, recipe.summation.result(recipe.tiling.dot.acc)), recipe.tiling.rows
+        self._prefetch(fn, corner, rows, USUAL_STRIP)
+        with fn.loop(0, rows, height) as row:
+            panel, k = space.panel_of(self.mine, band + row), self.operands.shape[3]
+            self.kernel.tile.call(fn, sums.at(row), panel, weights, minimum(rows - row, height), columns, k)
+
+        isa, addend, lanes = recipe.isa, None, 2 * recipe.isa.lanes(f32)
         if c:
-            patch = self.space.patch(self.mine, 1, c.data.dtype)
-            addend = fetch(Copy(isa, c.data.dtype.size), is_staged(c), patch, Matrix.within(c, *corner), *shape)
-        place, patch = Matrix.within(out, *corner), self.space.patch(self.mine, 2, out.data.dtype)
+            patch = space.patch(self.mine, 1, c.data.dtype)
+            addend = fetch(Copy(isa, c.data.dtype.size), is_staged(c), patch, Matrix.within(c, *corner), rows, columns)
+        place, patch = Matrix.within(out, *corner), space.patch(self.mine, 2, out.data.dtype)
         target = either(is_staged(out), patch, place)
-        self.kernel.epilogue.emit(self.kernel.recipe, self.numbers, sums, terms, addend, target, shape)
+        for j, count in fn.sweep(columns, lanes):
+            with fn.loop(rows) as i:
+                self._store(sums.at(i, j).load(lanes), terms + j, addend and addend.at(i, j), target.at(i, j), count)
         with fn.when(is_staged(out)):
-            Copy(isa, out.data.dtype.size)(place, patch, *shape)
+            Copy(isa, out.data.dtype.size)(place, patch, rows, columns)
+
+    def _weights(self, column: Value) -> tuple[Pointer, Pointer]:
+        """The terms and the panels, from this column on."""
+        recipe, (_, _, n, k), packed = self.kernel.recipe, self.operands.shape, self.operands.b.at(self.matrix)
+        panels = packed.skip(recipe.layout.terms_bytes(n) + column * recipe.layout.column_bytes(k))
+        return packed.view(f32 if recipe.inputs else i64) + column, panels
+
+    def _store(self, sums: Value, terms: Pointer, c: Pointer | None, out: Pointer, count: Value | None = None) -> None:
+        addend = c and c.load(sums.lanes, count)
+        out.store(self.kernel.epilogue.emit(self.kernel.recipe, self.numbers, sums, terms, addend), count)
+
+    def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value | int, columns: int) -> None:
+        """The lines of `out` and of a full `c` arrive while the tiles multiply."""
+        pays = self.operands.shape[3] >= _PREFETCHING_K
+        for x in filter(None, (self.operands.out, self.operands.c)):
+            with fn.when(pays & ~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
+                for line in range(0, columns * x.data.dtype.size + 1, 64):
+                    Matrix.within(x, *corner).at(i).skip(line).prefetch()

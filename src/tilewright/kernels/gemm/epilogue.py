@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from tilewright.dtypes import DType, f32, i8, i64
+from tilewright.dtypes import DType, f32, i8
 from tilewright.ir import Pointer, Value, clamp
 from tilewright.kernels import activations
-from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
 
@@ -25,33 +24,22 @@ class Epilogue:
     def name(self) -> str:
         return "_".join(str(part) for part in (self.out, self.c and f"plus_{self.c}", self.activation) if part)
 
-    def emit(
-        self,
-        recipe: Recipe,
-        numbers: dict[str, Value],
-        sums: Matrix,
-        terms: Pointer,
-        c: Matrix | None,
-        out: Matrix,
-        shape: tuple[Value, Value],
-    ) -> None:
-        """All matrices have dense rows. `terms` are those of the packed weights, from the patch's first column."""
-        fn, lanes = terms.fn, 2 * recipe.isa.lanes(f32)
-        offset = byte_offset(recipe.a, i8)  # sum((a + offset) * b) is too large by offset * sum(b)
-        for j, count in fn.sweep(shape[1], lanes):
-            scales = (terms.view(f32) + j).load(lanes) if recipe.inputs else None
-            excess = (terms.view(i64) + j).load(lanes).to(self.out) * offset if offset else None
-            with fn.loop(shape[0]) as i:
-                y = sums.at(i, j).load(lanes)
-                if excess is not None:
-                    y -= excess
-                if scales is not None:
-                    y *= scales
-                if self.out.is_float:
-                    y *= numbers["alpha"]
-                if c is not None:
-                    y += numbers["beta"] * c.at(i, j).load(lanes, count).to(f32)
-                out.at(i, j).store(self._activate(y, numbers).to(self.out), count)
+    def emit(self, recipe: Recipe, numbers: dict[str, Value], y: Value, terms: Pointer, c: Value | None) -> Value:
+        """The results for a vector of one row's sums. `terms` are the packed weights', from its first column."""
+        if not self.out.is_float:
+            offset = byte_offset(recipe.a, i8)  # sum((a + offset) * b) is too large by offset * sum(b)
+            return y - terms.load(y.lanes).to(self.out) * offset if offset else y
+        if recipe.inputs:
+            y *= terms.load(y.lanes)
+        y *= numbers["alpha"]
+        if c is not None:
+            y += numbers["beta"] * c.to(f32)
+        return self._activate(y, numbers).to(self.out)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it fits in the registers that a tile leaves free."""
+        return self.activation in (None, "clamp")
 
     @property
     def numbers(self) -> tuple[str, ...]:

@@ -46,6 +46,10 @@ class Operands:
         """(batch, M, N, K)"""
         return (*self.out.shape, self.a.shape[2])
 
+    @property
+    def is_staged(self) -> Value:
+        return is_staged(self.out) | is_staged(self.c or self.out)
+
 
 def is_staged(x: Tensor) -> Value:
     """Whether `c` or `out` must pass through a patch with dense rows. A broadcast along its rows must too."""
@@ -56,10 +60,10 @@ class Workspace:
     """The layout of a thread's scratch:  | tag | patches for sums, c and out | gathered rows of A | panels |"""
 
     def __init__(self, recipe: Recipe, operands: Operands) -> None:
-        a, out, c, height = operands.a, operands.out, operands.c, recipe.tiling.rows
+        a, height = operands.a, recipe.tiling.rows
         _, m, _, k = operands.shape
         self.panel = Panel(recipe.isa, recipe.tiling, recipe.summation, k)
-        self.band_rows = select(is_staged(out) | is_staged(c or out), round_up(_TALL_BAND_ROWS, height), height)
+        self.band_rows = select(operands.is_staged, round_up(_TALL_BAND_ROWS, height), height)
         self._strip, self._a_type = strip_columns(recipe.tiling), recipe.a
         self._patch_bytes = self.band_rows * (self._strip * i64.size)
         self._gathered_stride = round_up(k * recipe.a.size, 64) | 64

@@ -1,5 +1,6 @@
 """The register tile: a panel of A times a strip of packed weights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -18,6 +19,7 @@ _BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
 _PREFETCH_BYTES = 4096  # covers the latency of memory at the rate at which a tile uses weights up
 
 Grid = dict[tuple[int, int], Var]  # accumulators, by the first row and column that each holds
+Sums = tuple[int, int, Value]  # a row, a first column, and a vector of that row's sums from there on
 
 
 def strip_columns(tiling: Tiling) -> int:
@@ -43,7 +45,6 @@ class Tile(Subroutine):
         sums, base, weights, rows, columns, k = fn.args
         tiling, dot = self.tiling, self.tiling.dot
         sums, weights = sums.view(self.summation.result(dot.acc)), weights.view(self.stored)
-        panel, padded_k = Panel(self.isa, tiling, self.summation, k), round_up(k, tiling.step)
         for height in range(tiling.rows, 0, -dot.rows):
             with fn.when(round_up(rows, dot.rows).eq(height)):
                 done = Var(fn.index(0))
@@ -51,9 +52,15 @@ class Tile(Subroutine):
                     with fn.forever() as leave:
                         leave.when(columns - done.value < least)
                         inside = done.value % tiling.columns
-                        b = weights + (done.value - inside) * padded_k + inside * self.interleave
-                        _Shape(self, height, width, panel, base, b, padded_k).emit(sums + done.value)
+                        b = weights + (done.value - inside) * round_up(k, tiling.step) + inside * self.interleave
+                        for i, j, vector in self.sums(height, width, base, b, k):
+                            (sums + done.value + (i * strip_columns(tiling) + j)).store(vector)
                         done.value += width
+
+    def sums(self, height: int, width: int, base: Pointer, weights: Pointer, k: Value) -> Iterator[Sums]:
+        """Emit one tile in line. Its sums are in registers, and must be used before any other loop."""
+        panel, padded_k = Panel(self.isa, self.tiling, self.summation, k), round_up(k, self.tiling.step)
+        return _Shape(self, height, width, panel, base, weights.view(self.stored), padded_k).emit()
 
     def _widths(self, height: int) -> list[tuple[int, int]]:
         """The tiles of this height, widest first, each with the fewest columns that it is used for."""
@@ -76,8 +83,8 @@ class _Shape:
     weights: Pointer
     padded_k: Value
 
-    def emit(self, sums: Pointer) -> None:
-        fn, summation, dot = sums.fn, self.tile.summation, self.tile.tiling.dot
+    def emit(self) -> Iterator[Sums]:
+        fn, summation, dot = self.base.fn, self.tile.summation, self.tile.tiling.dot
         places = list(product(range(0, self.height, dot.rows), range(0, self.width, dot.columns)))
         kind = f32 if summation is Summation.GROUP else i64
         totals = {place: Var(fn.const(kind, -0.0, dot.lanes)) for place in places if summation.span}
@@ -96,7 +103,7 @@ class _Shape:
             parts = [
                 results[first, j + n][row * dot.columns :][: dot.columns] for n in range(0, dot.lanes, dot.columns)
             ]
-            (sums + (i * strip_columns(self.tile.tiling) + j)).store(concat(parts))
+            yield i, j, concat(parts)
 
     def _by_row(self, values: Pointer, row: int) -> Value:
         """Each row's value, in the lanes that hold that row."""
