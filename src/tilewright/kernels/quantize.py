@@ -37,11 +37,14 @@ def multiplier_of(peak: Value) -> Value:
 
 
 def encode(x: Value, multiplier: Value) -> Value:
-    """int8 codes, rounded with ties away from zero. Where `x` is not finite, the multiplier must be 0."""
+    """int32 codes, rounded with ties away from zero. They are undefined where `x` is not finite."""
     scaled = x.to(f32) * multiplier
-    codes = (scaled + (scaled.view(i32) & -(1 << 31) | _BELOW_HALF).view(f32)).to(i32)
-    # The codes are in range, so saturating them is only a matter of which instruction is the fast one.
-    return select(multiplier > 0.0, (codes if x.fn.target.truncates else clamp(codes, -128, 127)).to(i8), 0)
+    return (scaled + (scaled.view(i32) & -(1 << 31) | _BELOW_HALF).view(f32)).to(i32)
+
+
+def to_bytes(codes: Value) -> Value:
+    """Codes are in range, so saturating them is only a matter of which instruction is the fast one."""
+    return (codes if codes.fn.target.truncates else clamp(codes, -128, 127)).to(i8)
 
 
 @dataclass(frozen=True)
@@ -130,4 +133,5 @@ class Encode(_Pass):
                 factors, target = multipliers.at(matrix, row, column), codes.at(matrix, row, column)
                 for j, count in fn.sweep(length, lanes):
                     multiplier = (factors + j).load(lanes, count) if self.by_column else factors[0]
-                    (target + j).store(encode((values + j).load(lanes, count), multiplier), count)
+                    encoded = to_bytes(encode((values + j).load(lanes, count), multiplier))
+                    (target + j).store(select(multiplier > 0.0, encoded, 0), count)

@@ -110,9 +110,9 @@ class ReduceRows(_Reduction):
                 take_in(values.load(lanes))
                 start = lanes - values.address // self.dtype.size % lanes  # from here, no load splits a line
                 stop = length - (length - start) % (VECTORS * lanes)
-                part = (stop - start) // VECTORS  # several streams keep more lines in flight than one does
-                with fn.loop(start, start + part, lanes) as i:
-                    take_in(*((values + i + n * part).load(lanes) for n in range(VECTORS)))
+                half = (stop - start) // 2  # Zen 3 fetches several streams faster than one, and Zen 4 four slower
+                with fn.loop(start, start + half, VECTORS // 2 * lanes) as i:
+                    take_in(*((values + i + n % 2 * half + n // 2 * lanes).load(lanes) for n in range(VECTORS)))
                 with fn.loop(stop, length, lanes) as i:
                     take_in((values + minimum(i, length - lanes)).load(lanes))
         return [fold.value.reduce(which) for fold, (_, which) in zip(running, self._kinds, strict=True)]

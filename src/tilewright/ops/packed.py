@@ -46,6 +46,7 @@ class Packed(Operand):
         self._inputs = inputs
         self._scales = b.scales.copy() if isinstance(b, Quantized) else None
         self._shortcuts: dict[object, Shortcut] = {}
+        self._plain: dict[object, Shortcut] = {}  # those of `x @ w` again, by a key that is cheaper to look up
         recipe = self._recipe(f32 if self._scales is not None else self._dtype)
         self._layouts = {recipe.layout: self._lay_out(recipe, b if isinstance(b, Quantized) else matrix)}
 
@@ -81,12 +82,21 @@ class Packed(Operand):
     def __rmatmul__(self, x: object) -> Any:
         if type(x) is _ndarray and x.ndim == 2:
             m, k = x.shape
-            if k == self._k and (shortcut := self._shortcuts.get((_forced_isa(), x.dtype, None, None, None))):
+            if k == self._k and (shortcut := self._plain.get(x.dtype)) and not _forced_isa():
                 out = _empty((m, self._n), shortcut[3])
                 shortcut[1](x, shortcut[2], out, None, None, 1.0, None, None, None, 0)
                 return out
         y = self._layer(x, None, 1.0, 1.0, None, None)
         return super().__rmatmul__(x) if y is None else y
+
+    def _into(self, x: Any, out: Any) -> Any:
+        """As `_layer`, for a product with nothing added."""
+        if type(x) is type(out) is _ndarray and (shortcut := self._plain.get(x.dtype)) and not _forced_isa():
+            admit, multiply, weights, result, _, _ = shortcut
+            if out.dtype is result and admit(x, None, out, self._k, self._n):
+                multiply(x, weights, out, None, None, 1.0, None, None, None, 0)
+                return out
+        return self._layer(x, None, 1.0, 1.0, None, out)
 
     def _layer(self, x: Any, c: Any, alpha: Any, beta: Any, activation: Any, out: Any) -> Any:
         """A model's usual call, at little cost in Python. None leaves any other, and all errors, to `gemm`."""
@@ -137,7 +147,7 @@ class Packed(Operand):
 
     def _find_shortcut(self, key: tuple[Any, ...]) -> Shortcut | None:
         """Make and keep the shortcut for a call's NumPy types, if they are native floats that can meet us."""
-        _, *given, activation = key
+        forced, *given, activation = key
         a, out, c = types = [None if dtype is None else from_numpy(dtype) for dtype in given]
         floats = all(
             dtype is None or (dtype.isnative and ours in FLOATS) for dtype, ours in zip(given, types, strict=True)
@@ -146,9 +156,12 @@ class Packed(Operand):
         if a is None or not floats or is_plain_integer or activation not in NAMED_ACTIVATIONS:
             return None
         recipe, (kind, low, high) = self._recipe(a), NAMED_ACTIVATIONS[activation]
-        out = out or float_result(a, self._dtype)
+        usual = float_result(a, self._dtype)
+        out = out or usual
         admit, multiply = Admit.load(baseline(), c is not None), gemm_kernel(recipe, epilogue_for(out, c, kind))
         self._shortcuts[key] = admit, multiply, self._bytes_for(recipe).data, out.numpy, low, high
+        if out is usual and not (forced or c or kind):
+            self._plain[a.numpy] = self._shortcuts[key]
         return self._shortcuts[key]
 
 

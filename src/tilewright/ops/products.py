@@ -23,7 +23,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     int8 and uint8 give exact int32, or int64 if asked. Floats are summed in float32. Either operand may be a
     `Quantized` and `b` a `Packed`; floats that meet a quantized operand are quantized on the fly.
     """
-    if type(b) is Packed and out_dtype is None and (y := b._layer(a, None, 1.0, 1.0, None, out)) is not None:
+    if type(b) is Packed and out_dtype is None and (y := b._into(a, out)) is not None:
         return y
     return _multiply(_operands(a, b), None, 1.0, 1.0, NAMED_ACTIVATIONS[None], out, out_dtype)
 

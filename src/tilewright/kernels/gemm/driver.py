@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 
 from tilewright.dtypes import f32, i64
 from tilewright.ir import Function, Pointer, Value, minimum, select
+from tilewright.ir.values import Size
 from tilewright.isa import host
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
@@ -26,7 +27,7 @@ from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import USUAL_STRIP, Tile, strip_columns
 from tilewright.kernels.staging import either, fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, scratch
+from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch
 
 _PREFETCHING_K = 512  # with less, stores come so often that the CPU's own prefetcher follows them
 
@@ -118,12 +119,12 @@ class _Block:
 
     def _whole_tile(self, fn: Function, band: Value, column: Value) -> None:
         """From the registers straight to `out`."""
-        tiling, k, corner = self.kernel.recipe.tiling, self.operands.shape[3], (self.matrix, self.top + band, column)
-        out, c = (x and Matrix.within(x, *corner) for x in (self.operands.out, self.operands.c))
+        tiling, operands, corner = self.kernel.recipe.tiling, self.operands, (self.matrix, self.top + band, column)
+        out, c = _rows_at(operands.out, corner), _rows_at(operands.c, corner) if operands.c else None
         panel, (terms, weights) = self.space.panel_of(self.mine, band), self._weights(column)
         self._prefetch(fn, corner, tiling.rows, tiling.columns)
-        for i, j, sums in self.kernel.tile.sums(tiling.rows, tiling.columns, panel, weights, k):
-            self._store(sums, terms + j, c and c.at(i) + j, out.at(i) + j)
+        for i, j, sums in self.kernel.tile.sums(tiling.rows, tiling.columns, panel, weights, operands.shape[3]):
+            self._store(sums, terms, c, out, i, j)
 
     def _patch(self, fn: Function, band: Value, column: Value, rows: Value, columns: Value) -> None:
         """Through buffers in L1, which take care of ragged edges and of strides."""
@@ -143,7 +144,7 @@ class _Block:
         target = either(is_staged(out), patch, place)
         for j, count in fn.sweep(columns, lanes):
             with fn.loop(rows) as i:
-                self._store(sums.at(i, j).load(lanes), terms + j, addend and addend.at(i, j), target.at(i, j), count)
+                self._store(sums.at(i, j).load(lanes), terms, addend, target, i, j, count)
         with fn.when(is_staged(out)):
             Copy(isa, out.data.dtype.size)(place, patch, rows, columns)
 
@@ -153,9 +154,11 @@ class _Block:
         panels = packed.skip(recipe.layout.terms_bytes(n) + column * recipe.layout.column_bytes(k))
         return packed.view(f32 if recipe.inputs else i64) + column, panels
 
-    def _store(self, sums: Value, terms: Pointer, c: Pointer | None, out: Pointer, count: Value | None = None) -> None:
-        addend = c and c.load(sums.lanes, count)
-        out.store(self.kernel.epilogue.emit(self.kernel.recipe, self.numbers, sums, terms, addend), count)
+    def _store(
+        self, sums: Value, terms: Pointer, c: Matrix | None, out: Matrix, i: Size, j: Size, count: Value | None = None
+    ) -> None:
+        addend = c.at(i, j).load(sums.lanes, count) if c else None
+        out.at(i, j).store(self.kernel.epilogue.emit(self.kernel.recipe, self.numbers, sums, terms + j, addend), count)
 
     def _prefetch(self, fn: Function, corner: tuple[Value, ...], rows: Value | int, columns: int) -> None:
         """The lines of `out` and of a full `c` arrive while the tiles multiply."""
@@ -163,4 +166,8 @@ class _Block:
         for x in filter(None, (self.operands.out, self.operands.c)):
             with fn.when(pays & ~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
                 for line in range(0, columns * x.data.dtype.size + 1, 64):
-                    Matrix.within(x, *corner).at(i).skip(line).prefetch()
+                    _rows_at(x, corner).at(i).skip(line).prefetch()
+
+
+def _rows_at(x: Tensor, corner: tuple[Value, ...]) -> Matrix:
+    return Matrix.dense(x.at(*corner), x.strides[1])

@@ -56,22 +56,28 @@ class PackRows(Subroutine):
         self, panel: Panel, base: Pointer, span: Span, row: Value, source: Matrix, multiplier: Value | None
     ) -> None:
         fn, dot, lanes = base.fn, self.tiling.dot, panel.chunk
-        total = Var(fn.const(dot.acc, 0, dot.lanes))
+        total = Var(fn.const(i32, 0, lanes // 4))
         for k, count in fn.sweep(span.length, lanes):
             values = source.at(row, span.first + k).load(lanes, count)
             for line in range(0, lanes * self.source.size, 64):  # the next panel's, while this one is worked on
                 source.at(row + self.tiling.rows, span.first + k).skip(line).prefetch()
             if dot.acc is i32:
-                values = self._codes(values, count, multiplier)
-            if self.weight_offset:
-                total.value = dot(total.value, values, fn.const(dot.b, 1, lanes))
+                codes = self._codes(values, count, multiplier)
+                total.value += sum(codes[i : i + lanes // 4] for i in range(0, lanes, lanes // 4))
+                values = quantize.to_bytes(codes)
+                if multiplier is not None:
+                    values = select(multiplier > 0.0, values, 0)
             piece = dot.depth if dot.rows > 1 else lanes
             for i in range(0, lanes, piece):
                 panel.at(base, dot, row, span.first + k + i).store(values[i : i + piece].to(dot.a))
-        span.starts[row] = total.value.reduce("add") * -self.weight_offset if self.weight_offset else 0
+        if self.weight_offset:
+            start = total.value.reduce("add") * -self.weight_offset
+            span.starts[row] = start if multiplier is None else select(multiplier > 0.0, start, 0)
+        else:
+            span.starts[row] = 0
 
     def _codes(self, values: Value, count: Value | None, multiplier: Value | None) -> Value:
         if multiplier is not None:
             return quantize.encode(values, multiplier)
-        codes = values.view(i8) + byte_offset(self.source, i8)
+        codes = values.to(i32) + byte_offset(self.source, i8)
         return codes if count is None else select(values.fn.first_lanes(count, values.lanes), codes, 0)
