@@ -69,7 +69,7 @@ class Tile(Subroutine):
         wide = columns << max(panels, 1).bit_length() - 1  # few rows span several panels, to keep the dot busy
         spanning = [(wide, wide - columns + 1)] if wide > columns else []
         # A narrow tile of few rows waits on its accumulators, so a padded wide one soon takes less time.
-        most_narrow = min(max(height - 1, 1) * dot.lanes, columns - dot.lanes)
+        most_narrow = min(max(height - 1, 2) * dot.lanes, columns - dot.lanes)
         return [*spanning, (columns, most_narrow + 1), (dot.lanes, 1)]
 
 
