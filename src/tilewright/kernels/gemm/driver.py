@@ -29,7 +29,7 @@ from tilewright.kernels.gemm.tile import USUAL_STRIP, Tile, strip_columns
 from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch
 
-_PREFETCHING_K = 512  # with less, stores come so often that the CPU's own prefetcher follows them
+_PREFETCHING_K = 128  # with less, stores come so often that the CPU's own prefetcher follows them
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class _Block:
         pays = self.operands.shape[3] >= _PREFETCHING_K
         for x in filter(None, (self.operands.out, self.operands.c)):
             with fn.when(pays & ~is_staged(x) & x.strides[1].ne(0)), fn.loop(rows) as i:
-                for line in range(0, columns * x.data.dtype.size + 1, 64):
+                for line in range(63, columns * x.data.dtype.size + 63, 64):  # a line across the left edge is here
                     _rows_at(x, corner).at(i).skip(line).prefetch()
 
 
