@@ -54,7 +54,8 @@ class Panel:
     def __init__(self, isa: Isa, tiling: Tiling, summation: Summation, k: Value) -> None:
         self.tiling, self.k, self._span = tiling, k, summation.span
         dot = tiling.dot
-        self.chunk = isa.lanes(f32) * (2 if dot.acc is f32 else 4)  # the packer writes whole chunks
+        # The packer writes whole chunks. More than 32 values gain little on long rows, and slow short ones.
+        self.chunk = min(isa.lanes(f32) * (2 if dot.acc is f32 else 4), 32)
         self._header_bytes = k.fn.index(8 * MAX_ROWS)
         if tiling.fallback:
             longest = minimum(k, self._span) if self._span else k
