@@ -40,5 +40,5 @@ def test_twins_are_checked_on_request(cli, first_kernel_fails):
 
 
 def test_checking_nothing_is_no_success(cli):
-    assert "no kernel that matches 'nothing*' exists" in cli("check", "--kernel", "nothing*").failure
+    assert "no kernel matches 'nothing*'" in cli("check", "--kernel", "nothing*").failure
     assert "--seed" in cli("check", "--seed", "-1").failure

@@ -59,7 +59,9 @@ def test_the_output_may_be_an_input(gemm):
     [
         (A.T, "a.npy is (200, 5) and b.npy (200, 9)"),
         (np.float32(1), "a.npy is ()"),
-        (A.astype(np.complex64), "complex64"),
+        (A.astype(np.complex64), "a.npy is complex64"),
+        (A.astype(np.int64), "both be floats, or both int8 or uint8, but a.npy is int64 and b.npy float32"),
+        (A.astype(np.int8), "a.npy is int8 and b.npy float32"),
         (A.astype(object), "a.npy is not a complete .npy file"),
         (b"", "a.npy is not a complete .npy file"),
         (b"1,2,3\n4,5,6\n", "a.npy is not a complete .npy file"),
@@ -71,6 +73,10 @@ def test_bad_input_leaves_the_old_output(gemm, a, cause):
     assert cause in gemm(a, B).failure
     assert Path("y").read_text() == "old"
     assert sorted(os.listdir()) == ["a.npy", "b.npy", "y"]
+
+
+def test_integers_have_no_choice_of_inputs(gemm):
+    assert "--inputs group is for floats" in gemm(A.astype(np.int8), B.astype(np.int8), "--inputs", "group").failure
 
 
 def test_a_file_cut_short(gemm):

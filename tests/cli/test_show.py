@@ -22,3 +22,9 @@ def test_a_name_prints_code_for_any_cpu(capsys, flags, text):
 def test_errors_name_the_cause(capsys, args, cause):
     assert main(["show", *args]) == 1
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [["show"], ["check", "--kernel"]])
+@pytest.mark.parametrize("word", ["avx2", "AVX2", "avx2*"])
+def test_part_of_a_name_gets_a_glob_to_try(cli, command, word):
+    assert "try '*avx2*'" in cli(*command, word).failure

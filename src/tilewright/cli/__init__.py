@@ -4,6 +4,7 @@ Every command gets `--json`. `run` reports a failure by raising, and imports wha
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -30,9 +31,15 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    args = _parser().parse_args(argv, argparse.Namespace(argv=argv))
+    args, extra = _parser().parse_known_args(argv, argparse.Namespace(argv=argv))
+    if extra:  # argparse would blame the program, whose --help lists no command's options
+        args.parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
         args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 141
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except OSError as error:
@@ -43,7 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="tilewright", description="Fast, exact low-precision kernels.")
+    parser = _Parser(
+        prog="tilewright",
+        description="Fast, exact int8 and 16-bit matrix products, and other low-precision kernels.",
+        epilog="`tilewright COMMAND --help` shows a command's options.",
+    )
     parser.add_argument("--version", action="version", version=f"tilewright {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in COMMANDS:
@@ -51,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print JSON, for scripts")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, parser=command)
     return parser
 
 

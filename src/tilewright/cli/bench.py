@@ -12,14 +12,20 @@ from tilewright.cli.output import atomic_file, print_json, progress
 from tilewright.cli.report import print_conditions, print_results
 from tilewright.runtime.board import MAX_THREADS
 
-HELP = "Time tilewright, NumPy and every installed peer side by side."
+HELP = "Time tilewright beside NumPy and, if installed, PyTorch, ONNX Runtime and others."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(suites.NAMES)
     parser.add_argument("suites", metavar="SUITE", nargs="*", help=f"any of {names} (default: headline)")
-    parser.add_argument("--shape", metavar="MxNxK", action="append", default=[], help="replace a suite's shapes")
-    parser.add_argument("--threads", metavar="N", type=int, help="only this many (default: one, and all cores)")
+    parser.add_argument(
+        "--shape",
+        metavar="MxNxK",
+        action="append",
+        default=[],
+        help="time (M, K) @ (K, N) instead of a suite's own products; may be repeated",
+    )
+    parser.add_argument("--threads", metavar="N", type=int, help="only this many threads (default: 1, then all cores)")
     parser.add_argument("--quick", action="store_true", help="shorter turns, for a rough figure")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png, .svg or .pdf file")
 

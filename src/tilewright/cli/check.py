@@ -2,13 +2,12 @@
 
 import argparse
 from dataclasses import asdict, dataclass
-from fnmatch import fnmatchcase
 from itertools import groupby
 
-import tilewright as tw
 from tilewright.cli.output import print_json, print_table, printable, progress
+from tilewright.cli.show import matching
 
-HELP = "Hold every kernel that runs here against the NumPy reference."
+HELP = "Test every kernel that runs on this CPU against the NumPy reference."
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,13 @@ class _Outcome:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kernel", metavar="GLOB", default="*", help="only the kernels whose names match")
+    parser.add_argument(
+        "--kernel", metavar="GLOB", default="*", help="only these, such as '*avx2'; `tilewright show` lists the names"
+    )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="the seed of the data (default 0)")
-    parser.add_argument("--twins", action="store_true", help="other CPUs' kernels too, through their twins")
+    parser.add_argument(
+        "--twins", action="store_true", help="also other CPUs' kernels, with plain arithmetic for their instructions"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -32,12 +35,10 @@ def run(args: argparse.Namespace) -> None:
 
     if args.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {args.seed}")
-    matches = [k for k in tw.list_kernels() if k.name == args.kernel or fnmatchcase(k.name, args.kernel)]
     # A full name needs no --twins, so that any failure replays by the same command.
-    kernels = [k for k in matches if k.runs_here or args.twins or k.name == args.kernel]
+    kernels = [k for k in matching(args.kernel) if k.runs_here or args.twins or k.name == args.kernel]
     if not kernels:
-        hint = "runs here; add --twins" if matches else "exists; tw.list_kernels() has the names"
-        raise ValueError(f"no kernel that matches {args.kernel!r} {hint}")
+        raise ValueError(f"no kernel that matches {args.kernel!r} runs here; add --twins")
 
     outcomes = []
     with progress(len(kernels)) as announce:

@@ -15,8 +15,9 @@ HELP = "Multiply two .npy files, with B quantized to int8, and report the error 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A.npy", type=Path, help="the inputs, (..., K)")
-    parser.add_argument("b", metavar="B.npy", type=Path, help="the weights, (K, N)")
+    parser.epilog = "Two int8 or uint8 files give their exact int32 product."
+    parser.add_argument("a", metavar="A.npy", type=Path, help="the inputs, (..., K) floats")
+    parser.add_argument("b", metavar="B.npy", type=Path, help="the weights, (K, N) floats")
     parser.add_argument("-o", "--output", metavar="Y.npy", type=Path, required=True, help="the result")
     parser.add_argument(
         "--inputs",
@@ -31,7 +32,16 @@ def run(args: argparse.Namespace) -> None:
         a, b = _load(args.a), _load(args.b)
         if b.ndim != 2 or a.shape[-1:] != b.shape[:1]:
             raise ValueError(f"A must be (..., K) and B (K, N), but {args.a} is {a.shape} and {args.b} {b.shape}")
-        weights = tw.quantize(b, per="column") if b.dtype.kind == "f" else b  # 8-bit integers multiply exactly
+        types = {a.dtype.name, b.dtype.name}
+        exact = types <= {"int8", "uint8"}
+        if not (exact or types <= {"float16", "float32", "float64"}):
+            raise TypeError(
+                f"A and B must both be floats, or both int8 or uint8, but {args.a} is {a.dtype.name} "
+                f"and {args.b} {b.dtype.name}"
+            )
+        if exact and args.inputs != "row":
+            raise ValueError(f"--inputs {args.inputs} is for floats, and {args.a} is {a.dtype.name}")
+        weights = b if exact else tw.quantize(b, per="column")
         y = tw.matmul(a, tw.pack(weights, inputs=args.inputs))
         with np.errstate(all="ignore"):
             error = relative_error(y, np.matmul(a, b, dtype=np.float32))

@@ -13,7 +13,7 @@ HELP = "Show the CPU, the instruction set chosen, threads, the cache and OpenCL 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.epilog = "TILEWRIGHT_ISA, TILEWRIGHT_NUM_THREADS and TILEWRIGHT_CACHE_DIR, if set, override the choices."
 
 
 def run(args: argparse.Namespace) -> None:

@@ -21,8 +21,12 @@ def printable(value: object) -> str:
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
+    class Raising(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit by itself, with the status of a failure
+
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 1000  # a file has no edge to wrap at
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+    return Raising(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def print_json(value: object) -> None:

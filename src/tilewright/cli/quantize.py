@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         action="append",
         default=[],
-        help="leave the tensors of this name as they are; may be repeated",
+        help="leave the tensors that match, such as '*embed*', as they are; may be repeated",
     )
 
 

@@ -5,19 +5,31 @@ from fnmatch import fnmatchcase
 
 import tilewright as tw
 from tilewright.cli.output import print_json, print_table
+from tilewright.kernels.registry import KernelInfo
 
 HELP = "List the kernels, or print one kernel's assembly or LLVM IR."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kernel", nargs="?", default="*", help="a name to print, or a glob such as '*avx2' to list")
+    parser.add_argument(
+        "kernel", metavar="KERNEL", nargs="?", default="*", help="a name to print, or a glob such as '*avx2' to list"
+    )
     parser.add_argument("--ir", action="store_true", help="print the optimized LLVM IR instead of the assembly")
 
 
+def matching(glob: str) -> list[KernelInfo]:
+    """The kernels whose names match: at least one."""
+    kernels = tw.list_kernels()
+    if matches := [kernel for kernel in kernels if fnmatchcase(kernel.name, glob)]:
+        return matches
+    wider = f"*{glob.strip('*').lower()}*"
+    if any(fnmatchcase(kernel.name, wider) for kernel in kernels):
+        raise ValueError(f"no kernel matches {glob!r}; try {wider!r}, with the quotes")
+    raise ValueError(f"no kernel matches {glob!r}; `tilewright show` lists them")
+
+
 def run(args: argparse.Namespace) -> None:
-    matches = [kernel for kernel in tw.list_kernels() if fnmatchcase(kernel.name, args.kernel)]
-    if not matches:
-        raise ValueError(f"no kernel matches {args.kernel!r}; `tilewright show` lists them")
+    matches = matching(args.kernel)
     if matches[0].name == args.kernel:
         text = matches[0].ir() if args.ir else matches[0].assembly()
         if args.json:

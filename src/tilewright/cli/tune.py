@@ -14,13 +14,17 @@ _TYPES = {dtype.name: dtype for dtype in (*FLOATS, i8)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "PYOPENCL_CTX=platform:device chooses the device. `tilewright info` lists those found."
     parser.add_argument(
-        "--shape", metavar="MxNxK", action="append", help="a product like yours (default 1024x1024x1024)"
+        "--shape",
+        metavar="MxNxK",
+        action="append",
+        help="tune for A @ B, of (M, K) and (K, N); may be repeated (default 1024x1024x1024)",
     )
     parser.add_argument("--dtype", choices=_TYPES, default="float32", help="the type of B (default float32)")
-    parser.add_argument("--packed", action="store_true", help="for B packed beforehand, as int8 always is")
+    parser.add_argument("--packed", action="store_true", help="for a B from tw.opencl.pack; int8 implies it")
     parser.add_argument(
-        "--candidates", metavar="N", type=int, default=40, help="how many to try for each shape (default 40)"
+        "--candidates", metavar="N", type=int, default=40, help="configurations to try for each shape (default 40)"
     )
 
 
