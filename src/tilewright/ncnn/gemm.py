@@ -124,7 +124,8 @@ class Gemm:
             inputs = inputs[:-1]
         if not len(self._inputs) - ("C" in self._inputs) <= len(inputs) <= len(self._inputs):
             wanted = ", ".join(self._inputs).replace("C", "an optional C") or "no input"
-            raise TypeError(f"this layer takes {wanted}, and was given {len(inputs)} inputs")
+            given = f"{len(inputs)} argument{'s' * (len(inputs) != 1)}"
+            raise TypeError(f"this layer takes {wanted}, and was given {given}")
         return {
             name: _typed(x, name, QUANTIZABLE if self._int8 or name == "C" else FLOATS)
             for name, x in zip(self._inputs, inputs, strict=False)
@@ -145,11 +146,15 @@ class Gemm:
     def _constant(self, name: str, data: Any, multipliers: Any, **declared: int) -> Any:
         """A copy of a constant A or B, as a matrix or a `Quantized`. None if it comes at run time."""
         scales_name = "A_data_int8_scales" if name == "A" else "B_data_int8_scale"
-        if (multipliers is not None) != (self._int8 and data is not None):
-            raise ValueError(f"{scales_name} must be given if, and only if, an int8 layer has {name}_data")
+        if multipliers is not None and (data is None or not self._int8):
+            raise ValueError(f"{scales_name} is given, which needs int8_scale_term=2 and an int8 {name}_data")
         if data is None:
             return None
+        if not self._int8 and as_array(data, f"{name}_data").dtype == np.int8:
+            raise TypeError(f"{name}_data is int8, which needs int8_scale_term=2 and {scales_name}")
         matrix = self._matrix(name, _typed(data, f"{name}_data", [i8] if self._int8 else FLOATS))
+        if self._int8 and multipliers is None:
+            raise ValueError(f"{scales_name} must be given: in an int8 layer, it says what made {name}_data's codes")
         for (option, size), actual in zip(declared.items(), matrix.shape, strict=True):
             if integer(size, option) not in (0, actual):
                 raise ValueError(f"{option} is {size}, but {name}_data makes it {actual}")
