@@ -11,31 +11,34 @@ import tilewright as tw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {page.name: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S) for page in PAGES}
+EXAMPLES = {page.name: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S) for page in PAGES}
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in EXAMPLES.items() if blocks])
 def test_examples_run(page, tmp_path):
     script = tmp_path / "example.py"
-    script.write_text("\n".join(EXAMPLES[page]))
+    script.write_text(code := "\n".join(EXAMPLES[page]), "utf-8")
     for package in ("torch", "pyopencl", "dask", "transformers"):
-        if re.search(rf"(import |from |tw\.)({package}|{package.removeprefix('py')})", script.read_text()):
+        if re.search(rf"(import |from |tw\.)({package}|{package.removeprefix('py')})", code):
             pytest.importorskip(package)
+    if "tw.opencl" in code and not tw.opencl.devices():
+        pytest.skip("no OpenCL driver offers a device")
     result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_names_all_that_is_public():
-    text = (ROOT / "docs/api.md").read_text()
+    text = (ROOT / "docs/api.md").read_text("utf-8")
     for module in (tw, tw.layout, tw.ncnn, tw.reference, tw.testing):
         assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
