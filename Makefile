@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-arm test-old-arm test-new-arm lint
+.DELETE_ON_ERROR:  # where venv lacks pip, it fails after making bin/python
 
 demo: .venv/has-core
 	$(BIN)/python examples/demo.py
@@ -32,6 +33,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: try make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
 .venv/has-core: pyproject.toml | $(BIN)/python
