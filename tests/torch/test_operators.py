@@ -6,6 +6,8 @@ from torch import nn
 
 import tilewright as tw
 
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
 
 class Model(nn.Module):
     def __init__(self):
@@ -31,6 +33,26 @@ def test_one_graph_serves_any_batch_and_new_weights():
     with torch.compiler.set_stance("fail_on_recompile"):
         model.load_state_dict(other.state_dict())
         assert torch.equal(run(torch.arange(9)), other(torch.arange(9)))
+
+
+@pytest.mark.parametrize("stored", FLOATS)
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.float64])
+@torch.no_grad()
+def test_a_16_bit_head_gives_the_type_that_its_graph_expects(stored, dtype, error):
+    model, x = nn.ModuleDict({"lm_head": nn.Linear(16, 30, dtype=stored)}), torch.randn(3, 16).to(dtype)
+    expected = model.lm_head(x.to(stored))
+    head = tw.torch.quantize(model).to(dtype).lm_head
+    assert head(x).dtype == dtype
+    assert error(head(x), expected) < 0.02
+    arguments = x, head.weight.handle, head.bias, None, 30
+    torch.library.opcheck(torch.ops.tilewright.linear.default, arguments, test_utils="test_faketensor")
+
+
+@torch.no_grad()
+def test_a_tied_head_follows_autocast():
+    model, tokens = tw.torch.quantize(Model()), torch.arange(5)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model(tokens).dtype == compiled(model)(tokens).dtype == torch.bfloat16
 
 
 @torch.no_grad()

@@ -50,7 +50,8 @@ class Matrix:
         return self.packed.shape if self.k_first else self.packed.shape[::-1]
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        if x.dtype is torch.float64:
+        """The result has the type of `x`. Compiled graphs read its memory as such, without looking."""
+        if (dtype := x.dtype) is torch.float64:
             return self.multiply(x.float(), bias).double()
         array = None
         if bias is not None:  # its array is kept, since making one is a fifth of a small call
@@ -58,7 +59,7 @@ class Matrix:
             if bias is not known or bias.data_ptr() != address:
                 self._bias = bias, bias.data_ptr(), (array := tensors.to_array(bias, "bias"))
         y: Tensor = gemm(x, self.packed, array)
-        return y
+        return y if y.dtype is dtype else y.to(dtype)  # float16 and bfloat16 meet in float32
 
     def fill(self, weight: Tensor) -> None:
         weight = weight.detach() if self.k_first else weight.detach().T
