@@ -14,6 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
+from tilewright.storage import atomic_file
 
 DATA = Path(__file__).with_name("data")  # written once, by version 1: never make these files again
 KEPT = tw.Quantized(np.int8([[1, -2], [3, 127], [-127, 0]]), np.float32([[0.5, 0.25]]))
@@ -167,6 +168,23 @@ def test_an_interrupt_loses_no_earlier_file(path, monkeypatch):
         tw.save(path, {"first": W.T, "second": tw.pack(Q)})
     assert list(path.parent.iterdir()) == [path]
     assert_same(tw.load(path), {"w": W})
+
+
+def test_the_draft_is_closed_before_it_is_renamed_or_deleted(path, monkeypatch):
+    """Windows allows neither on an open file."""
+    closed = []
+
+    def watched(method):
+        return lambda *args, **kwargs: (closed.append(file.closed), method(*args, **kwargs))[1]
+
+    monkeypatch.setattr(Path, "replace", watched(Path.replace))
+    monkeypatch.setattr(Path, "unlink", watched(Path.unlink))
+    with atomic_file(path) as file:
+        file.write(b"kept")
+    with pytest.raises(KeyboardInterrupt), atomic_file(path) as file:
+        raise KeyboardInterrupt
+    assert set(closed) == {True}
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == b"kept"
 
 
 def test_links_and_permissions_are_kept(path):

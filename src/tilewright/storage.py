@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
@@ -169,19 +169,19 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".tilewright-{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
-            try:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)  # Windows neither renames nor deletes an open file
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):  # the draft's name would mean nothing
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 class Source:
