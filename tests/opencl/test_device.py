@@ -37,7 +37,7 @@ def test_without_a_driver(monkeypatch):
     monkeypatch.setattr(cl, "get_platforms", no_platforms)
     monkeypatch.setattr(device, "_open", device._open.__wrapped__)
     assert opencl.devices() == []
-    with pytest.raises(RuntimeError, match="install your GPU vendor's OpenCL driver"):
+    with pytest.raises(RuntimeError, match=r"install your GPU vendor's OpenCL driver.*POCL_CACHE_DIR"):
         opencl.gemm(ONES, ONES)
 
 
@@ -65,6 +65,14 @@ def test_pyopencl_ctx_is_honoured(monkeypatch, queue):
     monkeypatch.setenv("PYOPENCL_CTX", "no such platform")
     with pytest.raises(RuntimeError, match="PYOPENCL_CTX='no such platform' names no device"):
         opencl.gemm(ONES, ONES)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems keep their caches elsewhere")
+def test_an_unusable_cache_names_the_way_round(tmp_path):
+    (plain := tmp_path / "plain").touch()
+    setting = {"XDG_CACHE_HOME": str(plain), "POCL_CACHE_DIR": str(tmp_path), "PYOPENCL_NO_CACHE": "0"}
+    assert "set PYOPENCL_NO_CACHE=1" in _python(PRODUCT, **setting).stderr
+    assert _python(PRODUCT + "print(y.min())", **setting | {"PYOPENCL_NO_CACHE": "1"}).stdout == "100.0\n"
 
 
 def test_a_failed_build_shows_its_log(queue):

@@ -1,6 +1,7 @@
 """Finding devices, what they can do, and building kernels for them."""
 
 import os
+import sqlite3
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import pyopencl as cl
 _PROBE = "__kernel void probe(__global float *x) { x[get_global_id(0)] += 1.0f; }"
 _NO_DRIVER = (
     "no OpenCL device was found: install your GPU vendor's OpenCL driver, or PoCL to use the CPU "
-    "(apt install pocl-opencl-icd, or conda install -c conda-forge pocl)"
+    "(apt install pocl-opencl-icd, or conda install -c conda-forge pocl). PoCL offers no device if it cannot "
+    "write its cache: then set POCL_CACHE_DIR to a directory that you can write"
 )
 
 _lock = threading.RLock()
@@ -145,7 +147,13 @@ def _open(choice: str | None) -> cl.CommandQueue:
 def build(queue: cl.CommandQueue, source: str) -> cl.Kernel:
     """The one kernel in `source`, built on first use."""
     with _lock:
-        return _build(queue.context, queue.device, source)
+        try:
+            return _build(queue.context, queue.device, source)
+        except (OSError, sqlite3.Error) as error:
+            raise OSError(
+                f"pyopencl cannot use its cache ({error}): set PYOPENCL_NO_CACHE=1, "
+                "or XDG_CACHE_HOME to a directory that you can write"
+            ) from error
 
 
 @lru_cache(maxsize=512)  # bounded, because an entry keeps its context alive
