@@ -66,6 +66,9 @@ def print_table(
 @contextmanager
 def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
     """A bar on a terminal's standard error. Call what this yields with the name of each step as it starts."""
+    if not sys.stderr.isatty():  # in rich 13, even a disabled bar prints a blank line
+        yield lambda name: None
+        return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     # No thread redraws it, as that would disturb a timing.
@@ -77,7 +80,6 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
         auto_refresh=False,
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
     ) as bar:
         task = bar.add_task("", total=total)
         yield lambda name: bar.update(task, description=printable(name), advance=1, refresh=True)
