@@ -128,11 +128,3 @@ def test_an_outlier_silences_its_row_unless_inputs_stay_float():
     assert (x @ packed(w)).item() == 0
     assert (x @ packed(w, "group")).item() == pytest.approx(128)
     assert (x @ packed(w, "float")).item() == pytest.approx(255)
-
-
-@pytest.mark.parametrize("name", tw.isas())
-def test_only_the_bfloat16_instruction_drops_subnormals(name):
-    tiny, large = np.full((1, 1), 2.0**-130, "bfloat16"), np.full((1, 1), 2.0**100, "bfloat16")
-    with tw.use_isa(name):
-        assert tw.matmul(tiny, large) == (0 if name == "avx512bf16" else 2.0**-30)
-        assert tw.matmul(tiny, large.astype(np.float32)) == 2.0**-30

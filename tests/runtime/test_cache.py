@@ -1,6 +1,11 @@
 """Whatever happens to the cache costs a compile and nothing else."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+
+import tilewright as tw
 
 SCRIPT = """
     from tilewright.runtime import compiler
@@ -58,3 +63,15 @@ def test_a_new_shape_compiles_nothing(python):
         print(len(linker._addresses) - before)
     """)
     assert result.stdout == "0\n"
+
+
+def test_an_upgrade_under_a_running_process_leaves_no_stale_code(python, tmp_path):
+    copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "tilewright")
+    environment = {"PYTHONPATH": tmp_path, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": 1}
+    script = f"""
+        from pathlib import Path
+        source = Path({str(copy / "kernels/square_abs.py")!r})
+        source.write_text(source.read_text().replace("+ squares[1::2]", "- squares[1::2]"))
+        print(tw.square_abs(np.int16([4, 3])))
+    """
+    assert [python(script, **environment).stdout for _ in range(2)] == ["25\n", "7\n"]

@@ -116,3 +116,33 @@ def test_exit_in_the_middle_of_a_product_is_clean(python):
         time.sleep(0.2)
     """
     assert python(ENDLESS + script, TILEWRIGHT_NUM_THREADS=3).stderr == ""
+
+
+@pytest.mark.parametrize("threads", [1, 2], ids=["no workers yet", "too few workers"])
+def test_a_product_during_shutdown(python, threads):
+    script = """
+        import os
+        w = layer()
+        x @ w
+        class Last:
+            def __del__(self, x=x, w=w, tw=tw, write=os.write):
+                tw.set_num_threads(4)
+                write(1, b"%d" % len(x @ w))
+        last = Last()
+        last.cycle = last
+    """
+    result = python(script, timeout=60, TILEWRIGHT_NUM_THREADS=threads)
+    assert (result.stdout, result.stderr) == ("64", "")
+
+
+def test_workers_do_not_inherit_a_flush_to_zero_mode(python):
+    pytest.importorskip("torch")
+    script = """
+        import torch
+        a, w = np.full((600, 600), 1e-20, np.float32), tw.pack(np.full((600, 600), 1e-22, np.float32))
+        torch.set_flush_denormal(True)
+        a @ w
+        torch.set_flush_denormal(False)
+        print(all((a @ w).all() for _ in range(10)))
+    """
+    assert python(script, TILEWRIGHT_NUM_THREADS=4).stdout == "True\n"

@@ -104,3 +104,18 @@ def test_tiles_run_on_pytorchs_threads_except_in_a_forked_child():
         "OPENBLAS_NUM_THREADS": "1",
     }  # so that only work counts as CPU time
     subprocess.run([sys.executable, "-c", TEAMS], env=os.environ | passive, check=True, timeout=300)
+
+
+def test_autograd_hears_of_a_write_to_out():
+    x, out = torch.ones(3, 3, requires_grad=True), torch.ones(3, 3)
+    loss = (x * out).sum()
+    tw.matmul(x, x, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert (tw.matmul(out, out, out=torch.empty(3, 3)) == 27).all()
+
+
+def test_a_negated_view_is_refused_as_out():
+    with pytest.raises(ValueError, match="negated view"):
+        tw.matmul(torch.ones(3, 3), torch.ones(3, 3), out=torch.zeros(3, 3, dtype=torch.complex64).conj().imag)

@@ -11,7 +11,7 @@ def _pause(fn: Function) -> None:
     fn.run("llvm.aarch64.isb", fn.const(i32, 15))  # `yield` takes no time on cores without SMT
 
 
-ARM = Architecture("aarch64", "generic", "w", _pause)
+ARM = Architecture("aarch64", "generic", "w", _pause, lambda fn: fn.run("llvm.aarch64.set.fpcr", 0))
 
 
 def _smull(acc: Value, a: Value, b: Value) -> Value:

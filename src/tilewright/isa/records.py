@@ -103,6 +103,7 @@ class Architecture:
     baseline_cpu: str
     vector_constraint: str  # LLVM's letter for a vector register
     pause: Callable[[Function], None] = field(repr=False)  # tells the core that it is in a spin loop
+    reset_float_mode: Callable[[Function], None] = field(repr=False)  # to round to nearest, and keep subnormals
 
     def opaque(self, vector: Value) -> Value:
         """The same vector in the same register, but LLVM can neither see through this point nor move it."""

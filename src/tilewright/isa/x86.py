@@ -3,10 +3,17 @@
 from dataclasses import replace
 
 from tilewright.dtypes import bf16, f32, i8, i16, i32, u8
-from tilewright.ir import Target, Value
+from tilewright.ir import Function, Target, Value
 from tilewright.isa.records import Architecture, Dot, Isa, Tiling
 
-X86 = Architecture("x86_64", "x86-64", "v", pause=lambda fn: fn.run("llvm.x86.sse2.pause"))
+
+def _reset_float_mode(fn: Function) -> None:
+    mxcsr = fn.stack(i32, 1)
+    mxcsr[0] = 0x1F80  # every exception masked, and nothing else
+    fn.run("llvm.x86.sse.ldmxcsr", mxcsr)
+
+
+X86 = Architecture("x86_64", "x86-64", "v", lambda fn: fn.run("llvm.x86.sse2.pause"), _reset_float_mode)
 _ALL_WIDTHS = (8, 16, 32, 64)
 
 

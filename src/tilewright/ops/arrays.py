@@ -31,7 +31,7 @@ def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> D
 def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
     """The caller's `out`, as a plain array over the same memory."""
     if type(out) is not np.ndarray and tensors.is_tensor(out):
-        array = tensors.to_array(out, "out")
+        array = tensors.to_output(out)
     elif isinstance(out, np.ndarray):
         array = np.asarray(out)
     else:

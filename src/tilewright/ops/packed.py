@@ -83,8 +83,8 @@ class Packed(Operand):
         if type(x) is _ndarray and x.ndim == 2:
             m, k = x.shape
             if k == self._k and (shortcut := self._plain.get(x.dtype)) and not _forced_isa():
-                out = _empty((m, self._n), shortcut[3])
-                shortcut[1](x, shortcut[2], out, None, None, 1.0, None, None, None, 0)
+                _, multiply, weights, result, _, _ = shortcut
+                multiply(x, weights, out := _empty((m, self._n), result), None, None, 1.0, None, None, None, 0)
                 return out
         y = self._layer(x, None, 1.0, 1.0, None, None)
         return super().__rmatmul__(x) if y is None else y

@@ -23,10 +23,18 @@ def to_array(tensor: Any, name: str) -> Array:
     is_bfloat16 = tensor.dtype is torch.bfloat16
     bits = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
     try:
-        array: Array = bits.numpy(force=True)  # on the CPU, that only detaches
+        array: Array = bits.numpy(force=True)  # on the CPU, that copies only a negated view
     except TypeError:
         raise TypeError(f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold") from None
     return array.view(bf16.numpy) if is_bfloat16 else array
+
+
+def to_output(tensor: Any) -> Array:
+    array = to_array(tensor, "out")
+    if tensor.is_neg():
+        raise ValueError("out is a negated view, such as the imaginary part of a conjugate; it must hold its values")
+    sys.modules["torch"].autograd.graph.increment_version(tensor)  # so that autograd knows of the write
+    return array
 
 
 def from_array(array: Array) -> Any:

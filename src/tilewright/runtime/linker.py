@@ -30,11 +30,30 @@ PYTHON_API = (
 )
 
 
+def _layers_digest() -> bytes:
+    package = Path(__file__).parents[1]
+    layers = ("ir", "isa", "runtime", "kernels")
+    files = [package / "dtypes.py", *(file for layer in layers for file in sorted((package / layer).rglob("*.py")))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+# Source is read as it is imported. Later, an upgrade may have replaced it, and old code would be cached as new.
+_LAYERS_DIGEST = _layers_digest()
+
+
 @dataclass(frozen=True)
 class Routine(ABC):
     """A generator of one function. Its fields are all that the code depends on, and so its key."""
 
     isa: Isa
+    source_digest: ClassVar[bytes]
+
+    def __init_subclass__(cls) -> None:
+        try:
+            source = Path(inspect.getfile(cls)).read_bytes()
+        except (OSError, TypeError):  # it was typed at a prompt, so no other process can have the same
+            source = os.urandom(16)
+        cls.source_digest = hashlib.sha256(_LAYERS_DIGEST + source).digest()
 
     @abstractmethod
     def generate(self) -> Function: ...
@@ -120,12 +139,7 @@ def _engine() -> llvm.ExecutionEngine:
 
 
 def _object_code(routine: Routine) -> bytes:
-    identity = (
-        _source_digest(type(routine)),
-        routine.symbol,
-        llvm.get_process_triple(),
-        llvm.llvm_version_info,
-    )
+    identity = (routine.source_digest, routine.symbol, llvm.get_process_triple(), llvm.llvm_version_info)
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
     if (code := disk.read(key)) is None:
         fn = routine.generate()
@@ -137,20 +151,3 @@ def _object_code(routine: Routine) -> bytes:
         code = compiler.optimize(fn, routine.isa).object_code()
         disk.write(key, code)
     return code
-
-
-@cache
-def _source_digest(generator: type[Routine]) -> bytes:
-    """Covers our generating layers, and the generator's own file if it lies elsewhere."""
-    return hashlib.sha256(_layers_digest() + Path(inspect.getfile(generator)).read_bytes()).digest()
-
-
-@cache
-def _layers_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    layers = ("ir", "isa", "runtime", "kernels")
-    files = [
-        package / "dtypes.py",
-        *(file for layer in layers for file in sorted((package / layer).rglob("*.py"))),
-    ]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

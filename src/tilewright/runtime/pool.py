@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tilewright.dtypes import i32, i64
 from tilewright.ir import Function, Pointer, Struct, Value, Var
 from tilewright.isa import baseline, host
 from tilewright.runtime.board import MAX_THREADS, Board, Drain, TaskRange, seat, words
-from tilewright.runtime.linker import Subroutine, address_of, define, python_api
+from tilewright.runtime.linker import Subroutine, address_of, define, keep_forever, python_api
 
 WAKE_NANOSECONDS = 100_000  # about what it takes to wake a sleeper, and so also how long a worker spins
 
@@ -70,6 +71,7 @@ class Work(Subroutine):
         def has_tasks() -> Value:
             return TaskRange(mine.tasks.atomic_load()).is_open_to(thread)
 
+        self.isa.architecture.reset_float_mode(fn)  # or it would keep the mode of whoever started it, for good
         idle = Var(fn.index(0))
         with fn.forever() as leave:
             leave.when(pool.stopping.atomic_load().ne(0))
@@ -125,6 +127,8 @@ def _spins_in(nanoseconds: int) -> int:
 
 def _hire() -> None:
     """Generated code calls this when a job could use more threads than there are."""
+    if sys.is_finalizing():  # a new thread would never start, and the caller takes the tasks of those missing
+        return
     work, _ = _without_gil(Work), _without_gil(Dismiss)  # now, so that a fork has nothing to compile
     _state.spins = _state.spins or _spins_in(WAKE_NANOSECONDS)
     with _lock:
@@ -198,6 +202,7 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
 
 _first_pid = os.getpid()
+keep_forever(_hire)
 _state.hired, _state.hire, _state.nap = 1, id(_hire), _held_lock()
 threadpoolctl.register(_Controller)
 if hasattr(os, "register_at_fork"):

@@ -32,7 +32,8 @@ def plan(recipe: Recipe, shape: tuple[Value, ...], space: Workspace, team: Value
     nanoseconds = batch * (m * n * k // (4 * dot.lanes * dot.depth) + n * column_bytes // 32 + m * (k + n) // 4)
     threads = threads_for(fn, nanoseconds, team)
     threads = clamp(_ALL_SCRATCH // (panel_bytes + other_bytes), 1, threads)
-    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, maximum(batch, 1)), 1)
+    batch = maximum(batch, 1)
+    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, batch), 1)
 
     # Threads that share rows each pack them, and threads that share weights each fetch them. Split to balance that.
     splits = Var(fn.index(1))

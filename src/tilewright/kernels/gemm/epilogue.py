@@ -1,4 +1,4 @@
-"""The epilogue: scales, adds to, activates and narrows a patch of sums while it is in L1, and stores it once."""
+"""The epilogue: scales, adds to, activates and narrows sums on their way to the output."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

@@ -131,10 +131,7 @@ class _Shape:
             a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
             b = self.weights + first * tiling.columns
             if tiling.prefetches and self.width <= tiling.columns:  # the CPU keeps up with a wide tile's streams
-                size = self.tile.stored.size
-                for line in range(0, step * tiling.columns * size, 64):
-                    if line // (interleave * size) % tiling.columns < self.width:  # the lines that it reads
-                        b.skip(_PREFETCH_BYTES + line).prefetch()
+                self._prefetch(b, step)
             turn = {i: row.load(step * dot.rows) for i, row in a.items()} if tiling.by_lane else None
             for k in range(0, step, dot.depth):
                 group, start = b + (k - k % interleave) * tiling.columns, k * dot.rows
@@ -142,6 +139,13 @@ class _Shape:
                 self._step(accs, dot, rows, group, k % interleave)
                 if dot.depth < interleave:  # loading a group again is cheaper than a register to keep it in
                     fn.barrier()
+
+    def _prefetch(self, weights: Pointer, step: int) -> None:
+        """The lines that a later turn will read."""
+        columns, size = self.tile.tiling.columns, self.tile.stored.size
+        for line in range(0, step * columns * size, 64):
+            if line // (self.tile.interleave * size) % columns < self.width:
+                weights.skip(_PREFETCH_BYTES + line).prefetch()
 
     def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
         b, firsts = self.weights + span.first * self.tile.tiling.columns, span.first_extra_steps
