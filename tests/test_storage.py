@@ -14,7 +14,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
-from tilewright.storage import atomic_file
+from tilewright.atomic import atomic_file
 
 DATA = Path(__file__).with_name("data")  # written once, by version 1: never make these files again
 KEPT = tw.Quantized(np.int8([[1, -2], [3, 127], [-127, 0]]), np.float32([[0.5, 0.25]]))
@@ -129,10 +129,10 @@ def test_importing_the_package_does_not_import_safetensors():
 @pytest.mark.parametrize(
     ("mapping", "error", "message"),
     [
-        ([W], TypeError, "mapping is a list"),
+        ([W], TypeError, "mapping has type list"),
         ({1: W}, TypeError, "the name 1"),
-        ({"a": W, "b": "text"}, TypeError, "'b' is a str"),
-        ({"a": {"nested": W}}, TypeError, "'a' is a dict"),
+        ({"a": W, "b": "text"}, TypeError, "'b' has type str"),
+        ({"a": {"nested": W}}, TypeError, "'a' has type dict"),
         ({"\udc80": W}, ValueError, "surrogates"),
     ],
 )

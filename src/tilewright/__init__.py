@@ -5,7 +5,7 @@ y = x @ w                                        # (..., K) floats -> (..., N) f
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.kernels.registry import list_kernels
 from tilewright.ops import (
@@ -49,10 +49,17 @@ __all__ = [
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
 _SUBMODULES = ("layout", "ncnn", "opencl", "reference", "testing", "torch")
 
+if TYPE_CHECKING:
+    from tilewright import layout, ncnn, opencl, reference, testing, torch  # noqa: F401
+    from tilewright.storage import load, save
+else:
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"tilewright.{name}")
-    if name in ("load", "save"):
-        return getattr(importlib.import_module("tilewright.storage"), name)
-    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"tilewright.{name}")
+        if name in ("load", "save"):
+            return getattr(importlib.import_module("tilewright.storage"), name)
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -13,8 +13,7 @@ import numpy as np
 from tilewright.dtypes import Array
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.layout import Blocks, Rearrange
-from tilewright.ops import tensors
-from tilewright.ops.arrays import as_output, as_result, batches, may_overlap
+from tilewright.ops.arrays import as_output, as_plain_array, as_result, batches, may_overlap
 from tilewright.ops.control import current_isa
 
 __all__ = [
@@ -123,7 +122,7 @@ def _blocks(transpose: bool, interleave: bool, **sizes: int) -> Blocks:
 
 def _matrices(x: object, name: str) -> Array:
     """`x` as an array. Its byte order stays, since only bits are moved."""
-    array = tensors.to_array(x, name) if tensors.is_tensor(x) else np.asarray(x)
+    array = as_plain_array(x, name)
     if array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject:
         raise TypeError(f"{name} is {array.dtype}; it must hold plain elements of 1, 2, 4 or 8 bytes")
     if array.ndim < 2:

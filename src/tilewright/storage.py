@@ -3,16 +3,16 @@
 import json
 import math
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from tilewright.atomic import atomic_file
 from tilewright.dtypes import BY_NAME, Array
 from tilewright.ops import Packed, Quantized, pack
 from tilewright.ops.arrays import as_array, listed
@@ -59,7 +59,7 @@ def save(path: AnyPath, mapping: Mapping[str, Any]) -> None:
     The file at `path` is replaced only once the new one is complete.
     """
     if not isinstance(mapping, Mapping):
-        raise TypeError(f"mapping is a {type(mapping).__name__}; it must be a dict from names to values")
+        raise TypeError(f"mapping has type {type(mapping).__name__}; it must be a dict from names to values")
     entries = {name: _describe(name, value) for name, value in mapping.items()}
     with writing(path, entries) as write:
         for name, value in mapping.items():
@@ -78,16 +78,13 @@ def load(path: AnyPath) -> dict[str, Any]:
 
 def _describe(name: object, value: Any) -> Entry:
     if not isinstance(name, str):
-        raise TypeError(f"the name {name!r} is a {type(name).__name__}; it must be a str")
+        raise TypeError(f"the name {name!r} has type {type(name).__name__}; it must be a str")
     if isinstance(value, Packed):
         scales = () if value._scales is None else (Part(value._scales.dtype, value._scales.shape),)
         return Entry((Part(value._dtype.numpy, value.shape), *scales), value.inputs)
     arrays = (value.codes, value.scales) if isinstance(value, Quantized) else (as_array(value, repr(name)),)
     if arrays[0].dtype.name not in _CODES:
-        raise TypeError(
-            f"{name!r} is a {type(value).__name__} of {arrays[0].dtype.name}; "
-            f"it must be a Quantized, a Packed, or an array of {listed(list(_CODES))}"
-        )
+        raise TypeError(f"{name!r} is an array of {arrays[0].dtype.name}; it must hold {listed(list(_CODES))}")
     return Entry(tuple(Part(array.dtype, array.shape) for array in arrays))
 
 
@@ -158,30 +155,6 @@ def _tensor_names(entries: Mapping[str, Entry]) -> dict[str, list[str]]:
         else [unused(name) if name == _METADATA else name]
         for name, entry in entries.items()
     }
-
-
-@contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only if the block succeeds, and only once it is on the disk."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it is not a regular file")
-    draft = target.with_name(f".tilewright-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)  # Windows neither renames nor deletes an open file
-    except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):  # the draft's name would mean nothing
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 class Source:

@@ -85,7 +85,7 @@ def test_a_file_cut_short(gemm):
 
 
 def test_bad_paths(cli, gemm):
-    assert "cannot write no/y" in gemm(A, B, output="no/y").failure.replace(os.sep, "/")
+    assert "no/y" in gemm(A, B, output="no/y").failure.replace(os.sep, "/")
     assert "not a regular file" in gemm(A, B, output=".").failure
     assert "gone.npy: No such file" in cli("gemm", "gone.npy", "b.npy", "-o", "y").failure
 

@@ -85,7 +85,7 @@ def test_a_tensor_gives_a_tensor():
     ("options", "error", "message"),
     [
         ({"transA": 2}, ValueError, "transA is 2"),
-        ({"alpha": "2"}, TypeError, "alpha is a str"),
+        ({"alpha": "2"}, TypeError, "alpha has type str"),
         ({"output_elemtype": 4}, ValueError, "from 0 to 3"),
         ({"int8_scale_term": 5}, ValueError, "ncnn refuses"),
         ({"int8_scale_term": 400}, ValueError, "block-quantized"),

@@ -58,3 +58,10 @@ def test_bad_calls_are_still_refused(w):
         with pytest.raises(ValueError, match=message):
             call()
     assert not out.any()
+
+
+def test_a_call_with_options_does_not_change_the_plain_product():
+    w, x = tw.pack(Q), X[0]
+    tw.matmul(x, w, out=np.empty((13, N), np.float16))
+    tw.gemm(x, w, activation="relu")
+    np.testing.assert_array_equal(x @ w, tw.matmul(x, Q), strict=True)

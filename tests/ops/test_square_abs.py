@@ -102,7 +102,7 @@ def test_threads():
         (samples(4), np.zeros(4, np.int32), TypeError, "out is int32; it must be uint32"),
         (samples(4), np.zeros(5, np.uint32), ValueError, r"result has shape \(4,\)"),
         (samples(4), np.frombuffer(bytes(16), np.uint32), ValueError, "read-only"),
-        (samples(4), [0] * 4, TypeError, "out is a list"),
+        (samples(4), [0] * 4, TypeError, "out has type list"),
     ],
 )
 def test_errors_name_the_cause_and_write_nothing(x, out, error, message):

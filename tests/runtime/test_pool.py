@@ -100,6 +100,7 @@ ENDLESS = """
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_ends_a_long_product(python, threads):
     script = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         out = np.zeros((len(rows), 512), np.float32)
         try:

@@ -201,7 +201,7 @@ def test_an_error_leaves_the_model_as_it_was(mlp, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "kind", "message"),
     [
-        ({"model": {}}, TypeError, "model is a dict"),
+        ({"model": {}}, TypeError, "model has type dict"),
         ({"inputs": "half"}, ValueError, "inputs is 'half'"),
         ({"inputs": torch.int8}, TypeError, "inputs is torch.int8"),
         ({"skip": {nn.Linear}}, TypeError, "skip holds <class"),

@@ -7,8 +7,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from tilewright.atomic import atomic_file
 from tilewright.bench import Settings, Shape, Table, suites
-from tilewright.cli.output import atomic_file, print_json, progress
+from tilewright.cli.output import print_json, progress
 from tilewright.cli.report import print_conditions, print_results
 from tilewright.runtime.board import MAX_THREADS
 

@@ -7,8 +7,9 @@ from tokenize import TokenError
 import numpy as np
 
 import tilewright as tw
+from tilewright.atomic import atomic_file
 from tilewright.bench import relative_error
-from tilewright.cli.output import atomic_file, print_fields, print_json
+from tilewright.cli.output import print_fields, print_json
 from tilewright.dtypes import Array
 
 HELP = "Multiply two .npy files, with B quantized to int8, and report the error against float32."

@@ -1,13 +1,10 @@
 """Printing and writing, for every command. Text from outside is never read as markup or terminal codes."""
 
 import json
-import os
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -83,24 +80,3 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
     ) as bar:
         task = bar.add_task("", total=total)
         yield lambda name: bar.update(task, description=printable(name), advance=1, refresh=True)
-
-
-@contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only if the block succeeds. Enter it first: a bad path fails early."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it is not a regular file")
-    draft = target.with_name(f".tilewright-{os.urandom(8).hex()}.tmp")
-    try:
-        file = draft.open("xb")
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with file:
-            yield file
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

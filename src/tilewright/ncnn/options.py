@@ -8,7 +8,7 @@ NO_C = -1
 
 def integer(value: Any, name: str, low: int = 0, high: int = 2**31 - 1) -> int:
     if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} is a {type(value).__name__}; it must be an integer")
+        raise TypeError(f"{name} has type {type(value).__name__}; it must be an integer")
     if not low <= (number := operator.index(value)) <= high:
         raise ValueError(f"{name} is {number}; it must be from {low} to {high}")
     return number

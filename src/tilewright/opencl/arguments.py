@@ -38,7 +38,7 @@ def destination(out: Any) -> Array | cl_array.Array:
 
 def check_config(config: object) -> None:
     if config is not None and not isinstance(config, Config):
-        raise TypeError(f"config is a {type(config).__name__}; it must be a tilewright.opencl.Config")
+        raise TypeError(f"config has type {type(config).__name__}; it must be a tilewright.opencl.Config")
 
 
 def deliver(stream: Stream, result: View, *given: object) -> Any:

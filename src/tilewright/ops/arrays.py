@@ -10,9 +10,23 @@ from tilewright.dtypes import Array, DType, from_numpy
 from tilewright.ops import tensors
 
 
+def as_plain_array(x: Any, name: str) -> Array:
+    """`x` as an array of no subclass, read in place where it can be."""
+    if type(x) is np.ndarray:
+        return x
+    if tensors.is_tensor(x):
+        return tensors.to_array(x, name)
+    if isinstance(x, np.ndarray) and np.ma.is_masked(x):
+        raise ValueError(f"{name} has masked values, and masks are not supported; use its filled() or compressed()")
+    array = np.asarray(x)
+    if array.dtype.kind in "OU" and not array.ndim and not isinstance(x, int):
+        raise TypeError(f"{name} has type {type(x).__name__}; it must be an array of numbers")
+    return array
+
+
 def as_array(x: object, name: str) -> Array:
-    """`x` as a plain array in this CPU's byte order, read in place where it can be."""
-    array = tensors.to_array(x, name) if type(x) is not np.ndarray and tensors.is_tensor(x) else np.asarray(x)
+    """As `as_plain_array`, and in this CPU's byte order."""
+    array = as_plain_array(x, name)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -35,7 +49,7 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
     elif isinstance(out, np.ndarray):
         array = np.asarray(out)
     else:
-        raise TypeError(f"out is a {type(out).__name__}; it must be a NumPy array or a tensor")
+        raise TypeError(f"out has type {type(out).__name__}; it must be a NumPy array or a tensor")
     if shape is not None and array.shape != shape:
         raise ValueError(f"out has shape {array.shape}; the result has shape {shape}")
     if not array.flags.writeable:

@@ -33,7 +33,7 @@ def real_number(value: Any, name: str) -> float:
     """`value`, rounded to float32."""
     is_number = hasattr(value, "__float__") and np.ndim(value) == 0
     if not is_number or isinstance(value, str | bytes) or "complex" in str(getattr(value, "dtype", "")):
-        raise TypeError(f"{name} is a {type(value).__name__}; it must be a real number")
+        raise TypeError(f"{name} has type {type(value).__name__}; it must be a real number")
     with np.errstate(over="ignore"):
         return float(np.float32(float(value)))
 
@@ -45,7 +45,7 @@ def parse_activation(activation: object) -> Activate:
             raise ValueError(f"activation is {activation!r}; it must be {choices}")
         return NAMED_ACTIVATIONS[activation]
     if not isinstance(activation, tuple | list):
-        raise TypeError(f"activation is a {type(activation).__name__}; it must be {choices}")
+        raise TypeError(f"activation has type {type(activation).__name__}; it must be {choices}")
     if len(activation) != 2:
         raise ValueError(f"activation has {len(activation)} values; a clamp is a (low, high) pair")
     low, high = (real_number(bound, "a bound of the activation") for bound in activation)

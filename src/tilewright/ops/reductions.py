@@ -94,7 +94,7 @@ def _folder(isa: Isa, dtype: np.dtype[Any]) -> Folder:
 
 def _integers(axis: Any) -> Shape:
     axes = axis if isinstance(axis, tuple) else (axis,)
-    if any(isinstance(n, bool) or not hasattr(n, "__index__") for n in axes):
+    if any(isinstance(n, bool) or not hasattr(n, "__index__") or np.ndim(n) for n in axes):
         raise TypeError(f"axis is {axis!r}; it must be None, an integer or a tuple of integers")
     return tuple(map(operator.index, axes))
 

@@ -31,7 +31,7 @@ def quantize(model: Model, *, inputs: Inputs | Literal["auto"] = "auto", skip: I
     A warning names any other layer that is left alone, and the reason. After an error nothing has changed.
     """
     if not isinstance(model, nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
+        raise TypeError(f"model has type {type(model).__name__}; it must be a torch.nn.Module")
     if not isinstance(inputs, str) or inputs not in ("auto", *get_args(Inputs)):
         kind = ValueError if isinstance(inputs, str) else TypeError
         raise kind(f'inputs is {inputs!r}; it must be "auto", "row", "group" or "float"')

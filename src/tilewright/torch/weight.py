@@ -43,7 +43,7 @@ class PackedWeight(Tensor):
         if func is torch.nn.functional.linear and len(args) > 1 and isinstance(args[1], cls):
             if not args[1].k_first:
                 return linear(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
-        elif not torch.compiler.is_compiling() and args and isinstance(args[0], cls):
+        elif not torch.compiler.is_compiling() and args and isinstance(args[0], cls) and hasattr(args[0], "matrix"):
             weight, *rest = args
             if func == _SET_DATA:
                 return _refill(weight, rest[0].detach())
