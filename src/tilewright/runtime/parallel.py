@@ -13,7 +13,7 @@ from tilewright.runtime.pool import WAKE_NANOSECONDS, shared_state, wake
 
 _NANOSECONDS_PER_THREAD = 4_000  # less work than this does not repay handing it to a spinning worker
 _NANOSECONDS_WITH_GIL = 5_000  # a job this short keeps the GIL, which may take 5 ms to get back
-_NANOSECONDS_PER_WAVE = 100_000_000  # between two looks at Python's signals
+_NANOSECONDS_PER_WAVE = 40_000_000  # between two looks at Python's signals; a job may take ten times its estimate
 _SPINS_BEFORE_NAP = 1 << 16
 
 
