@@ -200,3 +200,15 @@ def test_a_tensor_gives_tensors(name):
     torch.testing.assert_close(tw.max(x, 1), x.amax(1), rtol=0, atol=0)
     folded = tw.minmax(x[30:], 0, initial=tw.minmax(x[:30], 0))
     torch.testing.assert_close(folded, (x.amin(0), x.amax(0)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("length", [5 << 16, (5 << 16) + 7])
+@pytest.mark.parametrize("step", [1, -2])
+def test_no_piece_of_a_long_vector_is_missed(length, step):
+    x = np.zeros(abs(step) * length, np.float32)[::step]
+    for place in (0, 6, 7, 1 << 16, length - 2):
+        x[place : place + 2] = -1, 2
+        assert tw.minmax(x) == (-1, 2)
+        x[place] = np.nan
+        assert np.isnan(tw.minmax(x)).all()
+        x[place : place + 2] = 0

@@ -110,9 +110,8 @@ class ReduceRows(_Reduction):
                 take_in(values.load(lanes))
                 start = lanes - values.address // self.dtype.size % lanes  # from here, no load splits a line
                 stop = length - (length - start) % (VECTORS * lanes)
-                half = (stop - start) // 2  # Zen 3 fetches several streams faster than one, and Zen 4 four slower
-                with fn.loop(start, start + half, VECTORS // 2 * lanes) as i:
-                    take_in(*((values + i + n % 2 * half + n // 2 * lanes).load(lanes) for n in range(VECTORS)))
+                with fn.loop(start, stop, VECTORS * lanes) as i:
+                    take_in(*((values + i + n * lanes).load(lanes) for n in range(VECTORS)))
                 with fn.loop(stop, length, lanes) as i:
                     take_in((values + minimum(i, length - lanes)).load(lanes))
         return [fold.value.reduce(which) for fold, (_, which) in zip(running, self._kinds, strict=True)]

@@ -47,6 +47,18 @@ class Folder:
         else:
             self.down_columns(x, pairs.reshape(2, before, after).swapaxes(0, 1))
 
+    def of_vector(self, x: Array) -> Array:
+        """The low and the high of a vector that is not empty, with no planning."""
+        pair = self.empty_pair.copy()
+        if x.nbytes > PIECE_BYTES:
+            count, rest = divmod(len(x), PIECE_BYTES // 4 // x.itemsize)
+            partial = self.empty_pairs((count,))
+            self.along_rows(x[rest:].reshape(count, -1), partial.T)
+            self.along_rows(x[:rest], pair)
+            x = partial.ravel()
+        self.along_rows(x, pair)
+        return pair
+
     def fold(self, x: Array, pairs: Array) -> None:
         """Widens `pairs` to take in `x`, which is not empty."""
         plan = _plan(x.shape, x.strides, pairs.shape[1:], pairs.strides[1:])

@@ -11,12 +11,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tilewright.dtypes import BYTES, FLOATS, Array, bf16, from_numpy
 from tilewright.isa import Isa
 from tilewright.ops.arrays import as_array, as_result, element_type
-from tilewright.ops.control import current_isa
-from tilewright.ops.folding import PIECE_BYTES, Folder, Shape
+from tilewright.ops.control import current_isa, forced_isa
+from tilewright.ops.folding import Folder, Shape
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
 _SMALL = 4096  # values; below this, even a poor route through them takes less time than planning a good one
+_ndarray, _forced_isa = np.ndarray, forced_isa.get  # every lookup shows in a call of under 1 us
+_usual_folders: dict[np.dtype[Any], Folder] = {}  # those of the default instruction set
 
 
 def min(x: Any, axis: Axis = None, *, initial: Any = None, keepdims: bool = False) -> Any:
@@ -37,17 +39,20 @@ def minmax(x: Any, axis: Axis = None, *, initial: Any = None, keepdims: bool = F
 
 def _reduce(x: Any, axis: Axis, starts: dict[int, Any] | None, keepdims: bool) -> Any:
     """The lows as item 0 and the highs as item 1. `starts` holds initial values, by the same numbers."""
-    is_plain = type(x) is np.ndarray and x.dtype.isnative
-    array = x if is_plain else as_array(x, "x")
-    folder = _folder(current_isa(), array.dtype)
-    is_whole = axis is None and starts is None and not keepdims and 0 < array.nbytes <= PIECE_BYTES
+    array = x if type(x) is _ndarray else as_array(x, "x")
+    if _forced_isa() or not (folder := _usual_folders.get(array.dtype)):
+        array = as_array(array, "x")
+        folder = _folder(current_isa(), array.dtype)
+        if not _forced_isa():
+            _usual_folders[array.dtype] = folder
+    is_whole = axis is None and starts is None and not keepdims and array.size
     if is_whole and array.ndim == 1:
-        folder.along_rows(array, pairs := folder.empty_pair.copy())
+        pairs = folder.of_vector(array)
     elif is_whole and array.flags.forc:
-        folder.along_rows(array.ravel("K"), pairs := folder.empty_pair.copy())
+        pairs = folder.of_vector(array.ravel("K"))
     else:
         pairs = _reduce_axes(folder, array, axis, starts or {}, bool(keepdims))
-    return pairs if is_plain else (as_result(pairs[0, ...], x), as_result(pairs[1, ...], x))
+    return pairs if array is x else (as_result(pairs[0, ...], x), as_result(pairs[1, ...], x))
 
 
 def _reduce_axes(folder: Folder, x: Array, axis: Axis, starts: dict[int, Any], keepdims: bool) -> Array:
