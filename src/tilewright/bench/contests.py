@@ -1,5 +1,6 @@
 """One row of a table: prepare each contender, judge its answer, and time them all in turns."""
 
+import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,12 +47,14 @@ def contest(
     Our pool, BLAS and OpenMP are held to `threads`; a peer with a pool of its own sets it in `prepare`.
     """
     settings.announce(label)
-    calls, absent = prepare_all(contenders)
+    pace, (calls, absent) = pace or settings.pace, prepare_all(contenders)
+    setups = [calls, *(prepare_all(contenders)[0] for _ in range(pace.setups - 1))]
     loops = {name: partial(loop, threads) for name, loop in (peak_loops or {}).items()}
     with thread_limit(threads):
         errors = {name: judge(call()) for name, call in calls.items()}
         loop_work = {name: loop() for name, loop in loops.items()}
-        seconds = race(calls | loops, pace or settings.pace, threaded=threads > 1)
+        races = [race(calls | loops, pace, threaded=threads > 1) for calls in setups]
+    seconds = {name: statistics.median(times[name] for times in races) for name in races[0]}
     results = {c.name: Result(seconds[c.name], errors[c.name], c.unscored) for c in contenders if c.name in calls}
     return Row(label, work, results, {name: loop_work[name] / seconds[name] for name in loops}, absent)
 

@@ -39,7 +39,7 @@ class Settings:
 
     @property
     def pace(self) -> Pace:
-        return Pace(rounds=3, turn=0.01) if self.quick else Pace(rounds=7, turn=0.04)
+        return Pace(rounds=3, turn=0.01) if self.quick else Pace(rounds=3, turn=0.03, setups=5)
 
     @property
     def thread_counts(self) -> list[int]:

@@ -24,10 +24,12 @@ class Pace:
     """Each contender gets `rounds` turns. In each, it warms up for `turn` seconds and is timed for as long.
 
     Large weights take some 25 calls to settle in a shared L3 cache, so short turns favor the fastest.
+    The whole race is run `setups` times, on new buffers: near a cache's size, the luck of their pages is worth 20%.
     """
 
     rounds: int
     turn: float
+    setups: int = 1
 
 
 def race(calls: Mapping[str, Call], pace: Pace, *, threaded: bool) -> dict[str, float]:
