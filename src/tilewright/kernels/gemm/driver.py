@@ -7,8 +7,8 @@
                 sums = band @ strip            tile.py
                 out = epilogue(sums)           epilogue.py
 
-A whole tile is emitted in line, and its sums never leave the registers. All else calls the shared `Tile`, which has
-every shape, and passes through a patch in L1.
+A whole tile is emitted in line, and its sums never leave the registers. Edges, strides and heavy activations call the
+shared `Tile`, which has every shape, and pass through a patch in L1.
 
 Each result is summed over all of K by one thread, so its bits depend on neither the blocking nor the threads.
 """
