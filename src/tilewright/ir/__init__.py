@@ -3,13 +3,16 @@
 A Python `for` unrolls while code is generated; `with fn.loop(...)` is a loop in the generated code.
 """
 
+from tilewright.ir.floats import SUM_LANES, OrderedSum, exp, fma, polynomial, sqrt, sum_lanes
 from tilewright.ir.function import Function, Target
 from tilewright.ir.memory import Pointer, Ptr, Struct, Var
 from tilewright.ir.shuffles import concat, interleave, regroup, transpose
 from tilewright.ir.values import Value, ceil_div, clamp, maximum, minimum, round_up, select
 
 __all__ = [
+    "SUM_LANES",
     "Function",
+    "OrderedSum",
     "Pointer",
     "Ptr",
     "Struct",
@@ -19,11 +22,16 @@ __all__ = [
     "ceil_div",
     "clamp",
     "concat",
+    "exp",
+    "fma",
     "interleave",
     "maximum",
     "minimum",
+    "polynomial",
     "regroup",
     "round_up",
     "select",
+    "sqrt",
+    "sum_lanes",
     "transpose",
 ]

@@ -22,6 +22,7 @@ class Target:
     masked_loads: tuple[int, ...] = ()  # the bits of the elements that have fast ones
     masked_stores: tuple[int, ...] = ()
     converts_float16: bool = False
+    fuses_multiply_add: bool = False
     truncates: bool = False  # it narrows integers faster without saturating than with
 
 

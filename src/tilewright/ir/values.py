@@ -176,9 +176,9 @@ class Value:
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
 
-def unify(x: Operand, y: Operand) -> tuple[Value, Value]:
-    """Two operands as values of one type and width. Types never change by themselves."""
-    values = [operand for operand in (x, y) if isinstance(operand, Value)]
+def unify(*operands: Operand) -> tuple[Value, ...]:
+    """The operands as values of one type and width. Types never change by themselves."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
     fn, dtype, lanes = values[0].fn, values[0].dtype, max(value.lanes for value in values)
     if any(value.dtype is not dtype or value.lanes not in (1, lanes) for value in values):
         raise TypeError("cannot combine " + " with ".join(f"{v.lanes} x {v.dtype}" for v in values))
@@ -188,7 +188,7 @@ def unify(x: Operand, y: Operand) -> tuple[Value, Value]:
             return fn.const(dtype, operand, lanes)
         return operand if operand.lanes == lanes else operand.repeat(lanes)
 
-    return spread(x), spread(y)
+    return tuple(map(spread, operands))
 
 
 def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:

@@ -38,7 +38,7 @@ NEON = Isa(
     "neon",
     ARM,
     features=("neon",),
-    target=Target(vector_bytes=16, converts_float16=True, truncates=True),
+    target=Target(vector_bytes=16, converts_float16=True, fuses_multiply_add=True, truncates=True),
     registers=32,
     integers=Tiling(SMULL, rows=4, columns=16, step=8, by_lane=True),
     floats=Tiling(FMLA, rows=4, columns=16, step=4, by_lane=True),

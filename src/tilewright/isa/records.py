@@ -142,7 +142,11 @@ class Isa:
             name=f"{self.name}-twin",
             architecture=host.architecture,
             features=host.features,
-            target=replace(self.target, converts_float16=self.target.converts_float16 and host.target.converts_float16),
+            target=replace(
+                self.target,
+                converts_float16=self.target.converts_float16 and host.target.converts_float16,
+                fuses_multiply_add=self.target.fuses_multiply_add and host.target.fuses_multiply_add,
+            ),
             integers=self.integers.as_twin(),
             floats=self.floats.as_twin(),
             bfloats=self.bfloats and self.bfloats.as_twin(),

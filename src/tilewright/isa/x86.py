@@ -70,7 +70,7 @@ AVX2 = Isa(
     X86,
     features=("avx2", "bmi", "bmi2", "f16c", "fma"),
     # AVX2's masked stores are microcoded on AMD: they were 60% of the epilogue of a ragged product.
-    target=Target(vector_bytes=32, masked_loads=(32, 64), converts_float16=True),
+    target=Target(vector_bytes=32, masked_loads=(32, 64), converts_float16=True, fuses_multiply_add=True),
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
     integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, fallback=VPMADDWD),
@@ -91,6 +91,7 @@ AVX512VNNI = Isa(
         masked_loads=_ALL_WIDTHS,
         masked_stores=_ALL_WIDTHS,
         converts_float16=True,
+        fuses_multiply_add=True,
         truncates=True,
     ),
     registers=32,

@@ -1,0 +1,98 @@
+"""Float arithmetic that gives the same bits on every CPU. `reference/floats.py` has each step in NumPy."""
+
+from collections.abc import Sequence
+
+from tilewright.dtypes import f32, f64, i32, i64
+from tilewright.ir.function import Function
+from tilewright.ir.memory import Var
+from tilewright.ir.values import Operand, Value, clamp, select, unify
+
+SUM_LANES = 32  # two AVX-512 registers hide half of an addition's latency, and eight of SSE's still fit
+
+_LOG2_E = 1.442695
+_LN_2 = (0.6931472, -1.9046542e-09)  # the nearest float32, and what it lacks
+_TWICE_EXP = (0.016580595, 0.08379605, 0.33335274, 0.99998295, 1.9999994, 2.0)  # highest power first
+# Adding this rounds to an integer n, and leaves the exponent field of 2 ** (n - 1) in the low bits.
+_ROUNDER = 1.5 * 2**23 + 126
+
+
+def fma(x: Operand, y: Operand, addend: Operand) -> Value:
+    """`x * y + addend` in float32, rounded once."""
+    x, y, addend = unify(x, y, addend)
+    if x.dtype is not f32:
+        raise TypeError(f"fma takes float32, not {x.dtype}")
+    if x.fn.target.fuses_multiply_add:
+        return x.fn.intrinsic(f"llvm.fma.{x.suffix}", x, x, y, addend)
+    exact_product = x.to(f64) * y.to(f64)
+    return _add_rounding_to_odd(exact_product, addend.to(f64)).to(f32)
+
+
+def _add_rounding_to_odd(x: Value, y: Value) -> Value:
+    """An inexact sum gets an odd last bit, so it is never a tie when it is rounded again to fewer bits."""
+    total = x + y
+    share_of_y = total - x
+    error = (x - (total - share_of_y)) + (y - share_of_y)  # Knuth's two-sum
+    overshoot = error * total
+    truncated = total.view(i64) - (overshoot < 0.0).to(i64)
+    return (truncated | (abs(overshoot) > 0.0).to(i64)).view(f64)
+
+
+def sqrt(x: Value) -> Value:
+    """The square root, correctly rounded."""
+    if x.dtype not in (f32, f64):
+        raise TypeError(f"sqrt takes float32 or float64, not {x.dtype}")
+    return x.fn.intrinsic(f"llvm.sqrt.{x.suffix}", x, x)
+
+
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """Horner's rule, fused, from the highest power down."""
+    total = fma(x, coefficients[0], coefficients[1])
+    for coefficient in coefficients[2:]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exp(x: Value) -> Value:
+    """`e ** x` in float32, within 2e-7 of its value. It is 0 from -87 down, and so never subnormal."""
+    x = clamp(x, -87.5, 89.0)
+    rounded = fma(x, _LOG2_E, _ROUNDER)
+    n = rounded - _ROUNDER
+    rest = fma(n, -_LN_2[1], fma(n, -_LN_2[0], x))
+    # 2 ** n itself would overflow before the result does.
+    half_power_of_two = (rounded.view(i32) << 23).view(f32)
+    return polynomial(_TWICE_EXP, rest) * half_power_of_two
+
+
+def sum_lanes(x: Value) -> Value:
+    """The sum of a power of two of lanes: the upper half is added to the lower, until one lane is left."""
+    if x.lanes.bit_count() != 1:
+        raise ValueError(f"{x.lanes} lanes cannot be summed by halves")
+    while x.lanes > 1:
+        half = x.lanes // 2
+        x = x[:half] + x[half:]
+    return x
+
+
+class OrderedSum:
+    """A float32 sum whose order no vector width changes: term `i` goes to lane `i % lanes`.
+
+    Feed it from `fn.sweep(length, lanes)`. LLVM holds the lanes in as many registers as they need.
+    """
+
+    def __init__(self, fn: Function, lanes: int = SUM_LANES) -> None:
+        self._sums = Var(fn.const(f32, 0, lanes))
+
+    def add(self, terms: Value, count: Value | None = None) -> None:
+        self._update(self._sums.value + terms, count)
+
+    def add_products(self, x: Value, y: Value, count: Value | None = None) -> None:
+        """Add `x * y`, fused."""
+        self._update(fma(x, y, self._sums.value), count)
+
+    def _update(self, sums: Value, count: Value | None) -> None:
+        if count is not None:
+            sums = select(sums.fn.first_lanes(count, sums.lanes), sums, self._sums.value)
+        self._sums.value = sums
+
+    def total(self) -> Value:
+        return sum_lanes(self._sums.value)
