@@ -47,10 +47,10 @@ __all__ = [
 ]
 
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
-_SUBMODULES = ("layout", "ncnn", "opencl", "reference", "testing", "torch")
+_SUBMODULES = ("layout", "models", "ncnn", "opencl", "reference", "testing", "torch")
 
 if TYPE_CHECKING:
-    from tilewright import layout, ncnn, opencl, reference, testing, torch  # noqa: F401
+    from tilewright import layout, models, ncnn, opencl, reference, testing, torch  # noqa: F401
     from tilewright.storage import load, save
 else:
 

@@ -1,0 +1,8 @@
+"""Whole models, with no PyTorch.
+
+vectors = tw.models.load("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
+"""
+
+from tilewright.models.loading import load
+
+__all__ = ["load"]

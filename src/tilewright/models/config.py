@@ -1,0 +1,77 @@
+"""`Config`: the settings in one of a model's JSON files, each checked as it is read."""
+
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_REQUIRED: Any = object()
+_LARGEST_SIZE = 2**31 - 1
+_KINDS = {bool: "true or false", int: "an integer", str: "a string", list: "a list", dict: "an object"}
+
+
+class Config:
+    """A setting that is null counts as absent. One that is absent and has no default is an error."""
+
+    def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
+        self.name = name
+        self._settings = {key: value for key, value in settings.items() if value is not None}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._settings
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._settings)
+
+    def get(self, key: str, kind: type | tuple[type, ...], default: Any = _REQUIRED) -> Any:
+        """A setting of exactly one of the given types, so that `true` is not taken for 1."""
+        if key not in self._settings:
+            if default is _REQUIRED:
+                raise self.error(f"{key} is missing")
+            return default
+        kinds = kind if isinstance(kind, tuple) else (kind,)
+        if type(self._settings[key]) not in kinds:
+            raise self._refusal(key, " or ".join(_KINDS.get(kind, "a number") for kind in kinds))
+        return self._settings[key]
+
+    def size(self, key: str, default: Any = _REQUIRED) -> int:
+        value: int = self.get(key, int, default)
+        if key in self and not 1 <= value <= _LARGEST_SIZE:
+            raise self._refusal(key, f"from 1 to {_LARGEST_SIZE}")
+        return value
+
+    def number(self, key: str, default: Any = _REQUIRED) -> float:
+        """A setting that is finite and not negative."""
+        value: float = self.get(key, (int, float), default)
+        if key not in self:
+            return value
+        if not 0 <= value < math.ldexp(1, 128):
+            raise self._refusal(key, "finite and not negative")
+        return float(value)
+
+    def flag(self, key: str, default: Any = _REQUIRED) -> bool:
+        value: bool = self.get(key, bool, default)
+        return value
+
+    def choice(self, key: str, allowed: Collection[T], default: Any = _REQUIRED) -> T:
+        """A setting of which only some values are supported."""
+        value: T = self.get(key, (str, bool, int, float), default)
+        if key in self and value not in allowed:
+            supported = ", ".join(json.dumps(option) for option in allowed)
+            raise self.error(f"{key} is {self._shown(key)}, which is not supported; tilewright has {supported}")
+        return value
+
+    def section(self, key: str) -> "Config":
+        """The settings under a key, or none."""
+        return Config(f"{self.name}, under {key}", self.get(key, dict, {}))
+
+    def error(self, cause: str) -> ValueError:
+        return ValueError(f"{self.name}: {cause}")
+
+    def _refusal(self, key: str, expected: str) -> ValueError:
+        return self.error(f"{key} is {self._shown(key)}; it must be {expected}")
+
+    def _shown(self, key: str) -> str:
+        return json.dumps(self._settings[key])[:80]

@@ -1,0 +1,126 @@
+"""From a checkpoint's tensors to weights of 4, 8, 16 or 32 bits.
+
+Tensors here are (outputs, inputs), as PyTorch keeps them. Only +, *, / and sqrt are used, in a fixed order, so
+that every CPU gets the same bits: NumPy's `sum` and `mean` order their additions by the width of its vectors.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.dtypes import Array
+from tilewright.models.layers import Norm
+
+_PIECE_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
+_LARGEST_SCALE = 2.0**8
+
+
+def to_matrix(tensors: Sequence[Any], bits: int | None, after: Norm | None) -> tw.Packed:
+    """The (inputs, outputs) weights of one product that gives all the tensors' outputs, side by side.
+
+    With no `bits`, quantized tensors keep their codes, and floats take 8 bits.
+    """
+    if bits is None and all(isinstance(tensor, tw.Quantized) for tensor in tensors):
+        return tw.pack(stack_quantized(tensors).T)
+    arrays = [to_floats(tensor) for tensor in tensors]
+    if bits in (16, 32):
+        return tw.pack(np.concatenate([_with_bits(array, bits) for array in arrays]).T)
+    if bits == 4:
+        return tw.pack(stack_quantized([tw.quantize(piece, "row", bits=4) for piece in _pieces(arrays)]).T)
+    if after is None:
+        return tw.pack(_rotated(_pieces(arrays)).T)
+    scales = _smoothing_scales(arrays, after)
+    smoothed = (piece * scales for piece in _pieces(arrays))
+    return tw.pack(_rotated(smoothed).T, input_scales=1 / scales)
+
+
+def to_table(tensor: Any, bits: int | None) -> Any:
+    """Rows to look up. Four bits would save little here, since a `Quantized` holds a code in a byte."""
+    if bits is None and isinstance(tensor, tw.Quantized):
+        return tensor
+    array = to_floats(tensor)
+    return _with_bits(array, bits) if bits in (16, 32) else _rotated(_pieces([array]))
+
+
+def to_floats(tensor: Any) -> Array:
+    floats: Array = tensor.dequantize() if isinstance(tensor, tw.Quantized) else tensor
+    return floats
+
+
+def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
+    """The rows of all parts, with every value unchanged. Where formats differ, the finest holds them all."""
+    if len(parts) == 1:
+        return parts[0]
+    width = parts[0].shape[1]
+    runs = [part.block[1] if part.block else width for part in parts]
+    run = min(runs)
+
+    def stacked(per_block: Sequence[Array]) -> Array:
+        blocks = -(-width // run)
+        refined = [np.repeat(values, -(-own // run), 1) for values, own in zip(per_block, runs, strict=True)]
+        return np.concatenate([values[:, :blocks] for values in refined])
+
+    offsets = None
+    if any(part.offsets is not None for part in parts):
+        offsets = stacked([np.zeros_like(part.scales) if part.offsets is None else part.offsets for part in parts])
+    return tw.Quantized(
+        np.concatenate([part.codes for part in parts]),
+        stacked([part.scales for part in parts]),
+        bits=max(part.bits for part in parts),
+        block=(1, run) if any(part.block for part in parts) else None,
+        offsets=offsets,
+        rotated=parts[0].rotated,
+    )
+
+
+def _with_bits(array: Array, bits: int) -> Array:
+    """float32, float16, or bfloat16 if that is what the checkpoint has."""
+    if array.dtype.itemsize * 8 == bits:
+        return array
+    with np.errstate(over="raise"):
+        return array.astype(f"float{bits}")
+
+
+def _rotated(pieces: Iterator[Array]) -> tw.Quantized:
+    return stack_quantized([tw.quantize(piece, "row", rotate=True) for piece in pieces])
+
+
+def _pieces(arrays: Sequence[Array]) -> Iterator[Array]:
+    for array in arrays:
+        for start in range(0, len(array), _PIECE_ROWS):
+            yield np.ascontiguousarray(array[start : start + _PIECE_ROWS], np.float32)
+
+
+def _smoothing_scales(arrays: Sequence[Array], norm: Norm) -> Array:
+    """A factor for each input channel, by which its weights grow and its activations shrink.
+
+    A norm's gain and bias say how large each channel of its output is. The factor is the square root of that size
+    over the weights' own, which shares a channel's outliers evenly between the two sides (SmoothQuant, Xiao et al.
+    2023, with no calibration).
+    """
+    squares = np.zeros(norm.weight.shape)
+    for piece in _pieces(arrays):
+        squares += _sum_of_rows(np.square(piece, dtype=np.float64))
+    weight_size = np.sqrt(squares / sum(len(array) for array in arrays))
+
+    input_power = np.square(norm.weight, dtype=np.float64)
+    if norm.bias is not None:
+        input_power += np.square(norm.bias, dtype=np.float64)
+    input_size = np.sqrt(input_power)
+
+    is_used = (input_size > 0) & (weight_size > 0)
+    ratios = np.divide(input_size, weight_size, out=np.ones_like(input_size), where=is_used)
+    scales: Array = np.clip(np.sqrt(ratios), 1 / _LARGEST_SCALE, _LARGEST_SCALE).astype(np.float32)
+    return scales
+
+
+def _sum_of_rows(rows: Array) -> Array:
+    """Adds the last half of the rows to the first, in place, until one row is left."""
+    while len(rows) > 1:
+        half = len(rows) // 2
+        rows[:half] += rows[-half:]
+        rows = rows[:-half]
+    total: Array = rows[0]
+    return total

@@ -1,0 +1,65 @@
+"""`Files`: a model's small files, such as its config and its tokenizer. They are data, and never executed."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any, Self
+
+from tilewright.models.config import Config
+
+
+class Files:
+    """Remembers in `used` each file that was read, which is all that a saved model needs of them."""
+
+    def __init__(self, name: str, read: Callable[[str], bytes | None]) -> None:
+        self.name = name
+        self.used: dict[str, bytes] = {}
+        self._read = read
+
+    @classmethod
+    def of_folder(cls, folder: Path, name: str | None = None) -> Self:
+        def read(file: str) -> bytes | None:
+            path = inside(folder, file)
+            return path.read_bytes() if path.is_file() else None
+
+        return cls(name or str(folder), read)
+
+    @classmethod
+    def of_mapping(cls, name: str, contents: Mapping[str, bytes]) -> Self:
+        return cls(name, contents.get)
+
+    def text(self, file: str) -> str | None:
+        """The file's text, or None if there is no such file."""
+        data = self.used.get(file) or self._read(file)
+        if data is None:
+            return None
+        self.used[file] = data
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise self.error(file, f"it is not UTF-8 text ({error})") from None
+
+    def json(self, file: str, kind: type[dict[str, Any]] | type[list[Any]]) -> Any:
+        """The object or list in a file, which is empty if there is no such file."""
+        text = self.text(file)
+        try:
+            value = kind() if text is None else json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self.error(file, f"it is cut short or is not JSON ({error})") from None
+        if not isinstance(value, kind):
+            raise self.error(file, f"it must hold a JSON {'object' if kind is dict else 'list'}")
+        return value
+
+    def config(self, file: str = "config.json") -> Config:
+        return Config(f"{self.name}/{file}", self.json(file, dict))
+
+    def error(self, file: str, cause: str) -> ValueError:
+        return ValueError(f"{self.name}/{file}: {cause}")
+
+
+def inside(folder: Path, file: str) -> Path:
+    """The path of a file that one of the model's own files names, which must not lead out of the folder."""
+    path = PureWindowsPath(file)  # it knows both kinds of separator, and drives
+    if path.anchor or ".." in path.parts:
+        raise ValueError(f"{folder} names the file {file!r}, which is outside that folder")
+    return folder / file

@@ -1,0 +1,23 @@
+"""The parts that architectures are built from."""
+
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.dtypes import Array
+
+
+class Norm(NamedTuple):
+    """The parameters of a layer norm, or of an RMS norm, which has no bias."""
+
+    weight: Array
+    bias: Array | None
+
+
+class Linear(NamedTuple):
+    """A fully connected layer. `weight` is (inputs, outputs)."""
+
+    weight: tw.Packed
+    bias: Array | None
+
+    def __call__(self, x: Any, *, activation: str | None = None, residual: Any = None) -> Any:
+        return tw.gemm(x, self.weight, self.bias, activation=activation, residual=residual)

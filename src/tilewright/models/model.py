@@ -1,0 +1,58 @@
+"""`Model`: what encoders and decoders share."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tilewright.models import saved
+from tilewright.models.files import Files
+from tilewright.models.ids import as_ids
+from tilewright.models.tokenizer import check_text, read_tokenizer
+from tilewright.models.weights import Weights
+
+
+class Model:
+    """A subclass reads all that it needs from `files` and `weights` in its constructor, which takes nothing else.
+
+    What it read is then the whole model: saving and pickling keep just that, and run the constructor on it again.
+    """
+
+    max_length: int
+
+    def __init__(self, files: Files, weights: Weights) -> None:
+        self._files = files
+        self._parts = weights.parts
+        self._bits = weights.bits
+        self._found_tokenizer = read_tokenizer(files)
+
+    @property
+    def _tokenizer(self) -> Any:
+        if self._found_tokenizer is None:
+            raise ValueError(f"{self._files.name} has no tokenizer.json or vocab.txt, so it takes only ids")
+        return self._found_tokenizer
+
+    def tokenize(self, text: str) -> list[int]:
+        """The ids of a text, with the special tokens that the tokenizer adds. Nothing is cut."""
+        ids: list[int] = self._tokenizer.encode(check_text(text, "text")).ids
+        return ids
+
+    def detokenize(self, ids: Any) -> str:
+        """The text of a sequence of ids, without its special tokens."""
+        text: str = self._tokenizer.decode(as_ids(ids, 2**31).tolist())
+        return text
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the whole model, as it was converted, to a folder that `load` reads on any CPU to the same bits."""
+        saved.write(Path(folder).expanduser(), self._contents())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self._files.name, "contents": self._contents()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, *saved.from_contents(state["name"], state["contents"]))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._files.name}>"
+
+    def _contents(self) -> dict[str, Any]:
+        return saved.contents_of(self._files, self._parts, self._bits)

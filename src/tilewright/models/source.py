@@ -1,0 +1,48 @@
+"""From what the user names to a path on this machine."""
+
+import errno
+import os
+import re
+from pathlib import Path
+
+from tilewright.models import checkpoint
+from tilewright.models.extra import needed
+from tilewright.models.saved import SAVED_FILE
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_FILE_SUFFIXES = (".gguf", ".json", ".safetensors")
+_WANTED = [*checkpoint.PATTERNS, SAVED_FILE, "*.json", "chat_template.jinja", "vocab.txt", "merges.txt"]
+_UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]  # copies for other runtimes
+
+
+def find(source: str | os.PathLike[str], revision: str | None) -> Path:
+    """The file or folder of that name if there is one, and otherwise a Hugging Face model's folder in the cache."""
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source has type {type(source).__name__}; it must be a model's name or a path")
+    if source == "":
+        raise ValueError("source is empty; it must be a model's name or a path")
+    path = Path(source).expanduser()
+    if path.exists():
+        if revision is not None:
+            raise ValueError(f"revision is for a model on Hugging Face, and {source} is on this machine")
+        return path
+    if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not source.endswith(_FILE_SUFFIXES):
+        return _download(source, revision)
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))
+
+
+def _download(name: str, revision: str | None) -> Path:
+    """With no network, the hub's client gives the copy that it downloaded before."""
+    hub = needed("huggingface_hub")
+    errors = needed("huggingface_hub.errors")
+    try:
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+    except errors.RevisionNotFoundError:
+        raise FileNotFoundError(f"{name} has no revision {revision!r} on Hugging Face") from None
+    except errors.GatedRepoError:
+        raise PermissionError(f"{name} is gated: accept its terms on Hugging Face, and run `hf auth login`") from None
+    except errors.RepositoryNotFoundError:
+        raise FileNotFoundError(f"{name} is neither a folder nor a model that you can see on Hugging Face") from None
+    except Exception as error:  # the client lets its HTTP library's own errors through
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
+        raise OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {cause}") from error

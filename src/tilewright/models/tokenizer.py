@@ -1,0 +1,63 @@
+"""A model's tokenizer, built from its files by the `tokenizers` package."""
+
+from typing import Any
+
+from tilewright.models.config import Config
+from tilewright.models.extra import needed
+from tilewright.models.files import Files
+
+_WORDPIECE_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "cls": "[CLS]", "pad": "[PAD]", "mask": "[MASK]"}
+
+
+def read_tokenizer(files: Files) -> Any:
+    """A `tokenizers.Tokenizer` that neither pads nor cuts, or None for a model that comes without one."""
+    for file, build in (("tokenizer.json", _from_json), ("vocab.txt", _from_wordpieces)):
+        text = files.text(file)
+        if text is None:
+            continue
+        settings = files.config("tokenizer_config.json")
+        package = needed("tokenizers")
+        try:
+            tokenizer = build(package, text, settings)
+        except Exception as error:  # the package raises nothing more specific
+            raise files.error(file, f"it is cut short, damaged or not a tokenizer ({str(error)[:200]})") from None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+    return None
+
+
+def check_text(text: object, name: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{name} has type {type(text).__name__}; it must be a str")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"{name} is not valid Unicode: character {error.start} is a lone surrogate") from None
+    return text
+
+
+def _from_json(package: Any, text: str, settings: Config) -> Any:
+    return package.Tokenizer.from_str(text)
+
+
+def _from_wordpieces(package: Any, text: str, settings: Config) -> Any:
+    """BERT's tokenizer, for the many checkpoints that have only its vocabulary."""
+    pieces = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    built = package.BertWordPieceTokenizer(
+        {piece: index for index, piece in enumerate(pieces)},
+        lowercase=settings.flag("do_lower_case", True),
+        strip_accents=settings.flag("strip_accents", None),
+        handle_chinese_chars=settings.flag("tokenize_chinese_chars", True),
+        **{f"{role}_token": special_token(settings, role) or usual for role, usual in _WORDPIECE_TOKENS.items()},
+    )
+    return package.Tokenizer.from_str(built.to_str())
+
+
+def special_token(settings: Config, role: str) -> str | None:
+    """The text of a token such as "bos", which tokenizer_config.json gives bare or inside an object."""
+    key = f"{role}_token"
+    token = settings.get(key, (str, dict), None)
+    text: str | None = settings.section(key).get("content", str) if isinstance(token, dict) else token
+    return text
