@@ -1,18 +1,24 @@
 """Every operation on plain NumPy arrays. These define the results, and share no code with the kernels."""
 
 from tilewright.reference.activations import gelu, silu
+from tilewright.reference.blocks import dequantize_blocks, quantize_blocks
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
+    block_matmul,
     epilogue,
     float_matmul,
     grouped_matmul,
     integer_matmul,
     quantized_matmul,
+    weights_matmul,
 )
 from tilewright.reference.quantization import quantize
 from tilewright.reference.reductions import minmax, square_abs
+from tilewright.reference.rotation import rotate, unrotate
 
 __all__ = [
+    "block_matmul",
+    "dequantize_blocks",
     "epilogue",
     "float_matmul",
     "gelu",
@@ -22,9 +28,13 @@ __all__ = [
     "interleave_blocked",
     "minmax",
     "quantize",
+    "quantize_blocks",
     "quantized_matmul",
     "reshape_lhs",
     "reshape_rhs",
+    "rotate",
     "silu",
     "square_abs",
+    "unrotate",
+    "weights_matmul",
 ]

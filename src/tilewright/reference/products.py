@@ -5,7 +5,9 @@ from numpy.typing import DTypeLike
 
 from tilewright.dtypes import Array
 from tilewright.reference.activations import gelu, silu
+from tilewright.reference.blocks import quantize_blocks
 from tilewright.reference.quantization import quantize
+from tilewright.reference.rotation import rotate
 
 _GROUP = 128
 
@@ -36,6 +38,47 @@ def grouped_matmul(x: Array, b_codes: Array, b_scales: Array) -> Array:
         codes, scales = quantize(x[..., k : k + _GROUP], "row")
         terms.append(integer_matmul(codes, b_codes[..., k : k + _GROUP, :]).astype(np.float32) * scales)
     return np.asarray(sum(terms[1:], terms[0]) * b_scales)
+
+
+@np.errstate(all="ignore")
+def block_matmul(
+    a_codes: Array, a_scales: Array, b_codes: Array, b_scales: Array, b_offsets: Array | None, block: int
+) -> Array:
+    """The float32 product of matrices that are quantized in the same blocks along K. The blocks are added in order."""
+    total = integer_matmul(a_codes[..., :0], b_codes[..., :0, :]).astype(np.float32)
+    for index, k in enumerate(range(0, a_codes.shape[-1], block)):
+        a = a_codes[..., k : k + block]
+        a_scale = a_scales[..., index, None]
+        term = quantized_matmul(a, a_scale, b_codes[..., k : k + block, :], b_scales[..., index, None, :])
+        if b_offsets is not None:
+            row_sum = a.sum(-1, np.int64, keepdims=True).astype(np.float32) * a_scale
+            term = term + row_sum * b_offsets[..., index, None, :]
+        total = total + term
+    return total
+
+
+@np.errstate(all="ignore")
+def weights_matmul(
+    x: Array,
+    codes: Array,
+    scales: Array,
+    offsets: Array | None = None,
+    *,
+    block: int | None = None,
+    rotated: bool = False,
+    input_scales: Array | None = None,
+) -> Array:
+    """Floats times quantized weights in any format: scale the channels, rotate, quantize, and multiply."""
+    x = x.astype(np.float32)
+    if input_scales is not None:
+        x = x * input_scales
+    if rotated:
+        x = rotate(x)
+    if block is None and offsets is None:
+        return quantized_matmul(*quantize(x, "row"), codes, scales)
+    block = block or max(x.shape[-1], 1)
+    x_codes, x_scales, _ = quantize_blocks(x, block)
+    return block_matmul(x_codes, x_scales, codes, scales, offsets, block)
 
 
 @np.errstate(all="ignore")
