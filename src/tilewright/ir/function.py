@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +56,7 @@ class Function:
         self, name: str, parameters: Sequence[DType | Ptr], target: Target, returns: Ptr | None = None
     ) -> None:
         self.name, self.target, self.module = name, target, ll.Module(name)
+        self.callees: dict[str, Any] = {}  # by symbol, the generators of the functions that this one needs
         self._frames: list[_Frame] = []
         self.args = self._open(name, parameters, returns)
 
@@ -123,6 +124,17 @@ class Function:
         variable.type = POINTER
         return Pointer(self, variable)
 
+    def text(self, text: str) -> Pointer:
+        """A constant C string."""
+        content = bytearray(text.encode() + b"\0")
+        kind = ll.ArrayType(ll.IntType(8), len(content))
+        variable = ll.GlobalVariable(self.module, kind, self.module.get_unique_name(f"{self.name}.text"))
+        variable.linkage = "private"
+        variable.global_constant = True
+        variable.initializer = ll.Constant(kind, content)
+        variable.type = POINTER
+        return Pointer(self, variable)
+
     # Control flow
 
     @contextmanager
@@ -173,6 +185,24 @@ class Function:
         """`with fn.branch(c) as (then, otherwise)`, and inside it `with then` and `with otherwise`."""
         with self.builder.if_else(condition.raw) as arms:
             yield arms
+
+    @contextmanager
+    def switch(self, selector: Value) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
+        """`with fn.switch(x) as case`, and inside it `with case(3)`. A value that has no case does nothing."""
+        builder = self.builder
+        after = builder.append_basic_block()
+        jump = builder.switch(selector.raw, after)
+
+        @contextmanager
+        def case(number: int) -> Iterator[None]:
+            body = builder.append_basic_block()
+            jump.add_case(self.const(selector.dtype, number).raw, body)
+            builder.position_at_end(body)
+            yield
+            builder.branch(after)
+
+        yield case
+        builder.position_at_end(after)
 
     # Calls
 

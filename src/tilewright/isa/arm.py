@@ -11,7 +11,15 @@ def _pause(fn: Function) -> None:
     fn.run("llvm.aarch64.isb", fn.const(i32, 15))  # `yield` takes no time on cores without SMT
 
 
-ARM = Architecture("aarch64", "generic", "w", _pause, lambda fn: fn.run("llvm.aarch64.set.fpcr", 0))
+def _float_mode(fn: Function) -> Value:
+    return fn.intrinsic("llvm.aarch64.get.fpcr", fn.index(0))
+
+
+def _set_float_mode(mode: Value) -> None:
+    mode.fn.run("llvm.aarch64.set.fpcr", mode)
+
+
+ARM = Architecture("aarch64", "generic", "w", _pause, _float_mode, _set_float_mode, default_float_mode=0)
 
 
 def _smull(acc: Value, a: Value, b: Value) -> Value:

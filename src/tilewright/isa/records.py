@@ -103,7 +103,9 @@ class Architecture:
     baseline_cpu: str
     vector_constraint: str  # LLVM's letter for a vector register
     pause: Callable[[Function], None] = field(repr=False)  # tells the core that it is in a spin loop
-    reset_float_mode: Callable[[Function], None] = field(repr=False)  # to round to nearest, and keep subnormals
+    float_mode: Callable[[Function], Value] = field(repr=False)  # the thread's rounding and flushing, as an int64
+    set_float_mode: Callable[[Value], None] = field(repr=False)
+    default_float_mode: int  # rounds to nearest, keeps subnormals and never traps
 
     def opaque(self, vector: Value) -> Value:
         """The same vector in the same register, but LLVM can neither see through this point nor move it."""

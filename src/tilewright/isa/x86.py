@@ -2,18 +2,28 @@
 
 from dataclasses import replace
 
-from tilewright.dtypes import bf16, f32, i8, i16, i32, u8
+from tilewright.dtypes import bf16, f32, i8, i16, i32, i64, u8
 from tilewright.ir import Function, Target, Value
 from tilewright.isa.records import Architecture, Dot, Isa, Tiling
 
 
-def _reset_float_mode(fn: Function) -> None:
+def _pause(fn: Function) -> None:
+    fn.run("llvm.x86.sse2.pause")
+
+
+def _float_mode(fn: Function) -> Value:
     mxcsr = fn.stack(i32, 1)
-    mxcsr[0] = 0x1F80  # every exception masked, and nothing else
-    fn.run("llvm.x86.sse.ldmxcsr", mxcsr)
+    fn.run("llvm.x86.sse.stmxcsr", mxcsr)
+    return mxcsr[0].to(i64) & ~0x3F  # the low bits only record past exceptions
 
 
-X86 = Architecture("x86_64", "x86-64", "v", lambda fn: fn.run("llvm.x86.sse2.pause"), _reset_float_mode)
+def _set_float_mode(mode: Value) -> None:
+    mxcsr = mode.fn.stack(i32, 1)
+    mxcsr[0] = mode.to(i32)
+    mode.fn.run("llvm.x86.sse.ldmxcsr", mxcsr)
+
+
+X86 = Architecture("x86_64", "x86-64", "v", _pause, _float_mode, _set_float_mode, default_float_mode=0x1F80)
 _ALL_WIDTHS = (8, 16, 32, 64)
 
 

@@ -71,7 +71,8 @@ class Work(Subroutine):
         def has_tasks() -> Value:
             return TaskRange(mine.tasks.atomic_load()).is_open_to(thread)
 
-        self.isa.architecture.reset_float_mode(fn)  # or it would keep the mode of whoever started it, for good
+        architecture = self.isa.architecture  # a thread starts with the mode of whoever started it
+        architecture.set_float_mode(fn.index(architecture.default_float_mode))
         idle = Var(fn.index(0))
         with fn.forever() as leave:
             leave.when(pool.stopping.atomic_load().ne(0))
