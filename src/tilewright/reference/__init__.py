@@ -13,10 +13,12 @@ from tilewright.reference.products import (
     weights_matmul,
 )
 from tilewright.reference.quantization import quantize
-from tilewright.reference.reductions import minmax, square_abs
+from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, topk
 from tilewright.reference.rotation import rotate, unrotate
 
 __all__ = [
+    "argmax",
+    "argmin",
     "block_matmul",
     "dequantize_blocks",
     "epilogue",
@@ -35,6 +37,7 @@ __all__ = [
     "rotate",
     "silu",
     "square_abs",
+    "topk",
     "unrotate",
     "weights_matmul",
 ]
