@@ -2,17 +2,16 @@
 
 import copy
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from pydoc_data.topics import topics
 from typing import Any
 
 import torch
 import transformers
 
 from tilewright.bench import OURS, Call, Contender, Figure, Row, Settings, Table, Unit, contest
+from tilewright.bench.prose import paragraphs
 from tilewright.torch import quantize
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -28,13 +27,6 @@ def run(settings: Settings) -> Iterator[Table]:
     yield from encoder_tables(ENCODER, settings)
     for name in DECODERS:
         yield from decoder_tables(name, settings)
-
-
-def paragraphs() -> list[str]:
-    """The prose of the language reference that comes with Python. It changes a little between releases."""
-    blocks = (block for _, topic in sorted(topics.items()) for block in topic.split("\n\n"))
-    prose = (" ".join(block.split()) for block in blocks if re.fullmatch(r"[A-Z][^*=|]{200,}\.", block))
-    return list(dict.fromkeys(prose))
 
 
 def encoder_tables(name: str, settings: Settings) -> Iterator[Table]:

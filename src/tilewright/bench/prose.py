@@ -1,0 +1,11 @@
+"""Text for models to read, which needs no download."""
+
+import re
+from pydoc_data.topics import topics
+
+
+def paragraphs() -> list[str]:
+    """The prose of the language reference that comes with Python. It changes a little between releases."""
+    blocks = (block for _, topic in sorted(topics.items()) for block in topic.split("\n\n"))
+    prose = (" ".join(block.split()) for block in blocks if re.fullmatch(r"[A-Z][^*=|]{200,}\.", block))
+    return list(dict.fromkeys(prose))
