@@ -18,12 +18,17 @@ class Config:
     def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
         self.name = name
         self._settings = {key: value for key, value in settings.items() if value is not None}
+        self._nulls = settings.keys() - self._settings.keys()
 
     def __contains__(self, key: str) -> bool:
         return key in self._settings
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._settings)
+
+    def is_null(self, key: str) -> bool:
+        """For the rare setting whose null differs from its default."""
+        return key in self._nulls
 
     def get(self, key: str, kind: type | tuple[type, ...], default: Any = _REQUIRED) -> Any:
         """A setting of exactly one of the given types, so that `true` is not taken for 1."""

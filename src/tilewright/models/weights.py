@@ -43,6 +43,11 @@ class Weights:
     def has(self, name: str) -> bool:
         return self.prefix + name in self._names()
 
+    def same(self, first: str, second: str) -> bool:
+        """Whether the checkpoint holds two equal tensors of floats. A saved model never holds one twice."""
+        names = (self.prefix + first, self.prefix + second)
+        return all(name in self.tensors.shapes for name in names) and np.array_equal(*map(self.tensors.read, names))
+
     def within(self, module: str) -> Self:
         """The weights under `module.`, if there are any: a model's names have such a prefix only if it has a head."""
         prefix = f"{self.prefix}{module}."
