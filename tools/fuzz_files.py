@@ -131,7 +131,10 @@ def saved_files() -> Round:
     return run
 
 
-READERS = {"ncnn": (ncnn_files, r"m\.param.* line \d+"), "saved": (saved_files, r"cannot load m\.safetensors: ")}
+READERS = {
+    "ncnn": (ncnn_files, r"m\.param(.* line \d+| has no Gemm)"),
+    "saved": (saved_files, r"cannot load m\.safetensors: "),
+}
 
 
 def fuzz(reader: str, seeds: range) -> int:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
+from tilewright.ncnn.layers import WEIGHTLESS
 from tilewright.ncnn.param import LONGEST_LINE, read_layers
 
 GEMM = "Gemm g 1 1 in0 out 0=2.0 1=0.5 5=1 6=1 8=1 9=3 10=4 18=2"
@@ -22,6 +23,7 @@ FLOAT16_TAG, INT8_TAG = bytes.fromhex("476b3001"), WEIGHTS[:4]
 
 # Layers that own bytes, and bytes of the right length. The ones look like a table's tag if they are misread.
 ONE = np.float32(1).tobytes()
+CONVOLUTIONS = ["", "1D", "DepthWise", "DepthWise1D"]
 OWNERS = {
     "InnerProduct 0=3 2=9": bytes(4) + 9 * ONE,
     "InnerProduct 0=3 1=1 2=9": FLOAT16_TAG + (5 + 3) * ONE,
@@ -32,6 +34,19 @@ OWNERS = {
     "LayerNorm 0=3 1=1e-5": 6 * ONE,
     "LayerNorm 0=3 2=0": b"",
     "RMSNorm 0=3": 3 * ONE,
+    "InstanceNorm 0=3": 6 * ONE,
+    "InstanceNorm 0=3 2=0": b"",
+    "GroupNorm 0=2 1=4": 8 * ONE,
+    "GroupNorm 0=2 1=4 3=0": b"",
+    "Scale 0=3": 3 * ONE,
+    "Scale 0=3 1=1": 6 * ONE,
+    "Scale 0=-233 1=1": b"",
+    "Padding 0=1 1=1": b"",
+    "Padding 0=1 6=3": 3 * ONE,
+    **{f"Convolution{kind} 0=1 1=1 5=1 6=1 19=1": b"" for kind in CONVOLUTIONS},
+    **{f"Deconvolution{kind} 0=1 1=1 5=1 6=1 28=1": b"" for kind in CONVOLUTIONS},
+    "SELU": b"",
+    "Softplus": b"",
     "MemoryData 0=2 1=3 11=2 2=2": 24 * ONE,
     "MemoryData 0=3 21=0": FLOAT16_TAG + 2 * ONE,
     "Crop -23309=2,1,2 10=3,4": b"",
@@ -65,6 +80,8 @@ def check_example(layers):
         TEXT.replace("0=2.0 1=0.5", "0=2 1=5.000000E-01"),
         TEXT.replace("18=2", "18=1 12=4 20=8 21=8 22=8 -23330=4,2,1,1,1 31=2"),
         TEXT.replace("in0", "输入").encode("gbk"),
+        TEXT + "Gemm beyond_the_count 1 1 out more 5=1 8=1 9=1\n",
+        TEXT + "# exported on Tuesday\n\x1a",
     ],
 )
 def test_files_as_they_are_saved(files, text):
@@ -78,6 +95,25 @@ def test_other_layers_are_stepped_over(files, other):
 
 def test_ncnn_steps_over_the_same_bytes(files, wheel):
     layers = files.load(after(*OWNERS), b"".join(OWNERS.values()) + WEIGHTS)
+    np.testing.assert_allclose(layers["g"](X), wheel(in0=X), 1e-5)
+
+
+def test_ncnn_reads_nothing_for_the_weightless_layers_or_beyond_the_count(files, wheel):
+    left_out_of_the_wheel = {"ArgMax", "SPP"}
+    needs = {
+        "Einsum": "-23300=4,105,45,62,105",  # the equation i->i
+        "PriorBox": "-23300=1,1.0",
+        **dict.fromkeys(["Fold", "Unfold", "Pooling", "Pooling1D", "Pooling3D"], "1=1 20=1"),
+        **dict.fromkeys(["Spectrogram", "InverseSpectrogram", "Reshape", "ROIAlign"], "0=4 1=1"),
+        **dict.fromkeys(
+            ["YoloDetectionOutput", "Yolov3DetectionOutput"], "1=1 -23304=2,1.0,1.0 -23305=1,0.0 -23306=1,1.0"
+        ),
+    }
+    others = [f"{kind} {needs.get(kind, '')}" for kind in sorted(WEIGHTLESS - left_out_of_the_wheel)]
+    files.write(after(*others), WEIGHTS)
+    files.param.write_text(files.param.read_text() + "Gemm beyond_the_count 1 1 out more 5=1 8=1 9=1\n")
+    layers = tw.ncnn.load(files.param, files.bin)
+    assert list(layers) == ["g"]
     np.testing.assert_allclose(layers["g"](X), wheel(in0=X), 1e-5)
 
 
@@ -104,7 +140,9 @@ def test_every_tag(files):
         ("7767517", "7767518", "line 1: .*'7767518'"),
         ("2 2\n", "", "line 2: expected the counts"),
         ("2 2", "3 3", "cut short: it ends at line 4, after 2 of 3 layers"),
-        ("2 2", "1 2", "line 4: there are more layers"),
+        ("2 2", "1 2", "has no Gemm layer.* of the 1 that it declares, up to line 3, .* 1 'Input'"),
+        ("2 2", "0 0", "has no Gemm layer.* declares no layers"),
+        (GEMM, "InnerProduct g 1 1 in0 out 0=1 2=3", "has no Gemm layer.* 1 'InnerProduct'"),
         ("2 2", "2 1", "line 4: there are more blobs"),
         (GEMM, "Gemm g 1", "line 4: expected a layer's"),
         ("g 1 1", "g 2 1", "line 4: layer 'g' names fewer than the 3 blobs"),

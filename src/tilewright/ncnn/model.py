@@ -1,12 +1,13 @@
 """`load`: the Gemm layers of a model's two files."""
 
 import os
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
 from tilewright.dtypes import i8
 from tilewright.ncnn.gemm import Gemm
+from tilewright.ncnn.layers import step_over
 from tilewright.ncnn.options import NO_C, c_shape, flag, integer, is_int8
 from tilewright.ncnn.param import Layer, blaming, quoted, read_layers
 from tilewright.ncnn.weights import Cursor, Stored
@@ -25,13 +26,16 @@ _FLAGS = {
 def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -> dict[str, Gemm]:
     """The Gemm layers of an ncnn model, by name, in the file's order.
 
-    A file that is cut short, inconsistent or unsupported is a `ValueError` that names the line.
+    A file that is cut short, inconsistent or unsupported is a `ValueError` that names the line. So is one with
+    no Gemm.
     """
 
     def place(layer: Layer) -> str:
         return f"{param_path}, line {layer.line}, layer {quoted(layer.name)} of type {quoted(layer.kind)}"
 
     layers = read_layers(Path(param_path))
+    if all(layer.kind != "Gemm" for layer in layers):
+        raise ValueError(f"{param_path} has no Gemm layer, the only type that tilewright runs: {_census(layers)}")
     with Path(bin_path).open("rb") as file:
         # Every array is found before any is read, so that a bad file costs no memory.
         cursor = Cursor(file)
@@ -48,7 +52,7 @@ def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -
                 shapes = _stored_shapes(layer, options)
             while shapes and passed:
                 with blaming(place(passed[0])):
-                    cursor.skip(passed.popleft())
+                    step_over(passed.popleft(), cursor)
             with blaming(place(layer)):
                 found[layer.name] = layer, options, _find(cursor, shapes, is_int8(options["int8_scale_term"]))
 
@@ -58,6 +62,14 @@ def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -
                 options.update((key, stored.read(file)) for key, stored in arrays.items())
                 gemms[name] = Gemm(**options)
         return gemms
+
+
+def _census(layers: list[Layer]) -> str:
+    if not layers:
+        return "it declares no layers"
+    commonest = Counter(layer.kind for layer in layers).most_common(5)
+    listed = ", ".join(f"{count} {quoted(kind)}" for kind, count in commonest)
+    return f"of the {len(layers)} that it declares, up to line {layers[-1].line}, the commonest are {listed}"
 
 
 def _options(layer: Layer) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 MAGIC = "7767517"
@@ -66,12 +67,10 @@ def read_layers(path: Path) -> list[Layer]:
 
     layers: list[Layer] = []
     blobs: set[str] = set()
-    for line, fields in lines:
+    for line, fields in islice(lines, layer_count):  # ncnn reads no further, whatever follows
         with blaming(f"{path}, line {line}"):
             layers.append(layer := _layer(line, fields))
             blobs.update(layer.inputs, layer.outputs)
-            if len(layers) > layer_count:
-                raise ValueError(f"there are more layers than the {layer_count} that the file declares")
             if len(blobs) > blob_count:
                 raise ValueError(f"there are more blobs than the {blob_count} that the file declares")
     if len(layers) < layer_count:

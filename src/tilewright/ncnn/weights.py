@@ -11,16 +11,9 @@ from typing import BinaryIO
 import numpy as np
 
 from tilewright.dtypes import Array, DType, bf16, f16, f32, i8, u8
-from tilewright.ncnn.param import Layer
 
 _TAGS = {0: f32, 0x0002C056: f32, 0x01306B47: f16, 0x01348B83: bf16, 0x000D4B38: i8}
 _TABLE = 256  # any other tag: this many float32, then a byte for each element that picks one of them
-
-_WEIGHTLESS = frozenset(
-    """Input Split Noop Concat Slice Crop Reshape Permute Flatten Squeeze ExpandDims Tile Cast Packing BinaryOp
-    UnaryOp Eltwise Reduction MatMul Einsum Softmax SDPA RotaryEmbed Pooling Interp Dropout Clip ReLU ELU GELU
-    GLU Erf Sigmoid HardSigmoid Swish HardSwish Mish TanH""".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True)
@@ -52,31 +45,6 @@ class Cursor:
         if dtype := _TAGS.get(int.from_bytes(self._file.read(4), "little")):
             return self._next(dtype, shape)
         return self._next(u8, shape, self.raw(_TABLE))
-
-    def skip(self, layer: Layer) -> None:
-        """Step over a layer other than Gemm."""
-        p = layer.integer
-        match layer.kind:
-            case "InnerProduct":  # weights, bias, int8 scales
-                self.tagged(p(2))
-                self.raw(p(0) if p(1) else 0)
-                self.raw(p(0) + 1 if p(8) else 0)
-            case "Embed":  # likewise
-                self.tagged(p(3))
-                self.raw(p(0) if p(2) else 0)
-                self.raw(1 if p(18) else 0)
-            case "LayerNorm":
-                self.raw(2, p(0) if p(2, 1) else 0)
-            case "RMSNorm":
-                self.raw(p(0) if p(2, 1) else 0)
-            case "MemoryData":
-                if shape := [size for size in map(p, (0, 1, 2, 11)) if size]:
-                    (self.raw if p(21, 1) else self.tagged)(*shape)
-            case kind if kind not in _WEIGHTLESS:
-                raise ValueError(
-                    "this type is not supported ahead of a Gemm with constants: it may own bytes of the .bin "
-                    "file, and without their count the constants cannot be found"
-                )
 
     def _next(self, dtype: DType, shape: tuple[int, ...], table: Stored | None = None) -> Stored:
         if min(shape) < 0:
