@@ -70,14 +70,14 @@ def test_heavy_packages_are_imported_late(python):
 
 @pytest.mark.parametrize(("quota", "threads"), [(200_000, 2), (50_000, 1), (None, 8)])
 @pytest.mark.parametrize("group", ["", "pod", "pod/job"])
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_container_quota_limits_the_default(version, group, quota, threads, tmp_path, monkeypatch):
+@pytest.mark.parametrize("controllers", ["", "cpu,cpuacct", "cpuacct,cpu"])
+def test_a_container_quota_limits_the_default(controllers, group, quota, threads, tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    if version == 2:
+    if not controllers:  # cgroup v2
         files = {"proc/self/cgroup": "0::/pod/job", f"sys/fs/cgroup/{group}/cpu.max": f"{quota or 'max'} 100000"}
     else:
         files = {
-            "proc/self/cgroup": "5:memory:/pod/job\n4:cpu,cpuacct:/pod/job",
+            "proc/self/cgroup": f"5:memory:/pod/job\n4:{controllers}:/pod/job",
             f"sys/fs/cgroup/cpu,cpuacct/{group}/cpu.cfs_quota_us": quota or -1,
             f"sys/fs/cgroup/cpu,cpuacct/{group}/cpu.cfs_period_us": 100_000,
         }

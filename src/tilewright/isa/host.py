@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -56,24 +57,34 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def _quotas(root: Path) -> list[int]:
     """The whole cores allowed by our control group and by each of its ancestors, in cgroup v2 or v1."""
+    mounts = root / "sys/fs/cgroup"
     quotas = []
     for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / ancestor
-            match " ".join(_read(folder / file) for file in files).split():
-                case [quota, period] if quota.isdigit():
-                    quotas.append(int(quota) // int(period))
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            quotas += _quotas_down_to(group, mounts, ["cpu.max"])
+        elif _names_cpu(controllers):
+            for mount in mounts.glob("*"):  # its name may list the controllers in another order
+                if _names_cpu(mount.name):
+                    quotas += _quotas_down_to(group, mount, ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
     return quotas
+
+
+def _names_cpu(controllers: str) -> bool:
+    return "cpu" in controllers.split(",")
+
+
+def _quotas_down_to(group: str, mount: Path, files: list[str]) -> Iterator[int]:
+    path = Path(group.lstrip("/"))
+    for ancestor in (path, *path.parents):
+        match " ".join(_read(mount / ancestor / file) for file in files).split():
+            case [quota, period] if quota.isdigit():
+                yield int(quota) // int(period)
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
 
