@@ -4,9 +4,9 @@ w = tw.pack(tw.quantize(weights, per="column"))  # once: (K, N) floats -> packed
 y = x @ w                                        # (..., K) floats -> (..., N) floats
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
+from tilewright.forks import import_late
 from tilewright.kernels.registry import list_kernels
 from tilewright.ops import (
     Packed,
@@ -56,9 +56,9 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:
-            return importlib.import_module(f"tilewright.{name}")
+            return import_late(f"tilewright.{name}")
         if name in ("load", "save"):
-            return getattr(importlib.import_module("tilewright.storage"), name)
+            return getattr(import_late("tilewright.storage"), name)
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from tilewright.forks import import_late
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
@@ -27,7 +29,7 @@ class DType:
     @property
     def numpy(self) -> np.dtype[Any]:
         if self is bf16:
-            import ml_dtypes  # noqa: F401  (slow to import; it registers the name with NumPy)
+            import_late("ml_dtypes")  # which is slow, and registers the name with NumPy
         return np.dtype(self.name)
 
     def __repr__(self) -> str:
