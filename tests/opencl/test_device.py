@@ -52,7 +52,7 @@ def test_a_device_that_cannot_build_is_passed_over(monkeypatch, queue):
     sources, build = ["not a program", device._PROBE, "not a program", "nor this"], device.build
     monkeypatch.setattr(device, "build", lambda queue, _: build(queue, sources.pop(0)))
     monkeypatch.setattr(device, "devices", lambda: [queue.device] * 2)
-    assert device._open.__wrapped__(None).device == queue.device
+    assert device._open.__wrapped__(None)[1].device == queue.device
     assert len(sources) == 2
     with pytest.raises(RuntimeError, match="no OpenCL device can build a kernel"):
         device._open.__wrapped__(None)
@@ -73,6 +73,11 @@ def test_an_unusable_cache_names_the_way_round(tmp_path):
     setting = {"XDG_CACHE_HOME": str(plain), "POCL_CACHE_DIR": str(tmp_path), "PYOPENCL_NO_CACHE": "0"}
     assert "set PYOPENCL_NO_CACHE=1" in _python(PRODUCT, **setting).stderr
     assert _python(PRODUCT + "print(y.min())", **setting | {"PYOPENCL_NO_CACHE": "1"}).stdout == "100.0\n"
+
+
+def test_a_first_product_is_silent(tmp_path):
+    done = _python(PRODUCT + "print(y.min())", XDG_CACHE_HOME=str(tmp_path))
+    assert (done.stdout, done.stderr) == ("100.0\n", "")
 
 
 def test_a_failed_build_shows_its_log(queue):

@@ -157,7 +157,8 @@ def test_out_may_overlap_an_input_through_a_sub_buffer(queue, whole, on_device):
 
 def test_device_arrays_stay_on_their_own_queue(queue, whole):
     unordered = queue.device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    own = cl.CommandQueue(cl.Context([queue.device]), properties=unordered)
+    context = cl.Context([queue.device])
+    own = cl.CommandQueue(context, properties=unordered)
     x = np.sign(whole(12, 12))
     y = a = cl_array.to_device(own, x)
     for _ in range(4):

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -118,11 +119,13 @@ def default_queue() -> cl.CommandQueue:
     """A queue on the device that PYOPENCL_CTX names, else on the first one that can build a kernel."""
     claim_driver()
     with _lock:
-        return _open(os.environ.get("PYOPENCL_CTX"))
+        _, queue = _open(os.environ.get("PYOPENCL_CTX"))
+        return queue
 
 
 @cache
-def _open(choice: str | None) -> cl.CommandQueue:
+def _open(choice: str | None) -> tuple[cl.Context, cl.CommandQueue]:
+    """The context is kept too: on Intel's CPU runtime, a queue does not keep its own alive."""
     candidates = devices()
     if not candidates:
         raise RuntimeError(_NO_DRIVER)
@@ -135,12 +138,13 @@ def _open(choice: str | None) -> cl.CommandQueue:
     failures = []
     for device in candidates:
         try:
-            queue = cl.CommandQueue(cl.Context([device]))
+            context = cl.Context([device])
+            queue = cl.CommandQueue(context)
             build(queue, _PROBE)
         except (cl.Error, RuntimeError) as error:
             failures.append(f"{device.name}: {error}")
         else:
-            return queue
+            return context, queue
     raise RuntimeError("no OpenCL device can build a kernel: update or replace the driver\n" + "\n".join(failures))
 
 
@@ -150,18 +154,26 @@ def build(queue: cl.CommandQueue, source: str) -> cl.Kernel:
         try:
             return _build(queue.context, queue.device, source)
         except (OSError, sqlite3.Error) as error:
-            raise OSError(
-                f"pyopencl cannot use its cache ({error}): set PYOPENCL_NO_CACHE=1, "
-                "or XDG_CACHE_HOME to a directory that you can write"
-            ) from error
+            raise _unusable_cache(error) from error
+        except KeyError as error:  # pyopencl's handler for its cache's faults reads a variable that is not set
+            raise _unusable_cache(error.__context__ or error) from error
+
+
+def _unusable_cache(cause: BaseException) -> OSError:
+    return OSError(
+        f"pyopencl cannot use its cache ({cause}): set PYOPENCL_NO_CACHE=1, "
+        "or XDG_CACHE_HOME to a directory that you can write"
+    )
 
 
 @lru_cache(maxsize=512)  # bounded, because an entry keeps its context alive
 def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Kernel:
-    # Some compilers warn of wide vectors as arguments, and pyopencl would pass that on to the user.
+    # Some compilers warn of wide vectors as arguments, on standard error.
     options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * traits(device).exact_division
     try:
-        program = cl.Program(context, source).build(options, devices=[device])
+        # pyopencl warns of any log, and Intel's compiler logs its progress.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program = cl.Program(context, source).build(options, devices=[device])
     except cl.Error as error:
         raise RuntimeError(
             f"{traits(device).name} could not build a kernel: update its driver, pass a smaller config, "
