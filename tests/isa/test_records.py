@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from tilewright.dtypes import f32, i8, u8
 from tilewright.isa import ISAS, arm, runnable, twin, x86
 from tilewright.kernels.gemm.panel import MAX_ROWS
 from tilewright.kernels.gemm.recipe import Summation
@@ -12,12 +13,36 @@ from tilewright.kernels.gemm.tile import strip_columns
     ("record", "change", "message"),
     [
         (arm.SMMLA, {"rows": 3}, "rows must divide lanes"),
-        (arm.SDOT, {"depth": 3}, "power of two"),
+        (arm.SMMLA, {"rows": 4}, "and columns too"),
+        (arm.SMMLA, {"rows": 0}, "rows must divide lanes"),
+        (arm.SDOT, {"depth": 3}, "depth must be a power of two"),
+        (arm.SDOT, {"depth": 0}, "depth must be a power of two"),
+        (arm.SDOT, {"depth": 8}, "wider than its accumulator"),
+        (arm.SDOT, {"lanes": 12}, "lanes must be a power of two"),
+        (arm.SDOT, {"acc": f32}, "its types"),
+        (arm.SDOT, {"saturates_pairs": True}, "may saturate"),
+        (x86.VNNI_512, {"a": u8, "b": i8}, "its types"),
         (arm.I8MM.integers, {"rows": 7}, "whole smmla steps"),
         (arm.I8MM.integers, {"step": 4}, "whole smmla steps"),
-        (x86.AVX2.integers, {"fallback": None}, "saturates"),
+        (arm.I8MM.integers, {"columns": 2}, "whole smmla steps"),
+        (arm.NEON.floats, {"step": 1}, "pairs"),
+        (x86.AVXVNNI.integers, {"rows": 12, "columns": 8}, "1 to 8 rows"),
+        (x86.AVXVNNI.integers, {"rows": 0}, "1 to 8 rows"),
+        (x86.AVXVNNI.integers, {"rows": 4, "columns": 24}, "divide 64"),
+        (x86.AVX512VNNI.integers, {"rows": 3, "columns": 128}, "divide 64"),
+        (x86.AVXVNNI.integers, {"step": 12}, "step must be a power of two"),
+        (x86.AVXVNNI.integers, {"fallback": x86.VPMADDWD}, "only a dot that saturates"),
+        (x86.AVX2.integers, {"fallback": x86.PMADDWD}, "same accumulators"),
+        (x86.AVX2.integers, {"fallback": x86.VPMADDUBSW}, "int16"),
+        (x86.AVX2, {"integers": replace(x86.AVX2.integers, fallback=None)}, "needs a fallback"),
+        (x86.AVX2, {"floats": x86.PORTABLE.floats}, "not one register"),
+        (x86.AVX512BF16, {"floats": x86.AVX512BF16.bfloats}, "as float32"),
+        (x86.AVX512BF16, {"bfloats": x86.AVX512BF16.floats}, "as bfloat16"),
+        (arm.NEON, {"floats": replace(arm.NEON.floats, step=16)}, "padded"),
         (arm.NEON, {"registers": 16}, "no registers"),
         (arm.NEON, {"integers": arm.NEON.floats}, "int32"),
+        (arm.NEON.target, {"vector_bytes": 24}, "16, 32 or 64"),
+        (arm.NEON.target, {"masked_loads": (4,)}, "bits"),
     ],
 )
 def test_impossible_records_are_refused(record, change, message):

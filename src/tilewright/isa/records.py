@@ -4,8 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from tilewright.dtypes import DType, f32, i32
+from tilewright.dtypes import DType, bf16, f32, i8, i16, i32, u8
 from tilewright.ir import Function, Target, Value, clamp
+
+MAX_TILE_ROWS = 8  # a panel's header has a scale and a starting sum for so many
+MAX_TILE_COLUMNS = 64  # weights are packed, and results finished, in strips of so many
+
+# The (a, b, acc) that packing can feed. It makes the bytes of `a` signed, and offsets only those of `b`.
+_DOT_TYPES = ((i8, u8, i32), (i8, i8, i32), (i16, i16, i32), (bf16, bf16, f32), (f32, f32, f32))
+
+
+def _is_power_of_two(number: int) -> bool:
+    return number > 0 and number.bit_count() == 1
+
+
+def _require(condition: bool, name: str, rule: str) -> None:
+    if not condition:
+        raise ValueError(f"{name}: {rule}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +43,15 @@ class Dot:
     instruction: Callable[[Value, Value, Value], Value] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.lanes % self.rows or self.depth & (self.depth - 1):
-            raise ValueError(f"{self.name}: rows must divide lanes, and depth must be a power of two")
+        name, types = self.name, (self.a, self.b, self.acc)
+        _require(types in _DOT_TYPES, name, f"its types are {types}, which is none of {_DOT_TYPES}")
+        _require(_is_power_of_two(self.lanes), name, "lanes must be a power of two")
+        _require(_is_power_of_two(self.depth), name, "depth must be a power of two")
+        _require(self.rows > 0 and self.lanes % self.rows**2 == 0, name, "rows must divide lanes, and columns too")
+        operand_bytes = self.columns * self.depth * self.b.size
+        _require(operand_bytes <= self.lanes * self.acc.size, name, "its operands are wider than its accumulator")
+        is_vpmaddubsw = (self.b, self.depth, self.rows) == (u8, 4, 1)
+        _require(is_vpmaddubsw or not self.saturates_pairs, name, "only one row of four unsigned bytes may saturate")
 
     @property
     def columns(self) -> int:
@@ -74,11 +96,18 @@ class Tiling:
     prefetches: bool = True  # it asks for its weights ahead, since the CPU's own prefetcher falls behind
 
     def __post_init__(self) -> None:
-        dot = self.dot
-        if self.rows % dot.rows or self.columns % dot.columns or self.step % dot.depth:
-            raise ValueError(f"{self.rows}x{self.columns}x{self.step} is not made of whole {dot.name} steps")
-        if dot.saturates_pairs != (self.fallback is not None):
-            raise ValueError(f"{dot.name}: a dot has a fallback exactly when it saturates")
+        dot, name = self.dot, self.name
+        _require(0 < self.rows <= MAX_TILE_ROWS, name, f"a tile has 1 to {MAX_TILE_ROWS} rows")
+        fits_strip = _is_power_of_two(self.columns) and self.columns <= MAX_TILE_COLUMNS
+        _require(fits_strip, name, f"a tile's columns must divide {MAX_TILE_COLUMNS}")
+        _require(_is_power_of_two(self.step), name, "its step must be a power of two")
+        is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
+        _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
+        _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
+        if fallback := self.fallback:
+            _require(dot.saturates_pairs, name, "only a dot that saturates has a fallback")
+            is_widened = (fallback.b, fallback.lanes, fallback.rows) == (i16, dot.lanes, dot.rows)
+            _require(is_widened, name, "a fallback multiplies int16 into the same accumulators")
 
     @property
     def name(self) -> str:
@@ -126,10 +155,20 @@ class Isa:
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
 
     def __post_init__(self) -> None:
-        if self.integers.dot.acc is not i32 or self.floats.dot.acc is not f32:
-            raise ValueError(f"{self.name}: integers are summed in int32, and floats in float32")
-        if any(tiling.accumulators + 2 > self.registers for tiling in self.tilings):
-            raise ValueError(f"{self.name}: a tile leaves no registers for its operands")
+        name, integers = self.name, self.integers
+        _require(integers.dot.acc is i32, name, "integers are summed in int32")
+        _require(self.floats.dot.a is f32, name, "floats are multiplied as float32")
+        _require(not self.bfloats or self.bfloats.dot.a is bf16, name, "bfloats are multiplied as bfloat16")
+        is_exact = integers.fallback is not None or not integers.dot.saturates_pairs
+        _require(is_exact, name, "a dot that saturates on 8-bit weights needs a fallback")
+        for tiling in self.tilings:
+            dot = tiling.dot
+            _require(dot.lanes == self.lanes(dot.acc), name, f"the accumulator of {dot.name} is not one register")
+            _require(tiling.accumulators + 2 <= self.registers, name, "a tile leaves no registers for its operands")
+            chunk = self.packing_chunk(dot)
+            _require(
+                tiling.step <= chunk, name, f"the step of {tiling.name} passes the {chunk} that rows are padded to"
+            )
 
     @property
     def tilings(self) -> tuple[Tiling, ...]:
@@ -137,6 +176,10 @@ class Isa:
 
     def lanes(self, dtype: DType) -> int:
         return self.target.vector_bytes // dtype.size
+
+    def packing_chunk(self, dot: Dot) -> int:
+        """How many values of a row are packed at once. More than 32 gain little on long rows, and slow short ones."""
+        return min(self.lanes(f32) * (2 if dot.acc is f32 else 4), 32)
 
     def as_twin_on(self, host: "Isa") -> Self:
         return replace(

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from tilewright.dtypes import f32, i32
 from tilewright.ir import Pointer, Value, ceil_div, maximum, minimum, round_up
 from tilewright.isa import Dot, Isa, Tiling
+from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.gemm.recipe import Summation
 
-MAX_ROWS = 8
+MAX_ROWS = MAX_TILE_ROWS
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class Panel:
     def __init__(self, isa: Isa, tiling: Tiling, summation: Summation, k: Value) -> None:
         self.tiling, self.k, self._span = tiling, k, summation.span
         dot = tiling.dot
-        # The packer writes whole chunks. More than 32 values gain little on long rows, and slow short ones.
-        self.chunk = min(isa.lanes(f32) * (2 if dot.acc is f32 else 4), 32)
+        self.chunk = isa.packing_chunk(dot)
         self._header_bytes = k.fn.index(8 * MAX_ROWS)
         if tiling.fallback:
             longest = minimum(k, self._span) if self._span else k
