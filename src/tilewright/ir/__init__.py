@@ -1,6 +1,8 @@
 """A small typed language over `llvmlite.ir`, and the only code that calls its builder.
 
 A Python `for` unrolls while code is generated; `with fn.loop(...)` is a loop in the generated code.
+Operators give Python's results, except that integers wrap around. Whatever cannot do so is an error at the generator's
+line: types that differ, a constant that does not fit, a value used after its loop, a name assigned in place of a `Var`.
 """
 
 from tilewright.ir.floats import SUM_LANES, OrderedSum, exp, fma, polynomial, sqrt, sum_lanes

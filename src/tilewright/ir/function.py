@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from llvmlite import ir as ll
 
-from tilewright.dtypes import DType, f32, f64, i32, i64
+from tilewright.dtypes import DType, boolean, i32, i64, u8
+from tilewright.ir.constants import constant, llvm_type, spread_integer
 from tilewright.ir.memory import POINTER, Pointer, Ptr
-from tilewright.ir.values import Value, llvm_type
+from tilewright.ir.scopes import Scopes, rejoin
+from tilewright.ir.values import Operand, Value, clamp, maximum
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Target:
     converts_float16: bool = False
     fuses_multiply_add: bool = False
     truncates: bool = False  # it narrows integers faster without saturating than with
+
+    def __post_init__(self) -> None:
+        if self.vector_bytes not in (16, 32, 64):
+            raise ValueError(f"a vector has 16, 32 or 64 bytes, not {self.vector_bytes}")
+        if not {*self.masked_loads, *self.masked_stores} <= {8, 16, 32, 64}:
+            raise ValueError("masked loads and stores are listed by the bits of their elements: 8, 16, 32 or 64")
 
 
 @dataclass
@@ -49,6 +57,18 @@ def _parameter_type(kind: DType | Ptr | None) -> ll.Type:
     return ll.VoidType() if kind is None else POINTER if isinstance(kind, Ptr) else llvm_type(kind)
 
 
+def _is_of_kind(arg: object, kind: DType | Ptr) -> TypeGuard[Value | Pointer]:
+    if isinstance(kind, Ptr):
+        return isinstance(arg, Pointer) and kind.dtype in (u8, arg.dtype)
+    return isinstance(arg, Value) and arg.dtype is kind and arg.lanes == 1
+
+
+def _truth(condition: Value) -> ll.Value:
+    if not _is_of_kind(condition, boolean):
+        raise TypeError(f"a branch needs one run-time comparison, not {condition!r}")
+    return condition.raw
+
+
 class Function:
     """A module with one public function, whose body is written by calling methods and operators."""
 
@@ -58,6 +78,7 @@ class Function:
         self.name, self.target, self.module = name, target, ll.Module(name)
         self.callees: dict[str, Any] = {}  # by symbol, the generators of the functions that this one needs
         self._frames: list[_Frame] = []
+        self.scopes = Scopes()
         self.args = self._open(name, parameters, returns)
 
     def _open(self, name: str, parameters: Sequence[DType | Ptr], returns: Ptr | None = None) -> list[Any]:
@@ -79,12 +100,17 @@ class Function:
         ]
 
     def finish(self, result: Pointer | None = None) -> None:
-        frame = self._frames.pop()
+        if self.scopes.depth and len(self._frames) == 1:
+            raise TypeError(
+                f"{self.name} left a loop half written, as `break` or `return` in a `for` over fn.sweep does"
+            )
+        frame = self._frames[-1]
         frame.prologue.branch(frame.function.blocks[1])
         if result is None:
             frame.builder.ret_void()
         else:
-            frame.builder.ret(result._raw)
+            frame.builder.ret(result.raw)
+        self._frames.pop()
 
     @property
     def builder(self) -> ll.IRBuilder:
@@ -94,18 +120,22 @@ class Function:
 
     def const(self, dtype: DType, number: float | Sequence[float], lanes: int = 1) -> Value:
         """A number in every lane, or a sequence with one for each."""
-        kind = float if dtype in (f32, f64) else int
-        numbers = [kind(n) for n in number] if isinstance(number, Sequence) else [kind(number)] * lanes
-        lanes = len(numbers)
-        constant = ll.Constant(llvm_type(dtype, lanes), numbers if lanes > 1 else numbers[0])
-        return Value(self, constant, dtype, lanes)
+        if isinstance(number, int):
+            return Value(self, spread_integer(dtype, number, lanes), dtype, lanes)
+        numbers = number if isinstance(number, Sequence) else [number] * lanes
+        return Value(self, constant(dtype, numbers), dtype, len(numbers))
 
     def index(self, number: Value | int) -> Value:
-        return number.to(i64) if isinstance(number, Value) else self.const(i64, number)
+        """An integer as one int64, which is the type of sizes and of loops' counters."""
+        if not isinstance(number, Value):
+            return self.const(i64, number)
+        if number.dtype.is_float or number.lanes > 1:
+            raise TypeError(f"an index or a size is one integer, not {number}")
+        return number.to(i64)
 
-    def first_lanes(self, count: Value, lanes: int) -> Value:
-        """A mask that is true in the first `count` lanes."""
-        return self.const(i32, range(lanes)) < count.to(i32)
+    def first_lanes(self, count: Value | int, lanes: int) -> Value:
+        """A mask that is true in the lanes below `count`."""
+        return self.const(i32, range(lanes)) < clamp(self.index(count), 0, lanes).to(i32)
 
     def allocate(self, kind: ll.Type) -> ll.Value:
         slot = self._frames[-1].prologue.alloca(kind)
@@ -139,26 +169,37 @@ class Function:
 
     @contextmanager
     def loop(self, first: Value | int, stop: Value | int | None = None, step: Value | int = 1) -> Iterator[Value]:
-        """As `for i in range(...)`, with a positive step."""
+        """As `for i in range(...)`. A step that is 0 at run time gives no turns."""
         start, stop = map(self.index, (0, first) if stop is None else (first, stop))
-        builder = self.builder
+        if not isinstance(step, Value) and step == 0:
+            raise ValueError("a loop's step cannot be 0")
+        stride, builder = self.index(step), self.builder
+
+        def is_inside(i: Value) -> Value:
+            if not isinstance(step, Value):
+                return i < stop if step > 0 else i > stop
+            backward = stride >> 63  # inverting both sides turns the comparison round
+            return (i ^ backward) < (stop ^ backward)
+
+        enters = is_inside(start) & (stride != 0) if isinstance(step, Value) else is_inside(start)
         before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
         initial = start.raw
-        builder.cbranch((start < stop).raw, body, after)
-        builder.position_at_end(body)
-        counter = builder.phi(initial.type)
-        counter.add_incoming(initial, before)
-        yield start.like(counter)
-        following = start.like(counter) + step
-        counter.add_incoming(following.raw, builder.block)
-        builder.cbranch((following < stop).raw, body, after)
+        builder.cbranch(enters.raw, body, after)
+        with self.scopes.body(builder, body, repeats=True):
+            counter = builder.phi(initial.type)
+            counter.add_incoming(initial, before)
+            yield start.like(counter)
+            following = start.like(counter) + stride
+            counter.add_incoming(following.raw, builder.block)
+            builder.cbranch(is_inside(following).raw, body, after)
         builder.position_at_end(after)
 
-    def sweep(self, length: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    def sweep(self, length: Value | int, lanes: int) -> Iterator[tuple[Value, Value | None]]:
         """Cover `length` elements with vectors: `for i, count in fn.sweep(n, 8): (p + i).load(8, count)`.
 
         The body is written twice: as a loop over whole vectors, where `count` is None, and for the tail.
         """
+        length = maximum(self.index(length), 0)
         rest = length % lanes
         with self.loop(0, length - rest, lanes) as i:
             yield i, None
@@ -168,41 +209,54 @@ class Function:
     @contextmanager
     def forever(self) -> Iterator[Exit]:
         """As `while True`. It gives the means to leave."""
-        body, after = self.builder.append_basic_block(), self.builder.append_basic_block()
-        self.builder.branch(body)
-        self.builder.position_at_end(body)
-        yield Exit(self, after)
-        self.builder.branch(body)
-        self.builder.position_at_end(after)
+        builder = self.builder
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        with self.scopes.body(builder, body, repeats=True):
+            yield Exit(self, after)
+            builder.branch(body)
+        builder.position_at_end(after)
 
     @contextmanager
     def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.raw, likely):
+        builder = self.builder
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        jump = builder.cbranch(_truth(condition), body, after)
+        if likely is not None:
+            jump.set_weights([99, 1] if likely else [1, 99])
+        with self.scopes.arm(builder, body, after):
             yield
+        builder.position_at_end(after)
 
     @contextmanager
-    def branch(self, condition: Value) -> Iterator[Any]:
+    def branch(self, condition: Value) -> Iterator[list[AbstractContextManager[None]]]:
         """`with fn.branch(c) as (then, otherwise)`, and inside it `with then` and `with otherwise`."""
-        with self.builder.if_else(condition.raw) as arms:
-            yield arms
+        builder = self.builder
+        *bodies, after = (builder.append_basic_block() for _ in range(3))
+        builder.cbranch(_truth(condition), *bodies)
+        yield [self.scopes.arm(builder, body, after) for body in bodies]
+        if not all(body.is_terminated for body in bodies):
+            raise TypeError("a branch needs both of its arms: for one, use fn.when")
+        rejoin(builder, after)
 
     @contextmanager
     def switch(self, selector: Value) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
         """`with fn.switch(x) as case`, and inside it `with case(3)`. A value that has no case does nothing."""
         builder = self.builder
         after = builder.append_basic_block()
-        jump = builder.switch(selector.raw, after)
+        jump = builder.switch(self.index(selector).raw, after)
+        numbers = set()
 
-        @contextmanager
-        def case(number: int) -> Iterator[None]:
+        def case(number: int) -> AbstractContextManager[None]:
+            if number in numbers:
+                raise ValueError(f"this switch has a case for {number} already")
+            numbers.add(number)
             body = builder.append_basic_block()
-            jump.add_case(self.const(selector.dtype, number).raw, body)
-            builder.position_at_end(body)
-            yield
-            builder.branch(after)
+            jump.add_case(self.index(number).raw, body)
+            return self.scopes.arm(builder, body, after)
 
         yield case
-        builder.position_at_end(after)
+        rejoin(builder, after)
 
     # Calls
 
@@ -214,6 +268,21 @@ class Function:
     def run(self, callee: str | Pointer, *args: Value | Pointer | int) -> None:
         """Call a function that returns nothing."""
         self._call(callee, ll.VoidType(), args)
+
+    def arguments(
+        self, callee: str, parameters: Sequence[DType | Ptr], args: Sequence[Operand | Pointer]
+    ) -> list[Value | Pointer]:
+        """Check a call's arguments against the callee's parameters. A plain number takes its parameter's type."""
+        if len(args) != len(parameters):
+            raise TypeError(f"{callee} takes {len(parameters)} arguments, not {len(args)}")
+        checked = []
+        for position, (kind, arg) in enumerate(zip(parameters, args, strict=True)):
+            if isinstance(kind, DType) and not isinstance(arg, Value | Pointer):
+                arg = self.const(kind, arg)
+            if not _is_of_kind(arg, kind):
+                raise TypeError(f"argument {position} of {callee} is {arg!r}, not {kind}")
+            checked.append(arg)
+        return checked
 
     def intrinsic(self, name: str, like: Value, *args: Value | Pointer) -> Value:
         """Call one of LLVM's intrinsics, whose result has the type of `like`."""
@@ -233,6 +302,8 @@ class Function:
         signature = ll.FunctionType(returns, [operand.type for operand in operands])
         if isinstance(callee, str):
             function = self.module.globals.get(callee) or ll.Function(self.module, signature, callee)
+            if function.ftype != signature:
+                raise TypeError(f"{callee} is called as {signature}, and elsewhere as {function.ftype}")
         else:
             function = self.builder.inttoptr(callee.address.raw, signature.as_pointer())
         return self.builder.call(function, operands)
@@ -254,6 +325,8 @@ class Function:
 
     def reach(self, value: ll.Value) -> ll.Value:
         """`value` as the function now being written sees it: captured, if it belongs to an outer one."""
+        if not self.scopes.holds(value):
+            raise TypeError("this value was made in a loop or a branch that has ended: pass it out in a Var")
         frame = self._frames[-1]
         if len(self._frames) == 1 or not isinstance(value, ll.Instruction | ll.Argument):
             return value
@@ -277,5 +350,5 @@ class Exit:
 
     def when(self, condition: Value) -> None:
         rest = self.fn.builder.append_basic_block()
-        self.fn.builder.cbranch(condition.raw, self.after, rest)
+        self.fn.builder.cbranch(_truth(condition), self.after, rest)
         self.fn.builder.position_at_end(rest)

@@ -3,7 +3,8 @@
 from llvmlite import ir as ll
 
 from tilewright.dtypes import DType, bf16, f16, f32, i32, u16
-from tilewright.ir.values import Value, llvm_type, select
+from tilewright.ir.constants import llvm_type
+from tilewright.ir.values import Value, select
 
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # between the exponents of float32 and float16

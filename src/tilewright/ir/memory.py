@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from llvmlite import ir as ll
 
-from tilewright.dtypes import SIGNED, DType, boolean, i32, i64, u8
-from tilewright.ir.values import Operand, Value, llvm_type, unify
+from tilewright.dtypes import SIGNED, DType, boolean, i32, i64, u8, u64
+from tilewright.ir.constants import llvm_type
+from tilewright.ir.values import Operand, Value, clamp, unify
 
 if TYPE_CHECKING:
     from tilewright.ir.function import Function
@@ -19,7 +21,7 @@ POINTER = ll.PointerType()
 
 @dataclass(frozen=True)
 class Ptr:
-    """The type of a parameter or result that is a pointer."""
+    """The type of a parameter or result that is a pointer. `Ptr()` takes a pointer to anything."""
 
     dtype: DType = u8
 
@@ -28,15 +30,28 @@ class Pointer:
     """The address of elements of one type. `+` and `[]` count elements; `skip` counts bytes."""
 
     def __init__(self, fn: Function, value: ll.Value, dtype: DType = u8) -> None:
-        self.fn, self._raw, self.dtype = fn, value, dtype
+        if dtype is boolean:
+            raise TypeError("booleans have no form in memory: convert them with .to() first")
+        self.fn = fn
+        self._raw = value
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"a pointer to {self.dtype}"
 
     @classmethod
     def at(cls, address: Value, dtype: DType = u8) -> Pointer:
+        if address.dtype not in (i64, u64) or address.lanes > 1:
+            raise TypeError(f"an address is one 64-bit integer, not {address}")
         return cls(address.fn, address.fn.builder.inttoptr(address.raw, POINTER), dtype)
 
     @property
     def raw(self) -> ll.Value:
         return self.fn.reach(self._raw)
+
+    @property
+    def is_in_scope(self) -> bool:
+        return self.fn.scopes.holds(self._raw)
 
     @property
     def address(self) -> Value:
@@ -45,6 +60,9 @@ class Pointer:
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.fn, self._raw, dtype)
 
+    def is_view_of(self, other: Pointer) -> bool:
+        return self._raw is other._raw
+
     def skip(self, size: Value | int) -> Pointer:
         if isinstance(size, int) and size == 0:
             return self
@@ -52,48 +70,71 @@ class Pointer:
         return Pointer(self.fn, moved, self.dtype)
 
     def __add__(self, count: Value | int) -> Pointer:
-        return self.skip(count * self.dtype.size)
+        elements = count if isinstance(count, int) else self.fn.index(count)  # widened before it can overflow
+        return self.skip(elements * self.dtype.size)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("pointers are compared by their .address")
+
+    __hash__ = object.__hash__
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a pointer has no length to iterate over: use fn.loop")
 
     def __getitem__(self, index: Value | int) -> Value:
         return (self + index).load()
 
     def __setitem__(self, index: Value | int, value: Operand) -> None:
-        (self + index).store(self._element(value))
+        (self + index).store(self._scalar(value))
 
-    def _element(self, value: Operand) -> Value:
-        return unify(value, self.fn.const(self.dtype, 0))[0]
+    def _scalar(self, value: Operand) -> Value:
+        if isinstance(value, Value) and value.lanes > 1:
+            raise TypeError(f"{value} does not fit in one element: use .store()")
+        return self._elements(value)
+
+    def _elements(self, value: Operand) -> Value:
+        if not isinstance(value, Value):
+            return self.fn.const(self.dtype, value)
+        if value.dtype is not self.dtype or value.fn is not self.fn:
+            raise TypeError(f"cannot store {value} of {value.fn.name} through {self} of {self.fn.name}")
+        return value
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Value:
-        """With `count`, which is less than `lanes`, read only that many elements. The other lanes are 0."""
+        """With `count`, read only the lanes below it. The others are 0."""
+        fn = self.fn
         if count is None:
-            loaded = self.fn.builder.load(self.raw, align=1, typ=llvm_type(self.dtype, lanes))
-            return Value(self.fn, loaded, self.dtype, lanes)
-        zeros = self.fn.const(self.dtype, 0, lanes)
-        if self.dtype.bits in self.fn.target.masked_loads:
-            name, mask = f"llvm.masked.load.{zeros.suffix}.p0", self.fn.first_lanes(count, lanes)
-            return self.fn.intrinsic(name, zeros, self, self.fn.const(i32, 1), mask, zeros)
-        buffer = self.fn.stack(self.dtype, lanes)
+            loaded = fn.builder.load(self.raw, align=1, typ=llvm_type(self.dtype, lanes))
+            return Value(fn, loaded, self.dtype, lanes)
+        zeros = fn.const(self.dtype, 0, lanes)
+        if lanes > 1 and self.dtype.bits in fn.target.masked_loads:
+            mask = fn.first_lanes(count, lanes)
+            return fn.intrinsic(f"llvm.masked.load.{zeros.suffix}.p0", zeros, self, fn.const(i32, 1), mask, zeros)
+        buffer = fn.stack(self.dtype, lanes)
         buffer.store(zeros)
-        for done, piece in _pieces(count, lanes):
-            with self.fn.when((count & piece).ne(0)):
-                (buffer + done).store((self + done).load(piece))
+        for wanted, start, length in _pieces(fn.index(count), lanes):
+            with fn.when(wanted):
+                (buffer + start).store((self + start).load(length))
         return buffer.load(lanes)
 
-    def store(self, value: Value, count: Value | None = None) -> None:
-        """With `count`, which is less than the value's lanes, write only that many elements."""
-        value = self._element(value)
+    def store(self, value: Operand, count: Value | None = None) -> None:
+        """With `count`, write only the lanes below it."""
+        fn, elements = self.fn, self._elements(value)
         if count is None:
-            self.fn.builder.store(value.raw, self.raw, align=1)
-        elif self.dtype.bits in self.fn.target.masked_stores:
-            name, mask = f"llvm.masked.store.{value.suffix}.p0", self.fn.first_lanes(count, value.lanes)
-            self.fn.run(name, value, self, self.fn.const(i32, 1), mask)
+            fn.builder.store(elements.raw, self.raw, align=1)
+        elif elements.lanes > 1 and self.dtype.bits in fn.target.masked_stores:
+            mask = fn.first_lanes(count, elements.lanes)
+            fn.run(f"llvm.masked.store.{elements.suffix}.p0", elements, self, fn.const(i32, 1), mask)
         else:
-            for done, piece in _pieces(count, value.lanes):
-                rest = Var(value[:piece])
-                with self.fn.when((count & piece).ne(0)):
-                    (self + done).store(value[:piece])
-                    rest.value = value[piece:]
-                value = rest.value
+            self._store_in_pieces(elements, fn.index(count))
+
+    def _store_in_pieces(self, value: Value, count: Value) -> None:
+        for wanted, start, length in _pieces(count, value.lanes):
+            rest = Var(value[:length])  # the lanes that smaller pieces choose from
+            with self.fn.when(wanted):
+                (self + start).store(value[:length])
+                if length < value.lanes:
+                    rest.value = value.take(min(lane, value.lanes - 1) for lane in range(length, 2 * length))
+            value = rest.value
 
     def prefetch(self) -> None:
         """Start to fetch this cache line. Any address will do."""
@@ -105,36 +146,56 @@ class Pointer:
 
     def atomic(self, operation: Literal["xchg", "add"], value: Operand) -> Value:
         """Apply the operation, and give the element as it was before."""
-        old = self.fn.builder.atomic_rmw(operation, self.raw, self._element(value).raw, "seq_cst")
+        old = self.fn.builder.atomic_rmw(operation, self.raw, self._scalar(value).raw, "seq_cst")
         return Value(self.fn, old, self.dtype)
 
     def compare_and_swap(self, old: Operand, new: Operand) -> Value:
         """Whether the element was `old`, and so is now `new`."""
-        result = self.fn.builder.cmpxchg(self.raw, self._element(old).raw, self._element(new).raw, "seq_cst")
+        result = self.fn.builder.cmpxchg(self.raw, self._scalar(old).raw, self._scalar(new).raw, "seq_cst")
         return Value(self.fn, self.fn.builder.extract_value(result, 1), boolean)
 
 
-def _pieces(count: Value, lanes: int) -> list[tuple[Value, int]]:
-    """A tail as one move for each bit of `count`, where LLVM would branch on every lane: (start, length)."""
-    return [(count & -(2 << bit), 1 << bit) for bit in reversed(range(lanes.bit_length() - 1))]
+def _pieces(count: Value, lanes: int) -> Iterator[tuple[Value, Value, int]]:
+    """A tail as one move for each bit of `count`, where LLVM would branch on every lane: (wanted, start, length)."""
+    count = clamp(count, 0, lanes)
+    for bit in reversed(range(lanes.bit_length())):
+        length = 1 << bit
+        yield (count & length) != 0, count & -2 * length, length
 
 
 class Var:
     """A mutable scalar or vector. LLVM keeps it in a register."""
 
+    __slots__ = ("_initial", "_slot", "_store")
+
     def __init__(self, initial: Value) -> None:
-        self._like = initial
+        if not isinstance(initial, Value):
+            raise TypeError(f"a Var takes its type from a run-time value, not from {initial!r}: see fn.const")
+        self._initial = initial
         self._slot = initial.fn.allocate(llvm_type(initial.dtype, initial.lanes))
-        self.value = initial
+        self._store = initial.fn.builder.store(initial.raw, self._slot)
 
     @property
     def value(self) -> Value:
-        like = self._like
-        return like.like(like.fn.builder.load(self._slot, typ=llvm_type(like.dtype, like.lanes)))
+        initial, fn = self._initial, self._initial.fn
+        if not fn.scopes.holds(self._store):
+            raise TypeError("this Var was made in a block that has ended, and so may not be set: make it before")
+        return initial.like(fn.builder.load(self._slot, typ=llvm_type(initial.dtype, initial.lanes)))
 
     @value.setter
     def value(self, value: Operand) -> None:
-        self._like.fn.builder.store(unify(value, self._like)[0].raw, self._slot)
+        value, _ = unify(value, self._initial)
+        if value.lanes != self._initial.lanes:
+            raise TypeError(f"{value} does not fit in a Var of {self._initial}")
+        value.fn.builder.store(value.raw, self._slot)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Var has no truth while code is generated: use its .value in fn.when or select")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("a Var is compared by its .value")
+
+    __hash__ = object.__hash__
 
 
 class Struct:

@@ -39,7 +39,7 @@ def multiplier_of(peak: Value) -> Value:
 def encode(x: Value, multiplier: Value) -> Value:
     """int32 codes, rounded with ties away from zero. They are undefined where `x` is not finite."""
     scaled = x.to(f32) * multiplier
-    return (scaled + (scaled.view(i32) & -(1 << 31) | _BELOW_HALF).view(f32)).to(i32)
+    return (scaled + (scaled.view(i32) & -(1 << 31) | _BELOW_HALF).view(f32)).to(i32, in_range=True)
 
 
 def to_bytes(codes: Value) -> Value:

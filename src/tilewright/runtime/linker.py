@@ -88,9 +88,7 @@ class Subroutine(Routine):
         return fn
 
     def call(self, fn: Function, *args: Value | Pointer | int) -> None:
-        if len(args) != len(self.parameters):
-            raise TypeError(f"{type(self).__name__} takes {len(self.parameters)} arguments, not {len(args)}")
-        fn.run(self.symbol, *args)
+        fn.run(self.symbol, *fn.arguments(type(self).__name__, self.parameters, args))
 
 
 _lock = threading.RLock()
