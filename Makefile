@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-arm test-old-arm test-new-arm lint
+.PHONY: demo test test-arm test-old-arm test-new-arm test-intel-opencl test-wine lint
 .DELETE_ON_ERROR:  # where venv lacks pip, it fails after making bin/python
 
 demo: .venv/has-core
@@ -25,6 +25,21 @@ test-old-arm:
 test-new-arm:
 	QEMU_CPU=max,pauth-impdef=on $(ARM_PYTEST) $(ARM_TESTS) tests/runtime/test_pool.py \
 		-k "(i8mm or dotprod) and (digests or gemm and int8) or run_here or each_task or many_callers"
+
+# `make test` runs these on the system's driver. Intel's is stricter than PoCL about what must be kept alive.
+OPENCL_TESTS ?= tests/opencl
+
+test-intel-opencl: .venv/has-test .venv/has-opencl .venv/intel/lib/libintelocl.so
+	OCL_ICD_VENDORS=$(CURDIR)/.venv/intel/lib/libintelocl.so $(BIN)/python -m pytest -q $(OPENCL_TESTS)
+
+.venv/intel/lib/libintelocl.so: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-warn-script-location --prefix .venv/intel intel-opencl-rt intel-cmplr-lib-rt
+
+WINE_TESTS ?= tests/runtime tests/isa/test_host.py tests/isa/test_digests.py tests/test_atomic.py
+
+test-wine: .venv/has-test
+	tools/setup-wine.sh $(BIN)/python
+	.wine/python -m pytest -q -p no:cacheprovider $(WINE_TESTS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

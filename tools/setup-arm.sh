@@ -12,13 +12,7 @@ for tool in qemu-aarch64 apt-get dpkg; do
     command -v $tool >/dev/null || { echo "$tool is missing: this needs Debian, with qemu-user installed" >&2; exit 1; }
 done
 
-# The host's own versions, so that both sides have the same LLVM.
-requirements=$("$python" -c '
-import importlib.metadata, re, sys, tomllib
-project = tomllib.load(open(sys.argv[1], "rb"))["project"]
-for requirement in [*project["dependencies"], "pytest", "hypothesis"]:
-    name = re.match(r"[\w.-]+", requirement)[0]
-    print(f"{name}=={importlib.metadata.version(name)}")' "$project/pyproject.toml")
+requirements=$("$python" "$project/tools/requirements.py")
 stamp=$(printf '%s\n' "$requirements" | cat - "$0" | cksum)
 [ "$(cat "$arm/root/stamp" 2>/dev/null)" = "$stamp" ] && exit 0
 
