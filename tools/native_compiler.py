@@ -16,7 +16,7 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
 
 from tilewright import dtypes
 from tilewright.isa import arm
-from tilewright.runtime import compiler, linker
+from tilewright.runtime import linker
 
 # These are compared by identity, so they travel as their place in this list.
 _TILINGS = [tiling for isa in arm.ISAS for tiling in isa.tilings]
@@ -42,20 +42,20 @@ def pytest_configure(config):
     command = [config.getoption("host_python"), __file__]
     host = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     config.add_cleanup(host.communicate)
-    emulated = linker._object_code
+    emulated = linker._compile
 
-    def object_code(routine):
+    def compile_on_host(routine):
         if routine.isa not in arm.ISAS or not type(routine).__module__.startswith("tilewright."):
             return emulated(routine)
         Sender(host.stdin).dump(routine)
         host.stdin.flush()
-        return pickle.load(host.stdout)
+        return Receiver(host.stdout).load()
 
-    linker._object_code = object_code
+    linker._compile = compile_on_host
 
 
 if __name__ == "__main__":
     while sys.stdin.buffer.peek():
         routine = Receiver(sys.stdin.buffer).load()
-        pickle.dump(compiler.optimize(routine.generate(), routine.isa).object_code(), sys.stdout.buffer)
+        Sender(sys.stdout.buffer).dump(linker._compile(routine))
         sys.stdout.flush()

@@ -7,7 +7,6 @@ y = x @ w                                        # (..., K) floats -> (..., N) f
 from typing import TYPE_CHECKING, Any
 
 from tilewright.forks import import_late
-from tilewright.kernels.registry import list_kernels
 from tilewright.ops import (
     Packed,
     Quantized,
@@ -24,6 +23,7 @@ from tilewright.ops import (
     square_abs,
     use_isa,
 )
+from tilewright.programs import program
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "min",
     "minmax",
     "pack",
+    "program",
     "quantize",
     "save",
     "set_num_threads",
@@ -48,17 +49,19 @@ __all__ = [
 
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
 _SUBMODULES = ("layout", "models", "ncnn", "opencl", "reference", "testing", "torch")
+_HOMES = {"list_kernels": "testing", "load": "storage", "save": "storage"}  # of functions that are loaded so too
 
 if TYPE_CHECKING:
     from tilewright import layout, models, ncnn, opencl, reference, testing, torch  # noqa: F401
     from tilewright.storage import load, save
+    from tilewright.testing import list_kernels
 else:
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:
             return import_late(f"tilewright.{name}")
-        if name in ("load", "save"):
-            return getattr(import_late("tilewright.storage"), name)
+        if name in _HOMES:
+            return getattr(import_late(f"tilewright.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

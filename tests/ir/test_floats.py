@@ -8,7 +8,7 @@ from tilewright import ir
 from tilewright.dtypes import f32
 from tilewright.isa import runnable
 from tilewright.reference import floats
-from tilewright.runtime import Kernel
+from tilewright.runtime.legacy import Kernel
 from tilewright.testing.case import Case
 
 SPECIAL = np.float32([0.0, -0.0, 1.0, -1.0, 1e-45, 1e-38, 3e38, -3e38, np.inf, -np.inf, np.nan])

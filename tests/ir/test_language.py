@@ -6,7 +6,7 @@ import pytest
 from tilewright.dtypes import DType, bf16, f16, f32, i32, i64
 from tilewright.ir import Function, Target
 from tilewright.isa import runnable
-from tilewright.runtime import Kernel
+from tilewright.runtime.legacy import Kernel
 from tilewright.testing import guarded
 from tilewright.testing.case import Case
 

@@ -20,12 +20,13 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
 
 from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
 from tilewright.isa import arm, baseline, x86
-from tilewright.kernels.gemm import Admit, Epilogue, Gemm, Recipe
+from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
 from tilewright.kernels.gemm.tile import Tile
 from tilewright.kernels.peak import Peak
-from tilewright.kernels.registry import kernels
 from tilewright.kernels.selftest import Trial
-from tilewright.runtime import compiler, linker, pool
+from tilewright.runtime import capi, compiler, pool
+from tilewright.runtime.interpreter import Interpreter
+from tilewright.testing.registry import kernels
 
 X86_LINUX, ARM_LINUX = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 MACOS = "arm64-apple-darwin23.0.0"
@@ -69,7 +70,7 @@ def routines(family, isa, triple):
         return Gemm(isa, recipe, Epilogue(*epilogue))
 
     row, entries = Recipe(isa, f32, i8, "row"), [k for k in kernels().values() if k.isa == isa.name]
-    runtime = [pool.Work(baseline()), pool.Dismiss(baseline()), pool.Spin(baseline()), Admit(baseline(), True)]
+    runtime = [pool.Work(baseline()), pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
     dots = [dot for tiling in isa.tilings for dot in tiling.dots]
     probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
     if triple in (MACOS, WINDOWS):
@@ -141,12 +142,13 @@ def tile_faults(tile, assembly):
         yield "512-bit vectors are split"
 
 
-def faults(routine, triple):
-    compilation = compiler.optimize(routine.generate(), routine.isa, triple)
+def faults(routine, triple, fn=None):
+    fn = fn or routine.generate()
+    compilation = compiler.optimize(fn, routine.isa, triple)
     if isinstance(routine, Tile):
         compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
         return list(tile_faults(routine, compilation.assembly()))
-    allowed = {*linker.PYTHON_API, "tilewright_pool", *(callee.symbol for callee in routine.callees)}
+    allowed = {*capi.PYTHON_API, *capi.NUMPY_API, "tilewright_pool", "tilewright_workspaces", *fn.callees}
     if triple == WINDOWS:
         allowed.add("__chkstk")  # it probes large frames, and MCJIT finds it among the system's libraries
     undefined = undefined_in_mach_o if triple == MACOS else undefined_in_elf
@@ -156,12 +158,12 @@ def faults(routine, triple):
 
 def survey(name, triple):
     family = x86.ISAS if triple.startswith("x86") else arm.ISAS
-    found = routines(family, next(isa for isa in family if isa.name == name), triple)
-    for routine in found:
-        found += routine.callees
-    for routine in dict.fromkeys(found):
+    found = list(dict.fromkeys(routines(family, next(isa for isa in family if isa.name == name), triple)))
+    for routine in found:  # which grows as it is walked
         print(routine.symbol, file=sys.stderr)  # the last line tells what LLVM died of
-        for fault in faults(routine, triple):
+        fn = routine.generate()
+        found += [callee for callee in fn.callees.values() if callee not in found]
+        for fault in faults(routine, triple, fn):
             print(f"{routine.symbol}: {fault}")
 
 

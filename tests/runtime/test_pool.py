@@ -9,36 +9,37 @@ import pytest
 import tilewright as tw
 from tilewright.dtypes import i64
 from tilewright.isa import baseline
-from tilewright.runtime import RUN, Kernel, parallel
+from tilewright.ops.calls import run_once
+from tilewright.runtime import InOut, Job, Kernel, Scalar
 
 
 @dataclass(frozen=True)
 class Tally(Kernel):
-    """Each task takes a moment, and counts itself under the thread that ran it."""
+    """Each task takes a moment, counts itself, and notes the scratch memory of the thread that ran it."""
 
-    parameters = ("counts", "nanoseconds")
-    callees = (RUN,)
+    signature = (InOut("notes", i64, "2 tasks"), Scalar("threads", i64), Scalar("nanoseconds", i64))
 
-    def emit(self, fn, args):
-        counts = args.tensor("counts", i64)
-        _, threads, tasks = counts.shape
-        with parallel(fn, tasks, threads, args.integer("nanoseconds")) as (task, thread):
-            with fn.loop(200):
-                self.isa.architecture.pause(fn)
-            counts.at(0, thread, task).atomic("add", 1)
+    def plan(self, fn, args, machine):
+        return Job(args.tasks, args.nanoseconds, args.threads)
+
+    def task(self, fn, args, job, index, scratch):
+        with fn.loop(200):
+            self.isa.architecture.pause(fn)
+        args.notes.at(0, index).atomic("add", 1)
+        args.notes.at(1, index).store(scratch.address)
 
 
 @pytest.mark.parametrize("nanoseconds", [10**6, 10**10], ids=["one wave", "many waves"])
 def test_each_task_runs_once_and_workers_take_part(nanoseconds):
     tw.set_num_threads(5)
-    by_workers = 0
+    most_threads = 0
     for threads, tasks in [(5, 1000), (2, 2), (3, 77), (5, 5), (2, 20_000)] * 5:
-        counts = np.zeros((8, tasks), np.int64)
-        Tally(baseline()).native(counts[:threads], nanoseconds)
-        assert (counts.sum(0) == 1).all()
-        assert not counts[threads:].any()
-        by_workers += counts[1:].sum()
-    assert by_workers > 0
+        counts, places = notes = np.zeros((2, tasks), np.int64)
+        run_once(Tally(baseline()), notes=notes, threads=threads, nanoseconds=nanoseconds)
+        assert (counts == 1).all()
+        assert len(set(places)) <= threads
+        most_threads = max(most_threads, len(set(places)))
+    assert most_threads > 1
 
 
 def test_many_callers_at_once():

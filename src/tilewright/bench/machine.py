@@ -2,6 +2,7 @@
 
 import platform
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 
 import tilewright as tw
@@ -9,7 +10,9 @@ from tilewright.bench.contests import PeakLoops
 from tilewright.bench.results import Row
 from tilewright.dtypes import DType, i8
 from tilewright.isa import host
-from tilewright.kernels import peak
+from tilewright.kernels.gemm.recipe import tiling_for
+from tilewright.kernels.peak import Peak
+from tilewright.ops.calls import INTEGER, Trace, operation
 from tilewright.ops.control import current_isa
 
 _PACKAGES = ("numpy", "llvmlite", "ai-edge-litert", "onnxruntime", "torch", "ncnn", "numkong", "pyopencl")
@@ -34,7 +37,19 @@ def versions() -> dict[str, str]:
 
 def peak_loops(dtype: DType = i8) -> PeakLoops:
     """Loops of nothing but the dot instructions for `dtype`, in the instruction set now in force."""
-    return peak.peak_loops(current_isa(), dtype, dtype)
+    isa = current_isa()
+    chains = min(isa.registers - 4, 24)
+
+    def run(kernel: Peak, threads: int) -> int:
+        _run_peak(kernel, threads)
+        return threads * kernel.operations_per_thread
+
+    return {dot.name: partial(run, Peak(isa, dot, chains)) for dot in tiling_for(isa, dtype, dtype).dots}
+
+
+@operation(threads=INTEGER)
+def _run_peak(trace: Trace, kernel: Peak, threads: int) -> None:
+    trace.launch(kernel, threads=threads)
 
 
 def unscore_amx(rows: list[Row]) -> list[Row]:

@@ -11,7 +11,7 @@ from tilewright.atomic import atomic_file
 from tilewright.bench import Settings, Shape, Table, suites
 from tilewright.cli.output import print_json, progress
 from tilewright.cli.report import print_conditions, print_results
-from tilewright.runtime.board import MAX_THREADS
+from tilewright.runtime.queue import MAX_THREADS
 
 HELP = "Time tilewright beside NumPy and, if installed, PyTorch, ONNX Runtime and others."
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import tilewright as tw
 from tilewright.cli.output import print_json, print_table
-from tilewright.kernels.registry import KernelInfo
+from tilewright.testing.entry import KernelInfo
 
 HELP = "List the kernels, or print one kernel's assembly or LLVM IR."
 

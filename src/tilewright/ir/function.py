@@ -284,6 +284,12 @@ class Function:
             checked.append(arg)
         return checked
 
+    def run_variadic(self, name: str, fixed: Sequence[Value | Pointer], rest: Sequence[Value | Pointer]) -> None:
+        """Call a C function whose parameters end in `...`, which some systems pass in a way of their own."""
+        signature = ll.FunctionType(ll.VoidType(), [arg.raw.type for arg in fixed], var_arg=True)
+        function = self.module.globals.get(name) or ll.Function(self.module, signature, name)
+        self.builder.call(function, [arg.raw for arg in (*fixed, *rest)])
+
     def intrinsic(self, name: str, like: Value, *args: Value | Pointer) -> Value:
         """Call one of LLVM's intrinsics, whose result has the type of `like`."""
         return like.like(self._call(name, llvm_type(like.dtype, like.lanes), args))

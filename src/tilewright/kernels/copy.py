@@ -21,7 +21,7 @@ class Matrix:
 
     @classmethod
     def within(cls, tensor: Tensor, *corner: Value | int) -> "Matrix":
-        return cls(tensor.at(*corner), *tensor.strides[1:])
+        return cls(tensor.at(*corner), *tensor.strides[-2:])
 
     def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
         return self.data.skip(row * self.row_stride).skip(column * self.column_stride)

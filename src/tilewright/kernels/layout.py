@@ -33,7 +33,7 @@ from tilewright.ir import (
 )
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import either, fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch, threads_for
+from tilewright.runtime.legacy import Arguments, Kernel, Tensor, parallel, scratch, threads_for
 
 _SHUFFLE_BYTES = 16  # the width within which every CPU shuffles cheaply
 _RUN_BYTES = 256  # a window reads and writes runs at least this long, so it wastes little of a cache line
@@ -122,10 +122,6 @@ class Rearrange(Kernel):
     transposed: bool
     restores: bool
     parameters = ("source", "target")
-
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (RUN, Copy(self.isa, self.size))
 
     @cached_property
     def _sides(self) -> tuple[_Side, _Side]:

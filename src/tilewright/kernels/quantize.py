@@ -8,7 +8,7 @@ from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, threads_for
+from tilewright.runtime.legacy import Arguments, Kernel, Tensor, parallel, threads_for
 
 _INFINITY, _LEAST_ABSMAX = 0x7F800000, (127 - 120) << 23  # the bits of infinity and of 2**-120
 _BELOW_HALF = 0x3EFFFFFF  # 0.49999997: adding 0.5 itself would round this very number up to 1
@@ -53,10 +53,6 @@ class _Pass(Kernel):
 
     dtype: DType
     by_column: bool
-
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (RUN, Copy(self.isa, self.dtype.size))
 
     @contextmanager
     def _blocks(self, fn: Function, x: Tensor) -> Iterator[tuple[Value, Value, Value, Value, Value]]:

@@ -19,7 +19,7 @@ from tilewright.dtypes import SIGNED, UNSIGNED, DType, bf16, f16, f32
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, threads_for
+from tilewright.runtime.legacy import Arguments, Kernel, parallel, threads_for
 
 _INFINITY = {f32: 0x7F800000, f16: 0x7C00, bf16: 0x7F80}
 _RUN_BYTES = 4096  # of a row at a time, so that all buffers stay in L1
@@ -38,10 +38,6 @@ class _Reduction(Kernel):
 
     dtype: DType
     parameters = ("x", "pairs")
-
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (RUN, self._copy)
 
     @property
     def _copy(self) -> Copy:

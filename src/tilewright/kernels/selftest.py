@@ -1,45 +1,31 @@
-"""Holds a dot instruction against its twin before a product relies on it."""
+"""Runs a dot instruction beside its twin, so that the two can be compared before a product relies on it."""
 
 from dataclasses import dataclass
-from functools import cache
-
-import numpy as np
 
 from tilewright.dtypes import i8, u8
-from tilewright.ir import Function
-from tilewright.isa import Dot, Isa
-from tilewright.runtime import Arguments, Kernel
-
-_TRIALS, _TRIAL_BYTES = 32, 3 * 64
+from tilewright.ir import Function, Pointer, Value
+from tilewright.isa import Dot
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 
 
 @dataclass(frozen=True)
 class Trial(Kernel):
-    """For each row of `noise`, the result of the instruction and that of its twin."""
+    """For each trial's accumulators, A and B in `noise`, the result of the instruction and that of its twin."""
 
     dot: Dot
-    parameters = ("noise", "results")
 
-    def emit(self, fn: Function, args: Arguments) -> None:
-        dot, noise, results = self.dot, args.tensor("noise", i8), args.tensor("results", u8)
-        with fn.loop(_TRIALS) as trial:
-            # Bytes are exact in every operand type, and their sums in any order.
-            acc = noise.at(0, trial, 0).load(dot.lanes).to(dot.acc)
-            a = dot.spread(noise.at(0, trial, 64).load(dot.rows * dot.depth).to(dot.a))
-            b = noise.at(0, trial, 128).load(dot.columns * dot.depth).to(dot.b)
-            results.at(0, trial).view(dot.acc).store(dot(acc, a, b))
-            results.at(1, trial).view(dot.acc).store(dot.twin(acc, a, b))
+    @property
+    def signature(self) -> Signature:
+        return In("noise", i8, "trials 3 64", dense=True), Out("results", u8, "2 trials 64", dense=True)
 
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        return Job(args.trials, nanoseconds=0)
 
-@cache
-def vouch_for(isa: Isa, dot: Dot) -> None:
-    if dot.instruction is None:
-        return
-    noise = (np.arange(_TRIALS * _TRIAL_BYTES) ** 3 % 65521).astype(np.int8).reshape(_TRIALS, -1)
-    results = np.zeros((2, _TRIALS, 64), np.uint8)
-    Trial(isa, dot).native(noise, results)
-    if not np.array_equal(*results):
-        raise RuntimeError(
-            f"{dot.name} gives wrong sums on this CPU, so {isa.name!r} cannot be trusted here. "
-            "Set TILEWRIGHT_ISA to another of tilewright.isas()."
-        )
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        dot = self.dot
+        # Bytes are exact in every operand type, and their sums in any order.
+        acc = args.noise.at(index, 0).load(dot.lanes).to(dot.acc)
+        a = dot.spread(args.noise.at(index, 1).load(dot.rows * dot.depth).to(dot.a))
+        b = args.noise.at(index, 2).load(dot.columns * dot.depth).to(dot.b)
+        args.results.at(0, index).view(dot.acc).store(dot(acc, a, b))
+        args.results.at(1, index).view(dot.acc).store(dot.twin(acc, a, b))

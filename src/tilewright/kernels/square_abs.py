@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import i16, i32, u32
-from tilewright.ir import Function, ceil_div, minimum
+from tilewright.ir import Function, Pointer, Value, ceil_div, minimum
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import either, fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, threads_for
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
 
 _RUN = 1024  # samples at a time, so that the buffer stays in L1
 _TASK = 16 * _RUN
@@ -14,37 +14,45 @@ _TASK = 16 * _RUN
 
 @dataclass(frozen=True)
 class SquareAbs(Kernel):
-    """`out[i, j] = x[i, j, 0]**2 + x[i, j, 1]**2`, from int16 to uint32, with any strides and no overlap."""
-
-    parameters = ("x", "out")
+    """`out[..., j] = x[..., j, 0]**2 + x[..., j, 1]**2`, from int16 to uint32, with any strides."""
 
     @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (RUN, Copy(self.isa, i16.size), Copy(self.isa, u32.size))
+    def signature(self) -> Signature:
+        return In("x", i16, "... samples 2"), Out("out", u32, "... samples")
 
-    def emit(self, fn: Function, args: Arguments) -> None:
-        x, out = args.tensor("x", i16), args.tensor("out", u32)
-        (rows, samples, _), lanes = x.shape, 2 * self.isa.lanes(u32)
-        copy_parts, copy_samples = Copy(self.isa, i16.size), Copy(self.isa, u32.size)
-        pieces, nanoseconds = ceil_div(samples, _TASK), rows * (samples + 64) // 8
-        with parallel(fn, rows * pieces, threads_for(fn, nanoseconds), nanoseconds) as (task, _):
-            row, piece = divmod(task, pieces)
-            buffer, paired = Matrix.dense(fn.stack(u32, _RUN), 0), x.has_dense_rows
-            with fn.loop(piece * _TASK, minimum(piece * _TASK + _TASK, samples), _RUN) as first:
-                length = minimum(samples - first, _RUN)
-                place = Matrix(x.at(row, first).view(u32), 0, x.strides[1])
-                result = Matrix(out.at(0, row, first), 0, out.strides[2])
-                gathered = fetch(copy_samples, paired & x.strides[1].ne(u32.size), buffer, place, 1, length)
-                with fn.when(~paired):
-                    for part in range(2):
-                        parts = Matrix(x.at(row, first, part), 0, x.strides[1])
-                        copy_parts(Matrix(buffer.data.view(i16) + part, 0, u32.size), parts, 1, length)
-                source = either(~paired, buffer, gathered).data
-                target = either(~out.has_dense_rows, buffer, result).data
-                for j, count in fn.sweep(length, lanes):
-                    wide = (source + j).load(lanes, count).view(i16).to(i32)
-                    squares = wide * wide
-                    # LLVM makes this one `pmaddwd`. Only 2**30 + 2**30 wraps, to the right unsigned bits.
-                    (target + j).store((squares[0::2] + squares[1::2]).view(u32), count)
-                with fn.when(~out.has_dense_rows):
-                    copy_samples(result, buffer, 1, length)
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        pieces = ceil_div(args.samples, _TASK)
+        nanoseconds = args.batch * (args.samples + 64) // 8
+        return Job(args.batch * pieces, nanoseconds, values={"pieces": pieces})
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        row, piece = divmod(index, job.values["pieces"])
+        start = piece * _TASK
+        buffer = Matrix.dense(fn.stack(u32, _RUN), 0)
+        is_strided = ~args.out.has_dense_rows
+        with fn.loop(start, minimum(start + _TASK, args.samples), _RUN) as first:
+            length = minimum(args.samples - first, _RUN)
+            samples = self._dense_samples(args.x, row, first, length, buffer)
+            place = Matrix(args.out.at(row, first), 0, args.out.strides[1])
+            self._square(samples, either(is_strided, buffer, place).data, length)
+            with fn.when(is_strided):
+                Copy(self.isa, u32.size)(place, buffer, 1, length)
+
+    def _dense_samples(self, x: Tensor, row: Value, first: Value, length: Value, buffer: Matrix) -> Pointer:
+        """Each sample as one 32-bit word, in place if they lie so, and else in the buffer."""
+        is_paired, step = x.has_dense_rows, x.strides[1]
+        place = Matrix(x.at(row, first).view(u32), 0, step)
+        gathered = fetch(Copy(self.isa, u32.size), is_paired & step.ne(u32.size), buffer, place, 1, length)
+        with row.fn.when(~is_paired):
+            for part in range(2):
+                target = Matrix(buffer.data.view(i16) + part, 0, u32.size)
+                Copy(self.isa, i16.size)(target, Matrix(x.at(row, first, part), 0, step), 1, length)
+        return either(~is_paired, buffer, gathered).data
+
+    def _square(self, samples: Pointer, target: Pointer, length: Value) -> None:
+        lanes = 2 * self.isa.lanes(u32)
+        for j, count in length.fn.sweep(length, lanes):
+            parts = (samples + j).load(lanes, count).view(i16).to(i32)
+            squares = parts * parts
+            # LLVM makes this one `pmaddwd`. Only 2**30 + 2**30 wraps, to the right unsigned bits.
+            (target + j).store((squares[0::2] + squares[1::2]).view(u32), count)

@@ -30,6 +30,15 @@ def as_array(x: object, name: str) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def as_float(value: Any, name: str) -> float:
+    if type(value) is float:
+        return value
+    is_number = hasattr(value, "__float__") and np.ndim(value) == 0
+    if not is_number or isinstance(value, str | bytes) or "complex" in str(getattr(value, "dtype", "")):
+        raise TypeError(f"{name} has type {type(value).__name__}; it must be a real number")
+    return float(value)
+
+
 def listed(options: Sequence[object]) -> str:
     *others, last = map(str, options)
     return f"{', '.join(others)} or {last}" if others else last
@@ -42,14 +51,20 @@ def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> D
     return found
 
 
+def output_array(out: object, name: str) -> Array:
+    """What the caller wants written, as a plain array over the same memory."""
+    if type(out) is np.ndarray:
+        return out
+    if tensors.is_tensor(out):
+        return tensors.to_output(out)
+    if isinstance(out, np.ndarray):
+        return np.asarray(out)
+    raise TypeError(f"{name} has type {type(out).__name__}; it must be a NumPy array or a tensor")
+
+
 def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
-    """The caller's `out`, as a plain array over the same memory."""
-    if type(out) is not np.ndarray and tensors.is_tensor(out):
-        array = tensors.to_output(out)
-    elif isinstance(out, np.ndarray):
-        array = np.asarray(out)
-    else:
-        raise TypeError(f"out has type {type(out).__name__}; it must be a NumPy array or a tensor")
+    """The caller's `out`, checked."""
+    array = output_array(out, "out")
     if shape is not None and array.shape != shape:
         raise ValueError(f"out has shape {array.shape}; the result has shape {shape}")
     if not array.flags.writeable:

@@ -9,7 +9,7 @@ from functools import cache
 
 from tilewright.isa import ISAS, Isa, runnable
 from tilewright.runtime import pool
-from tilewright.runtime.board import MAX_THREADS
+from tilewright.runtime.queue import MAX_THREADS
 
 forced_isa: ContextVar[Isa | None] = ContextVar("tilewright.isa", default=None)
 

@@ -10,7 +10,7 @@ from tilewright.dtypes import Array, DType
 from tilewright.isa import Isa
 from tilewright.kernels.reduce import ReduceColumns, ReduceRows
 from tilewright.ops.arrays import batches
-from tilewright.runtime import Native
+from tilewright.runtime.legacy import Native
 
 Shape: TypeAlias = tuple[int, ...]
 

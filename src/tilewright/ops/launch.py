@@ -7,9 +7,9 @@ import numpy as np
 from tilewright.dtypes import Array
 from tilewright.isa import Isa
 from tilewright.kernels.gemm import Epilogue, Gemm, Layout, PackWeights, Recipe
-from tilewright.kernels.selftest import vouch_for
 from tilewright.ops.arrays import aligned_empty, batches
-from tilewright.runtime import Native
+from tilewright.ops.selftest import vouch_for
+from tilewright.runtime.legacy import Native
 
 # A frozen record takes microseconds to build, and a recipe remembers its layout.
 recipe_for, epilogue_for = cache(Recipe), cache(Epilogue)

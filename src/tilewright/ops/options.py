@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.dtypes import FLOATS, DType, f32
 from tilewright.kernels.gemm import Activation
+from tilewright.ops.arrays import as_float
 
 
 class Activate(NamedTuple):
@@ -31,11 +32,8 @@ def float_result(a: DType, b: DType) -> DType:
 
 def real_number(value: Any, name: str) -> float:
     """`value`, rounded to float32."""
-    is_number = hasattr(value, "__float__") and np.ndim(value) == 0
-    if not is_number or isinstance(value, str | bytes) or "complex" in str(getattr(value, "dtype", "")):
-        raise TypeError(f"{name} has type {type(value).__name__}; it must be a real number")
     with np.errstate(over="ignore"):
-        return float(np.float32(float(value)))
+        return float(np.float32(as_float(value, name)))
 
 
 def parse_activation(activation: object) -> Activate:

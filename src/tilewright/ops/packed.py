@@ -15,7 +15,7 @@ from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for
 from tilewright.ops.operand import Operand
 from tilewright.ops.options import NAMED_ACTIVATIONS, float_result
 from tilewright.ops.quantized import Quantized, scales_across
-from tilewright.runtime import Native
+from tilewright.runtime.legacy import Native
 
 _ndarray, _empty, _forced_isa = np.ndarray, np.empty, forced_isa.get  # every lookup shows in a call of 2 us
 _TINY = 2.0**-149  # a smaller beta may be 0 in float32

@@ -33,8 +33,13 @@ def to_output(tensor: Any) -> Array:
     array = to_array(tensor, "out")
     if tensor.is_neg():
         raise ValueError("out is a negated view, such as the imaginary part of a conjugate; it must hold its values")
-    sys.modules["torch"].autograd.graph.increment_version(tensor)  # so that autograd knows of the write
+    note_write(tensor)
     return array
+
+
+def note_write(tensor: Any) -> None:
+    """So that autograd knows that a value which it saved has changed."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def from_array(array: Array) -> Any:

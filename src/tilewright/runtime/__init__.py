@@ -1,18 +1,20 @@
 """Compile, cache and call generated code, and run it on many threads. It knows no particular kernel."""
 
-from tilewright.runtime.entry import Arguments, Kernel, Native, Tensor, scratch
+from tilewright.runtime.kernel import Job, Kernel, Machine
 from tilewright.runtime.linker import Routine, Subroutine
-from tilewright.runtime.parallel import RUN, parallel, threads_for
+from tilewright.runtime.signature import Arguments, In, InOut, Out, Scalar, Signature, Tensor
 
 __all__ = [
-    "RUN",
     "Arguments",
+    "In",
+    "InOut",
+    "Job",
     "Kernel",
-    "Native",
+    "Machine",
+    "Out",
     "Routine",
+    "Scalar",
+    "Signature",
     "Subroutine",
     "Tensor",
-    "parallel",
-    "scratch",
-    "threads_for",
 ]

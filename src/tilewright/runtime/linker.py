@@ -1,16 +1,13 @@
 """Generated functions, and their way into this process: from the cache if they are there, else compiled."""
 
-import ctypes
 import hashlib
-import inspect
 import os
 import re
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
@@ -18,27 +15,8 @@ from tilewright.dtypes import DType
 from tilewright.ir import Function, Pointer, Ptr, Value
 from tilewright.isa import Isa, baseline
 from tilewright.runtime import cache as disk
-from tilewright.runtime import compiler
-
-# All that generated code may call outside itself. LLVM would bind an unknown name to null, without a word.
-PYTHON_API = (
-    *("PyErr_BadArgument", "PyErr_CheckSignals", "PyErr_NoMemory", "PyErr_Occurred"),
-    *("PyEval_RestoreThread", "PyEval_SaveThread", "PyMem_RawFree", "PyMem_RawMalloc"),
-    *("PyBuffer_Release", "PyObject_GetBuffer", "PyFloat_AsDouble", "PyLong_AsLongLong"),
-    *("PyObject_CallNoArgs", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct", "_Py_TrueStruct"),
-    *("PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
-)
-
-
-def _layers_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    layers = ("ir", "isa", "runtime", "kernels")
-    files = [package / "dtypes.py", *(file for layer in layers for file in sorted((package / layer).rglob("*.py")))]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
-
-
-# Source is read as it is imported. Later, an upgrade may have replaced it, and old code would be cached as new.
-_LAYERS_DIGEST = _layers_digest()
+from tilewright.runtime import capi, compiler
+from tilewright.runtime.fingerprint import fingerprint, note_source
 
 
 @dataclass(frozen=True)
@@ -46,30 +24,23 @@ class Routine(ABC):
     """A generator of one function. Its fields are all that the code depends on, and so its key."""
 
     isa: Isa
-    source_digest: ClassVar[bytes]
 
     def __init_subclass__(cls) -> None:
-        try:
-            source = Path(inspect.getfile(cls)).read_bytes()
-        except (OSError, TypeError):  # it was typed at a prompt, so no other process can have the same
-            source = os.urandom(16)
-        cls.source_digest = hashlib.sha256(_LAYERS_DIGEST + source).digest()
+        note_source(cls)
 
     @abstractmethod
     def generate(self) -> Function: ...
 
-    @property
-    def callees(self) -> tuple["Subroutine", ...]:
-        """The subroutines that the code calls. They are loaded first, without generating this one."""
-        return ()
-
     @cached_property
     def symbol(self) -> str:
-        """A name that reads well in a profile, and a hash that makes it unique."""
+        """A name that reads well in a profile, and a digest that makes it unique."""
+        digest, _ = fingerprint(self)
+        return re.sub(r"\W+", "_", f"tilewright {self.label} {digest[:24]}")
+
+    @property
+    def label(self) -> str:
         values = (getattr(self, field.name) for field in fields(self))
-        words = [type(self).__name__, *(str(getattr(value, "name", value)) for value in values if value)]
-        digest = hashlib.sha256(repr(self).encode()).hexdigest()[:12]
-        return re.sub(r"\W+", "_", "_".join(["tilewright", *words, digest]))
+        return " ".join([type(self).__name__, *(str(getattr(value, "name", value)) for value in values if value)])
 
 
 @dataclass(frozen=True)
@@ -88,22 +59,19 @@ class Subroutine(Routine):
         return fn
 
     def call(self, fn: Function, *args: Value | Pointer | int) -> None:
+        fn.callees[self.symbol] = self
         fn.run(self.symbol, *fn.arguments(type(self).__name__, self.parameters, args))
+
+    def address(self, fn: Function) -> Pointer:
+        """The function itself, to be called by someone else."""
+        fn.callees[self.symbol] = self
+        return fn.symbol(self.symbol)
 
 
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a compile
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def python_api(name: str, returns: Any, *parameters: Any) -> Any:
-    """A function of CPython's, with a prototype of our own, since those on `pythonapi` are everyone's."""
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-def keep_forever(thing: object) -> None:
-    python_api("Py_IncRef", None, ctypes.py_object)(thing)
 
 
 def define(symbol: str, address: int) -> None:
@@ -113,39 +81,65 @@ def define(symbol: str, address: int) -> None:
 
 
 def address_of(routine: Routine) -> int:
+    """Where the routine's code is, with all that it calls."""
     with _lock:
-        if routine.symbol not in _addresses:
-            engine = _engine()
-            for callee in routine.callees:
-                address_of(callee)
-            code = _object_code(routine)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _addresses[routine.symbol] = engine.get_function_address(routine.symbol)
+        if not _load(routine.symbol):
+            _build(routine)
         return _addresses[routine.symbol]
+
+
+def _load(symbol: str) -> bool:
+    """Link a function from the cache, if it is there with all its callees. Nothing is generated."""
+    if symbol in _addresses:
+        return True
+    if (entry := disk.read(_key(symbol))) is None:
+        return False
+    callees, _, code = entry.partition(b"\n")
+    if not all(_load(callee) for callee in callees.decode().split()):
+        return False
+    _link(symbol, code)
+    return True
+
+
+def _build(routine: Routine) -> None:
+    code, callees = _compile(routine)
+    for callee in callees:
+        address_of(callee)
+    _, is_shareable = fingerprint(routine)
+    if is_shareable:
+        symbols = " ".join(callee.symbol for callee in callees)
+        disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
+    _link(routine.symbol, code)
+
+
+def _compile(routine: Routine) -> tuple[bytes, list[Routine]]:
+    """The routine's object code, and the routines that it calls."""
+    fn = routine.generate()
+    known = {*capi.PYTHON_API, *capi.NUMPY_API, *_addresses, *fn.callees}
+    unknown = [name for name in fn.module.globals if name not in known and not name.startswith(("llvm.", fn.name))]
+    if unknown:
+        raise NameError(f"{routine.symbol} uses {unknown}, which nothing defines")
+    return compiler.optimize(fn, routine.isa).object_code(), list(fn.callees.values())
+
+
+def _link(symbol: str, code: bytes) -> None:
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _addresses[symbol] = engine.get_function_address(symbol)
+
+
+def _key(symbol: str) -> str:
+    identity = (symbol, llvm.get_process_triple(), llvm.llvm_version_info)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 @cache
 def _engine() -> llvm.ExecutionEngine:
-    for name in PYTHON_API:
-        define(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
+    for name, address in capi.addresses().items():
+        define(name, address)
     isa = baseline()  # an engine takes its target machine for good, so it gets one of its own
     machine = compiler.target_machine.__wrapped__(compiler.triple_for(isa), isa.architecture.baseline_cpu, ())
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    keep_forever(engine)  # daemon threads may run its code until the process ends
+    capi.keep_forever(engine)  # daemon threads may run its code until the process ends
     return engine
-
-
-def _object_code(routine: Routine) -> bytes:
-    identity = (routine.source_digest, routine.symbol, llvm.get_process_triple(), llvm.llvm_version_info)
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    if (code := disk.read(key)) is None:
-        fn = routine.generate()
-        known = {*_addresses, *(callee.symbol for callee in routine.callees)}
-        if missing := [
-            name for name in fn.module.globals if not (name in known or name.startswith(("llvm.", fn.name)))
-        ]:
-            raise NameError(f"{routine.symbol} uses {missing}, which are not among its callees")
-        code = compiler.optimize(fn, routine.isa).object_code()
-        disk.write(key, code)
-    return code

@@ -12,21 +12,22 @@ from typing import Any
 import threadpoolctl
 
 from tilewright.dtypes import i32, i64
-from tilewright.ir import Function, Pointer, Struct, Value, Var
+from tilewright.ir import Function, Pointer, Struct, Value, Var, select
 from tilewright.isa import baseline, host
-from tilewright.runtime.board import MAX_THREADS, Board, Drain, TaskRange, seat, words
-from tilewright.runtime.linker import Subroutine, address_of, define, keep_forever, python_api
+from tilewright.runtime.capi import keep_forever, python_api, zeroed_forever
+from tilewright.runtime.linker import Subroutine, address_of, define
+from tilewright.runtime.queue import MAX_THREADS, Drain, JobQueue, TaskRange, words, worker
 
 WAKE_NANOSECONDS = 100_000  # about what it takes to wake a sleeper, and so also how long a worker spins
 
 
 class Pool(ctypes.Structure):
     _fields_ = (
-        # `hire` is the Python function that starts workers. `nap` is a lock that stays held, to sleep on.
-        *words("limit", "hired", "hire", "stopping", "spins", "nap", "gomp_parallel"),
+        # `spawn` is the Python function that starts workers. `nap` is a lock that stays held, to sleep on.
+        *words("limit", "spawned", "spawn", "stopping", "spins", "nap", "gomp_parallel", "cache_bytes"),
         *words("missed_nanoseconds"),
-        ("own", Board),
-        ("borrowed", Board),  # for jobs on another library's OpenMP threads
+        ("own", JobQueue),
+        ("borrowed", JobQueue),  # for jobs on another library's OpenMP threads
     )
 
 
@@ -36,9 +37,7 @@ def _held_lock() -> int:
     return lock
 
 
-# Never freed: idle workers read it until the process ends.
-_memory = python_api("PyMem_RawCalloc", ctypes.c_void_p, *[ctypes.c_size_t] * 2)(1, ctypes.sizeof(Pool) + 128)
-_state = Pool.from_address(_memory + -_memory % 128)
+_state = Pool.from_address(zeroed_forever(ctypes.sizeof(Pool)))
 define("tilewright_pool", ctypes.addressof(_state))
 _workers: list[threading.Thread] = []
 _lock = threading.RLock()
@@ -48,10 +47,10 @@ def shared_state(fn: Function) -> Struct:
     return Struct(fn.symbol("tilewright_pool"), Pool)
 
 
-def wake(fn: Function, worker: Struct) -> None:
-    """Whoever clears `asleep` releases the bed, so it is released once for each sleep."""
-    with fn.when(worker.asleep.atomic("xchg", 0).ne(0)):
-        fn.run("PyThread_release_lock", Pointer.at(worker.bed[0]))
+def wake(fn: Function, sleeper: Struct) -> None:
+    """Whoever clears `asleep` releases the wake lock, so it is released once for each sleep."""
+    with fn.when(sleeper.asleep.atomic("xchg", 0).ne(0)):
+        fn.run("PyThread_release_lock", Pointer.at(sleeper.wake_lock[0]))
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,10 @@ class Work(Subroutine):
 
     parameters = (i64,)
 
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (Drain(self.isa),)
-
     def emit(self, fn: Function) -> None:
         thread, pool = fn.args[0], shared_state(fn)
-        mine = seat(Struct(pool.own, Board), thread)
+        queue = Struct(pool.own, JobQueue)
+        mine = worker(queue, thread)
 
         def has_tasks() -> Value:
             return TaskRange(mine.tasks.atomic_load()).is_open_to(thread)
@@ -81,11 +77,13 @@ class Work(Subroutine):
                 idle.value = 0
             self.isa.architecture.pause(fn)
             idle.value += 1
+            with fn.when(idle.value > pool.spins[0]):  # a call that has the queue has more launches to come
+                idle.value = select(queue.busy.atomic_load().ne(0), 0, idle.value)
             with fn.when(idle.value > pool.spins[0]):
                 mine.asleep.atomic("xchg", 1)
                 with fn.when(has_tasks() | pool.stopping.atomic_load().ne(0)):  # it came as we lay down
                     wake(fn, mine)
-                fn.call("PyThread_acquire_lock", i32, Pointer.at(mine.bed[0]), fn.const(i32, 1))
+                fn.call("PyThread_acquire_lock", i32, Pointer.at(mine.wake_lock[0]), fn.const(i32, 1))
                 idle.value = 0
 
 
@@ -99,7 +97,7 @@ class Dismiss(Subroutine):
         pool = shared_state(fn)
         pool.stopping.atomic("xchg", 1)
         with fn.loop(1, fn.args[0] + 1) as thread:
-            wake(fn, seat(Struct(pool.own, Board), thread))
+            wake(fn, worker(Struct(pool.own, JobQueue), thread))
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ def _spins_in(nanoseconds: int) -> int:
     return count * nanoseconds // max(min(times), 1000)
 
 
-def _hire() -> None:
+def _spawn() -> None:
     """Generated code calls this when a job could use more threads than there are."""
     if sys.is_finalizing():  # a new thread would never start, and the caller takes the tasks of those missing
         return
@@ -135,30 +133,37 @@ def _hire() -> None:
     with _lock:
         with contextlib.suppress(RuntimeError):  # the system has no more threads: the others take their tasks
             while (thread := len(_workers) + 1) < _state.limit:
-                _state.own.seats[thread].bed = _state.own.seats[thread].bed or _held_lock()
-                worker = threading.Thread(target=work, args=(thread,), name=f"tilewright-{thread}", daemon=True)
-                _workers.append(worker)  # first, so that an interrupt cannot leave two workers on one seat
-                worker.start()
-        _state.hired = _state.limit
+                place = _state.own.workers[thread]
+                place.wake_lock = place.wake_lock or _held_lock()
+                new = threading.Thread(target=work, args=(thread,), name=f"tilewright-{thread}", daemon=True)
+                _workers.append(new)  # first, so that an interrupt cannot leave two workers in one place
+                new.start()
+        _state.spawned = _state.limit
 
 
 def _before_fork() -> None:
     _lock.acquire()
     if _workers:
         _without_gil(Dismiss)(len(_workers))
-        for worker in filter(threading.Thread.is_alive, _workers):
-            worker.join()
+        for thread in filter(threading.Thread.is_alive, _workers):
+            thread.join()
         _workers.clear()
-    _state.stopping, _state.hired = 0, 1
+    _state.stopping, _state.spawned = 0, 1
 
 
 def _after_fork_in_child() -> None:
     # Another thread of the parent may have been in the middle of a job. OpenMP does not survive a fork.
     if _state.own.busy:
-        for place in _state.own.seats:
+        for place in _state.own.workers:
             place.tasks = 0
     _state.own.busy = _state.gomp_parallel = 0
     _lock.release()
+
+
+def settle() -> None:
+    """Fill in what generated code reads."""
+    get_limit()
+    _state.cache_bytes = host.level2_bytes()
 
 
 def get_limit() -> int:
@@ -203,8 +208,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
 
 _first_pid = os.getpid()
-keep_forever(_hire)
-_state.hired, _state.hire, _state.nap = 1, id(_hire), _held_lock()
+keep_forever(_spawn)
+_state.spawned, _state.spawn, _state.nap = 1, id(_spawn), _held_lock()
 threadpoolctl.register(_Controller)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child)

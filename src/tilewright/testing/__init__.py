@@ -3,21 +3,11 @@
 import numpy as np
 
 from tilewright.isa import ISAS, twin
-from tilewright.kernels.registry import kernels
 from tilewright.ops.control import forcing
-from tilewright.testing import layouts, products, quantization, reductions
 from tilewright.testing.guard import guarded
+from tilewright.testing.registry import kernels, list_kernels
 
-__all__ = ["check_kernel", "guarded"]
-
-# For each operation of the registry, the cases that test one of its kernels.
-_CASES = {
-    "gemm": products.cases,
-    "quantize": quantization.cases,
-    "minmax": reductions.minmax_cases,
-    "square_abs": reductions.square_abs_cases,
-    "layout": layouts.cases,
-}
+__all__ = ["check_kernel", "guarded", "list_kernels"]
 
 
 def check_kernel(name: str, seed: int = 0, *, as_twin: bool = False) -> int:
@@ -31,7 +21,7 @@ def check_kernel(name: str, seed: int = 0, *, as_twin: bool = False) -> int:
     kernel, count = kernels()[name], 0
     isa = next(isa for isa in ISAS if isa.name == kernel.isa)
     with forcing(isa if kernel.runs_here and not as_twin else twin(isa)):
-        for case in _CASES[kernel.operation](kernel, np.random.default_rng(seed)):
+        for case in kernel.cases(kernel, np.random.default_rng(seed)):
             if fault := case.fault():
                 replay = f"tilewright check --kernel {name} --seed {seed}"
                 if as_twin:

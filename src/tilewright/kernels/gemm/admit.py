@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import u8
 from tilewright.ir import Function, Value, maximum, minimum
-from tilewright.runtime import Arguments, Kernel, Tensor
+from tilewright.runtime.legacy import Arguments, Kernel, Tensor
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_u
 from tilewright.kernels.gemm.operands import Workspace
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import strip_columns
-from tilewright.runtime import threads_for
+from tilewright.runtime.legacy import threads_for
 
 _ALL_SCRATCH = 24 << 20
 _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory

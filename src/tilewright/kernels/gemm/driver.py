@@ -27,7 +27,7 @@ from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import USUAL_STRIP, Tile, strip_columns
 from tilewright.kernels.staging import either, fetch
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, Tensor, parallel, scratch
+from tilewright.runtime.legacy import Arguments, Kernel, Tensor, parallel, scratch
 
 _PREFETCHING_K = 128  # with less, stores come so often that the CPU's own prefetcher follows them
 
@@ -53,11 +53,6 @@ class Gemm(Kernel):
     def tile(self) -> Tile:
         recipe, layout = self.recipe, self.recipe.layout
         return Tile(self.isa, recipe.tiling, recipe.summation, layout.stored, layout.interleave)
-
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        strided = (self.recipe.a, self.epilogue.out, self.epilogue.c)
-        return (RUN, self.pack_rows, self.tile, *(Copy(self.isa, dtype.size) for dtype in strided if dtype))
 
     def emit(self, fn: Function, args: Arguments) -> None:
         operands, team = Operands.read(args, self.recipe, self.epilogue), args.integer("team")

@@ -9,7 +9,7 @@ from tilewright.kernels.gemm.epilogue import Epilogue
 from tilewright.kernels.gemm.panel import Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import strip_columns
-from tilewright.runtime import Arguments, Tensor
+from tilewright.runtime.legacy import Arguments, Tensor
 
 _GATHERED_ROWS, _TALL_BAND_ROWS = 64, 32  # a few cache lines of a transposed input, and of an output
 _LONGEST_GATHERED_ROW = 1 << 16  # in bytes; longer ones are gathered a panel at a time, to bound the scratch

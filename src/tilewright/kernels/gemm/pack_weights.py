@@ -6,7 +6,7 @@ from tilewright.dtypes import f32, i32, i64, u8
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, interleave, minimum, round_up
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.weights import Layout
-from tilewright.runtime import RUN, Arguments, Kernel, Subroutine, parallel, threads_for
+from tilewright.runtime.legacy import Arguments, Kernel, parallel, threads_for
 
 _BLOCK_ROWS, _BLOCK_ROW_BYTES = 64, 256  # 16 KiB: whole cache lines of B either way round, and half of L1
 
@@ -17,10 +17,6 @@ class PackWeights(Kernel):
 
     layout: Layout
     parameters = ("b", "scales", "packed")
-
-    @property
-    def callees(self) -> tuple[Subroutine, ...]:
-        return (RUN, Copy(self.isa, self.layout.source.size))
 
     def emit(self, fn: Function, args: Arguments) -> None:
         layout, size = self.layout, self.layout.source.size

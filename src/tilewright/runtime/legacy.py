@@ -13,8 +13,9 @@ from typing import ClassVar, TypeAlias
 
 from tilewright.dtypes import DType, f32, f64, i32, i64, u8
 from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, round_up, select
-from tilewright.runtime import pool
-from tilewright.runtime.linker import Routine, address_of, keep_forever, python_api
+from tilewright.runtime import pool, signature
+from tilewright.runtime.capi import keep_forever, python_api
+from tilewright.runtime.linker import Routine, address_of
 
 Native: TypeAlias = Callable[..., bool | None]
 
@@ -40,28 +41,12 @@ class _PyMethodDef(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """An array of up to three axes, as (batch, rows, columns).
+class Tensor(signature.Tensor):
+    """An array of up to three axes, as (batch, rows, columns)."""
 
-    Strides are in bytes. An axis that is missing or has one element has stride 0, and so broadcasts.
-    """
-
-    data: Pointer
-    shape: tuple[Value, ...]
-    strides: tuple[Value, ...]
     ndim: Value
     itemsize: Value
     writable: Value
-
-    def at(self, *index: Value | int) -> Pointer:
-        pointer = self.data
-        for position, stride in zip(index, self.strides, strict=False):
-            pointer = pointer.skip(position * stride)
-        return pointer
-
-    @property
-    def has_dense_rows(self) -> Value:
-        return self.strides[2].eq(self.data.dtype.size) | (self.shape[2] <= 1)
 
 
 class Arguments:
@@ -165,3 +150,15 @@ def scratch(fn: Function, size: Value) -> Iterator[Pointer]:
                 fn.run("PyMem_RawFree", Pointer.at(block.value))
         with refused:
             fn.call("PyErr_NoMemory", Ptr())
+
+
+def threads_for(fn: Function, nanoseconds: Value, team: Value | None = None) -> Value:
+    return fn.index(1)
+
+
+@contextmanager
+def parallel(
+    fn: Function, tasks: Value, threads: Value, nanoseconds: Value, team: Value | None = None
+) -> Iterator[tuple[Value, Value]]:
+    with fn.loop(tasks) as task:
+        yield task, fn.index(0)

@@ -6,10 +6,20 @@ from itertools import product
 import numpy as np
 
 from tilewright import layout, reference
-from tilewright.dtypes import BY_NAME
-from tilewright.kernels.registry import KernelInfo
+from tilewright.dtypes import BY_NAME, u8, u32
+from tilewright.isa import Isa
+from tilewright.kernels.layout import Blocks, Rearrange
 from tilewright.testing.case import Case, around, placed, random_values
+from tilewright.testing.entry import KernelInfo, entry
 from tilewright.testing.guard import guarded
+
+
+def entries(isa: Isa) -> Iterator[KernelInfo]:
+    """Every choice of blocks has code of its own. A regular one and an awkward one stand for them all."""
+    for dtype, (m0, k0, v0) in ((u8, (4, 4, 2)), (u32, (5, 3, 2))):
+        blocks = Blocks(v0, m0, k0, "vcr")
+        generators = [Rearrange(isa, dtype.size, blocks, False, restores) for restores in (False, True)]
+        yield entry("layout", [dtype], (m0, k0, v0), generators, cases)  # type: ignore[arg-type]
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""The memory through which threads share a job, and the way they claim its tasks.
+"""The job queue: the memory through which threads share a job, and the way they claim its tasks.
 
 Each thread has a range of tasks in one atomic word. It takes from the front of its own, so that it meets the
 same weights call after call, and then from the back of the others'. A thread reads the job only after a
@@ -13,7 +13,7 @@ from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, select
 from tilewright.runtime.linker import Subroutine
 
 MAX_THREADS = 1024
-MAX_TASKS = (1 << 24) - 1  # on the board at one time
+MAX_TASKS = (1 << 24) - 1  # in the queue at one time
 
 
 def words(*names: str) -> list[tuple[str, type]]:
@@ -22,26 +22,28 @@ def words(*names: str) -> list[tuple[str, type]]:
     return [*((name, ctypes.c_int64) for name in names), padding]
 
 
-class Seat(ctypes.Structure):
-    _fields_ = (*words("tasks"), *words("asleep", "bed"))  # `bed` is the lock that a worker sleeps on
+class Worker(ctypes.Structure):
+    """One thread's place in the queue. Thread 0 is the caller."""
+
+    _fields_ = (*words("tasks"), *words("asleep", "wake_lock"))
 
 
-class Board(ctypes.Structure):
+class JobQueue(ctypes.Structure):
     _fields_ = (
         *words("busy", "arrivals"),
-        *words("code", "environment", "first_task"),
+        *words("kernel", "launch", "first_task", "scratch", "scratch_stride", "threads"),
         *words("done"),
-        ("seats", Seat * MAX_THREADS),
+        ("workers", Worker * MAX_THREADS),
     )
 
 
-def seat(board: Struct, thread: Value) -> Struct:
-    return Struct(board.seats.skip(thread * ctypes.sizeof(Seat)), Seat)
+def worker(queue: Struct, thread: Value) -> Struct:
+    return Struct(queue.workers.skip(thread * ctypes.sizeof(Worker)), Worker)
 
 
 @dataclass(frozen=True)
 class TaskRange:
-    """The word on a seat. It says how many threads the job has, since only those have scratch memory."""
+    """A worker's word. It says how many threads the job has, since only those have scratch memory."""
 
     word: Value
 
@@ -67,23 +69,28 @@ class TaskRange:
 
 @dataclass(frozen=True)
 class Drain(Subroutine):
-    """(board, thread): run tasks until there are none left to claim."""
+    """(queue, thread): run tasks until there are none left to claim."""
 
     parameters = (Ptr(), i64)
 
     def emit(self, fn: Function) -> None:
-        board, thread = Struct(fn.args[0], Board), fn.args[1]
-        threads = TaskRange(seat(board, thread).tasks.atomic_load()).threads
+        queue = Struct(fn.args[0], JobQueue)
+        thread = fn.args[1]
+        threads = TaskRange(worker(queue, thread).tasks.atomic_load()).threads
         done = Var(fn.index(0))
         with fn.loop(threads) as distance:
-            own, owner = distance.eq(0), thread + distance
-            word = seat(board, select(owner < threads, owner, owner - threads)).tasks
+            is_own = distance.eq(0)
+            owner = thread + distance
+            word = worker(queue, select(owner < threads, owner, owner - threads)).tasks
             with fn.forever() as leave:
                 tasks = TaskRange(word.atomic_load())
                 leave.when(~tasks.is_open_to(thread))
-                with fn.when(word.compare_and_swap(tasks.word, tasks.word + select(own, 1, -(1 << 24)))):
-                    task = board.first_task[0] + select(own, tasks.front, tasks.back - 1)
-                    fn.run(Pointer.at(board.code[0]), Pointer.at(board.environment[0]), task, thread)
+                with fn.when(word.compare_and_swap(tasks.word, tasks.word + select(is_own, 1, -(1 << 24)))):
+                    task = queue.first_task[0] + select(is_own, tasks.front, tasks.back - 1)
+                    scratch = Pointer.at(queue.scratch[0] + thread * queue.scratch_stride[0], i64)
+                    with fn.when(done.value.eq(0)):
+                        scratch[0] = 0
+                    fn.run(Pointer.at(queue.kernel[0]), Pointer.at(queue.launch[0]), task, scratch)
                     done.value += 1
         with fn.when(done.value > 0):
-            board.done.atomic("add", done.value)
+            queue.done.atomic("add", done.value)

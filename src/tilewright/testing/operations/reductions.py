@@ -1,15 +1,21 @@
-"""Cases for the least and greatest values, and for squared magnitudes."""
+"""Cases for the least and greatest values."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from tilewright import ops, reference
-from tilewright.dtypes import BY_NAME, Array, DType
-from tilewright.kernels.registry import KernelInfo
+from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, DType
+from tilewright.isa import Isa
+from tilewright.kernels.reduce import VECTORS, ReduceColumns, ReduceRows
 from tilewright.testing.case import Case, around, placed, random_values
+from tilewright.testing.entry import KernelInfo, entry
 
-_COMPLEX_EXTREMES = [(-32768, -32768), (32767, 32767), (-32768, 32767)]
+
+def entries(isa: Isa) -> Iterator[KernelInfo]:
+    for dtype in (*FLOATS, *BYTES):
+        generators = ReduceRows(isa, dtype), ReduceColumns(isa, dtype)
+        yield entry("minmax", [dtype], (VECTORS * isa.lanes(dtype),), generators, minmax_cases)  # type: ignore[arg-type]
 
 
 def minmax_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
@@ -40,11 +46,3 @@ def _with_extremes(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTyp
         x, special = x // 2 + 1, [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
     x.flat[rng.choice([0, min(1, x.size - 1), -1, int(rng.integers(x.size))], 2)] = rng.choice(special, 2)
     return x
-
-
-def square_abs_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
-    for samples in [*range(1, 2 * kernel.tile[0] + 2), 1025, 17000]:
-        x = rng.integers(-32768, 32768, (rng.choice([1, 3]), samples, 2), np.int16)
-        x[:, 0], x[:, -1] = rng.choice(_COMPLEX_EXTREMES, 2)
-        want = reference.square_abs(x)
-        yield Case(f"{len(x)}x{samples} samples", ops.square_abs(placed(rng, x), out=placed(rng, ~want)), want)

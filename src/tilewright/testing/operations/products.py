@@ -6,11 +6,22 @@ from typing import Any
 import numpy as np
 
 from tilewright import reference
-from tilewright.dtypes import BY_NAME, Array, DType, f32, i32
-from tilewright.kernels.gemm import Inputs
-from tilewright.kernels.registry import KernelInfo
+from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, DType, f32, i8, i32
+from tilewright.isa import Isa
+from tilewright.kernels.gemm import Epilogue, Gemm, Inputs, PackWeights, Recipe
 from tilewright.ops import Quantized, gemm, matmul, pack
 from tilewright.testing.case import Case, around, placed, random_values
+from tilewright.testing.entry import KernelInfo, entry
+
+
+def entries(isa: Isa) -> Iterator[KernelInfo]:
+    quantized = [Recipe(isa, f32, i8, inputs) for inputs in ("row", "group", "float")]
+    plain = [*(Recipe(isa, a, b) for a in BYTES for b in BYTES), *(Recipe(isa, x, x) for x in FLOATS)]
+    for recipe in (*quantized, Recipe(isa, i8, i8, "row"), *plain):
+        tiling, out = recipe.tiling, recipe.a if recipe.a.is_float else f32 if recipe.inputs else i32
+        generators = Gemm(isa, recipe, Epilogue(out)), PackWeights(isa, recipe.layout)
+        tile = (tiling.rows, tiling.columns, tiling.step)
+        yield entry("gemm", (recipe.a, recipe.b), tile, generators, cases, recipe.inputs or "")  # type: ignore[arg-type]
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:

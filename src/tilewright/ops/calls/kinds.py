@@ -1,0 +1,68 @@
+"""The kinds of argument that operations take."""
+
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.ops import tensors
+from tilewright.ops.arrays import as_array, as_float, as_plain_array, output_array
+from tilewright.ops.calls.sources import Bindable, Source
+
+
+@dataclass(frozen=True)
+class Kind:
+    convert: Callable[[Any, str], Any]  # from what users may give, and its name, to what a prepared call reads
+    bind: Callable[[Source], Any] = Source.bound  # from that, to what the lowering sees
+    is_optional: bool = False  # None passes as it is
+    is_written: bool = False
+    gives_tensors: bool = False  # if it is a tensor, so is the result
+
+
+def optional(kind: Kind) -> Kind:
+    return replace(kind, is_optional=True)
+
+
+def _as_operand(x: Any, name: str) -> Any:
+    return x if isinstance(x, Bindable) else as_array(x, name)
+
+
+def _as_integer(number: Any, name: str) -> int:
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}")
+    if abs(operator.index(number)) >= 1 << 62:
+        raise ValueError(f"{name} is {number}, which is too large")
+    return operator.index(number)
+
+
+def as_option(value: Any, name: str) -> Any:
+    """Equal options become one object, since a prepared call knows most of them by their address."""
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if type(value) in (tuple, list):
+        return type(value)(as_option(item, name) for item in value)
+    if isinstance(value, np.integer | np.float16 | np.float32 | np.float64):
+        return value.item()
+    is_plain = isinstance(value, Hashable) and not isinstance(value, Bindable) and not tensors.is_tensor(value)
+    return _first_equal(value) if is_plain else value
+
+
+@lru_cache(1024, typed=True)
+def _first_equal(value: Hashable) -> Hashable:
+    return value
+
+
+def _bind_option(source: Source) -> Any:
+    return source.bound() if isinstance(source.value, Bindable) else source.constant()
+
+
+ARRAY = Kind(as_array, gives_tensors=True)
+BITS = Kind(as_plain_array, gives_tensors=True)  # an array whose byte order is left as it is
+OPERAND = Kind(_as_operand, gives_tensors=True)  # an array, or a `Bindable` such as `Quantized`
+OUTPUT = Kind(output_array, is_optional=True, is_written=True)
+REAL = Kind(as_float, Source.real)
+INTEGER = Kind(_as_integer, Source.integer)
+OPTION = Kind(as_option, _bind_option, is_optional=True)  # any other argument

@@ -1,0 +1,126 @@
+"""Holds a launch's arrays against its kernel's signature, and folds their batch axes into the one that it takes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.dtypes import from_numpy
+from tilewright.ops.calls.symbols import larger
+from tilewright.ops.calls.views import Shape, View, broadcast_shapes
+from tilewright.runtime import In, Kernel
+from tilewright.runtime.signature import ArrayParameter
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Batched views have the axes `outer`, for each index of which the kernel runs once, before their `batch`."""
+
+    kernel: Kernel
+    views: Mapping[str, View]
+    numbers: Mapping[str, Any]
+    outer: Shape
+
+
+def matched(arrays: Sequence[ArrayParameter], given: Mapping[str, View]) -> dict[str, View]:
+    """The views, broadcast to the extents that their axes' names stand for, and to one batch shape."""
+    views = {array.name: _typed(array, given[array.name]).with_axes(len(array.named_axes)) for array in arrays}
+    extents: dict[str, int] = {}
+    batches: list[Shape] = []
+    for array in sorted(arrays, key=_broadcasts):
+        batch, named = _split(array, views[array.name])
+        batches.append(batch)
+        for axis, extent in zip(array.named_axes, named, strict=True):
+            wanted = int(axis) if axis.isdigit() else extents.setdefault(axis, extent)
+            if not (_broadcasts(array) or extent == wanted):
+                raise ValueError(f"{array.name} has shape {given[array.name].shape}; its axis {axis} must be {wanted}")
+
+    batch = broadcast_shapes(*batches)
+    for array in arrays:
+        named = tuple(int(axis) if axis.isdigit() else extents[axis] for axis in array.named_axes)
+        shape = (*batch, *named) if array.is_batched else named
+        view = views[array.name]
+        if not (view.broadcasts_to(shape) if isinstance(array, In) else view.with_axes(len(shape)).shape == shape):
+            raise ValueError(f"{array.name} has shape {given[array.name].shape}; it must fit shape {shape}")
+        views[array.name] = view.broadcast_to(shape)
+    return views
+
+
+def _broadcasts(array: ArrayParameter) -> bool:
+    return isinstance(array, In) and array.broadcasts
+
+
+def _typed(array: ArrayParameter, view: View) -> View:
+    takes_bits = array.dtype.kind == "uint" and array.dtype.size == view.itemsize
+    if not takes_bits and from_numpy(view.dtype) is not array.dtype:
+        raise TypeError(f"{array.name} is {view.dtype.name}; it must be {array.dtype}")
+    return view
+
+
+def _split(array: ArrayParameter, view: View) -> tuple[Shape, Shape]:
+    extra = view.ndim - len(array.named_axes)
+    if extra and not array.is_batched:
+        raise ValueError(f"{array.name} has shape {view.shape}; it must have the axes ({array.axes})")
+    return view.shape[:extra], view.shape[extra:]
+
+
+def merged_axes(views: Sequence[View], axes: int) -> list[View]:
+    """Views of the same elements, with their first `axes` axes merged as far as all strides allow.
+
+    At least one axis is left of those, and the longest is the last of them.
+    """
+    if axes <= 1:
+        return [view if axes else view[None] for view in views]
+    leader = views[0]
+    order = [axis for axis in range(axes) if leader.shape[axis] != 1]
+    order.sort(key=lambda axis: -abs(leader.strides[axis]))
+    runs: list[tuple[int, int]] = []  # the extent of each run of axes, and its innermost axis
+    for axis in order:
+        extent = leader.shape[axis]
+        if runs and all(view.strides[runs[-1][1]] == view.strides[axis] * extent for view in views):
+            extent *= runs.pop()[0]
+        runs.append((extent, axis))
+    runs = runs or [(1, 0)]
+    longest = max(range(len(runs)), key=lambda place: runs[place][0])
+    runs.append(runs.pop(longest))
+
+    def merged(view: View) -> View:
+        shape = [extent for extent, _ in runs]
+        strides = [view.strides[axis] for _, axis in runs]
+        return view.restrided([*shape, *view.shape[axes:]], [*strides, *view.strides[axes:]])
+
+    return [merged(view) for view in views]
+
+
+def may_overlap(x: View, y: View) -> bool:
+    """Whether the stretches of memory from their lowest to their highest bytes meet."""
+    if x.memory is not y.memory and None in (x.memory.owner, y.memory.owner):
+        return False
+    x_low, x_end = x.byte_range()
+    y_low, y_end = y.byte_range()
+    distance = _distance(x, y)
+    return larger(y_low + distance - x_end, x_low - distance - y_end) < 0 and not _are_side_by_side(x, y)
+
+
+def is_same_view(x: View, y: View) -> bool:
+    """For two views of one shape."""
+    if x.dtype != y.dtype or x.ndim != y.ndim or y.offset + _distance(x, y) != x.offset:
+        return False
+    return all(
+        ours == theirs or extent <= 1 for extent, ours, theirs in zip(x.shape, x.strides, y.strides, strict=True)
+    )
+
+
+def _distance(x: View, y: View) -> int:
+    """From the address of the one's memory to that of the other's."""
+    return 0 if x.memory is y.memory else y.memory.address - x.memory.address
+
+
+def _are_side_by_side(x: View, y: View) -> bool:
+    """Whether they are stretches of the same rows that do not meet, as two halves of a matrix are."""
+    if not (x.ndim > 1 and y.ndim > 1 and x.shape[0] > 0 and y.shape[0] > 0 and x.strides[0] == y.strides[0] != 0):
+        return False
+    x_low, x_end = x[0].byte_range()
+    y_low, y_end = y[0].byte_range()
+    period = abs(x.strides[0])
+    start = (y_low + _distance(x, y) - x_low) % period
+    return x_end - x_low <= start <= period - (y_end - y_low)

@@ -1,0 +1,173 @@
+"""From a lowering to a function: try the prepared calls, else convert the arguments, else prepare a new call."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.ops import tensors
+from tilewright.ops.arrays import as_output
+from tilewright.ops.calls.kinds import OPTION, OUTPUT, Kind
+from tilewright.ops.calls.script import Prepared
+from tilewright.ops.calls.sources import Source
+from tilewright.ops.calls.trace import Trace
+from tilewright.ops.control import forced_isa
+from tilewright.runtime import Kernel
+from tilewright.runtime.interpreter import entry
+
+Interceptor: TypeAlias = Callable[["Callee", tuple[Any, ...]], Any]
+
+_MOST_PREPARED = 64  # for one operation; the least recently used goes first
+_interceptor: ContextVar[Interceptor | None] = ContextVar("tilewright.interceptor", default=None)
+interceptor = _interceptor.get
+
+
+@contextmanager
+def intercepting(handler: Interceptor | None) -> Iterator[None]:
+    """Hand this thread's calls to `handler`, as a program does while it is recorded. None runs them again."""
+    token = _interceptor.set(handler)
+    try:
+        yield
+    finally:
+        _interceptor.reset(token)
+
+
+class Callee:
+    """An operation or a program, with the calls that have been prepared for it."""
+
+    def __init__(self) -> None:
+        self.prepared: list[Prepared] = []
+
+    def convert(self, args: tuple[Any, ...]) -> "Converted":
+        raise NotImplementedError
+
+    def lower(self, trace: Trace, sources: Sequence[Source]) -> Any:
+        """List the launches, and give the result."""
+        raise NotImplementedError
+
+    def finish_call(self, converted: "Converted") -> None:
+        """Make what was written show in the caller's own objects."""
+        for destination, copy in converted.write_backs:
+            destination[...] = copy
+
+    def as_function(self) -> Callable[..., Any]:
+        prepared, get_isa = self.prepared, forced_isa.get
+
+        def call(*args: Any) -> Any:
+            if handler := interceptor():
+                return handler(self, args)
+            result = entry()(prepared, args, get_isa(), 0)
+            return self.run(args, prepared, Trace) if result is NotImplemented else result
+
+        return call
+
+    def run(self, args: tuple[Any, ...], prepared: list[Prepared], new_trace: Callable[[], Trace]) -> Any:
+        converted = self.convert(args)
+        team = tensors.openmp_team() if converted.gives_tensors else 0
+        result = entry()(prepared, converted.args, forced_isa.get(), team)
+        if result is NotImplemented:
+            call = self._prepare(converted.args, prepared, new_trace())
+            result = entry()([call], converted.args, forced_isa.get(), team)
+        if result is NotImplemented:
+            raise RuntimeError("another thread changed an argument's shape or type during the call")
+        self.finish_call(converted)
+        return converted.as_given(result)
+
+    def _prepare(self, args: tuple[Any, ...], prepared: list[Prepared], trace: Trace) -> Prepared:
+        call = trace.finish(self.lower(trace, trace.arguments(args)))
+        if trace.script.is_reusable:
+            others = [other for other in prepared.copy() if other[0] != call[0]]
+            prepared[:] = [call, *others[: _MOST_PREPARED - 1]]
+        return call
+
+
+class Converted:
+    """A call's arguments in the forms that prepared calls read, and the way back to those that the caller used."""
+
+    __slots__ = ("args", "gives_tensors", "originals", "write_backs")
+
+    def __init__(self) -> None:
+        self.args: tuple[Any, ...] = ()
+        self.gives_tensors = False
+        self.originals: dict[int, object] = {}  # by the address of the array that stands for each
+        self.write_backs: list[tuple[Array, Array]] = []
+
+    def as_given(self, result: Any) -> Any:
+        if isinstance(result, np.ndarray | np.generic):
+            if id(result) in self.originals:
+                return self.originals[id(result)]
+            return tensors.from_array(np.asarray(result)) if self.gives_tensors else result
+        if isinstance(result, tuple | list):
+            return rebuilt(result, [self.as_given(item) for item in result])
+        if type(result) is dict:
+            return {key: self.as_given(item) for key, item in result.items()}
+        return result
+
+
+def rebuilt(like: Any, items: Sequence[Any]) -> Any:
+    """A list, tuple or named tuple of the same type as `like`."""
+    return getattr(type(like), "_make", type(like))(items)
+
+
+class Operation(Callee):
+    def __init__(self, lowering: Callable[..., Any], kinds: dict[str, Kind]) -> None:
+        super().__init__()
+        _, *names = inspect.signature(lowering).parameters
+        if unknown := kinds.keys() - names:
+            raise TypeError(f"{lowering.__name__} has no parameter {', '.join(unknown)}")
+        self.lowering = lowering
+        self.parameters = [(name, kinds.get(name, OPTION)) for name in names]
+
+    def convert(self, args: tuple[Any, ...]) -> Converted:
+        converted = Converted()
+        values = []
+        for given, (name, kind) in zip(args, self.parameters, strict=True):
+            value = given if given is None and kind.is_optional else kind.convert(given, name)
+            if kind is OUTPUT and value is not None and not value.dtype.isnative:
+                swapped, value = as_output(value), value.astype(value.dtype.newbyteorder("="))
+                converted.write_backs.append((swapped, value))
+            if value is not given:
+                if kind.is_written:
+                    converted.originals[id(value)] = given
+                elif kind.gives_tensors and tensors.is_tensor(given):
+                    converted.gives_tensors = True
+            values.append(value)
+        converted.args = tuple(values)
+        return converted
+
+    def lower(self, trace: Trace, sources: Sequence[Source]) -> Any:
+        pairs = zip(sources, self.parameters, strict=True)
+        return self.apply(trace, [bind(source, kind) for source, (_, kind) in pairs])
+
+    def apply(self, trace: Trace, values: Sequence[Any]) -> Any:
+        """Run the lowering on arguments that are bound already."""
+        for value, (name, kind) in zip(values, self.parameters, strict=True):
+            if kind.is_written and value is not None:
+                trace.check_writable(value, name)
+        return self.lowering(trace, *values)
+
+
+def bind(source: Source, kind: Kind) -> Any:
+    return source.constant() if source.value is None else kind.bind(source)
+
+
+def run_once(kernel: Kernel, **arguments: Any) -> None:
+    """Run a kernel on arrays and numbers, at once. Nothing is kept, so this is for checks and probes."""
+    trace = Trace()
+    views = {name: trace.constant(x) if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
+    trace.launch(kernel, **views)
+    entry()([trace.finish(None)], (), forced_isa.get(), 0)
+
+
+def operation(**kinds: Kind) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function of `lowering(trace, *arguments)`. Arguments that are given no kind are options."""
+
+    def decorate(lowering: Callable[..., Any]) -> Callable[..., Any]:
+        return wraps(lowering)(Operation(lowering, kinds).as_function())
+
+    return decorate

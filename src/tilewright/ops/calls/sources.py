@@ -1,0 +1,146 @@
+"""How a prepared call reads Python objects: arrays, numbers, options, and objects that hold them."""
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from tilewright.ops import tensors
+from tilewright.ops.calls.script import Register
+from tilewright.ops.calls.symbols import Real, Symbol, bits_of, symbol, word
+from tilewright.ops.calls.views import Memory, View
+from tilewright.runtime import capi
+from tilewright.runtime.instructions import Op
+
+if TYPE_CHECKING:
+    from tilewright.ops.calls.trace import Trace
+
+
+class Bindable:
+    """The base of objects that hold arrays and are arguments of operations, such as `Quantized`."""
+
+    __slots__ = ()
+
+    def _bind(self, source: "Source") -> "Composite":
+        """What a lowering sees in place of this object. All that may differ between objects is read from `source`."""
+        raise NotImplementedError
+
+
+class Composite:
+    """The base of frozen dataclasses of `View`s, sizes and constants, which stand for a `Bindable`."""
+
+    def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
+        """As `__reduce__`: the call that makes the real object, once the `View`s in it have become arrays."""
+        raise TypeError("a program can return arrays, Quantized and Packed, and tuples, lists and dicts of them")
+
+
+class Source:
+    """An object among a call's arguments. With no register it is a constant, and the same in every call."""
+
+    def __init__(self, trace: "Trace", value: Any, register: Register | None = None) -> None:
+        self.trace = trace
+        self.value = value
+        self._register = register
+
+    def attribute(self, name: str) -> "Source":
+        """An attribute that is stored in the object. A property would run Python code in mid-check."""
+        if isinstance(getattr(type(self.value), name, None), property):
+            raise TypeError(f"{name} is a property of {type(self.value).__name__}; bind the attribute behind it")
+        return self._part(Op.ATTRIBUTE, name, getattr(self.value, name))
+
+    def item(self, key: str | int) -> "Source":
+        """An item of a plain dict or list. A call in which it is missing is prepared afresh."""
+        return self._part(Op.ITEM, key, self.value[key])
+
+    def items(self) -> list["Source"]:
+        """Those of a tuple or list. Later calls must have as many."""
+        self._require_type()
+        operator.index(self._load(capi.SEQUENCE_LENGTH, len(self.value)))
+        return [self.item(place) for place in range(len(self.value))]
+
+    def bound(self) -> Any:
+        """A `View` for an array, a `Composite` for a `Bindable`, and for all else the `constant`."""
+        if type(self.value) is np.ndarray:
+            return self.array()
+        if isinstance(self.value, Bindable):
+            self._require_type()
+            return self.value._bind(self)
+        return self.constant()
+
+    def array(self) -> View:
+        array = self.value
+        self._require_type()
+        operator.index(self._load(capi.ARRAY_NDIM, array.ndim) & 0xFFFFFFFF)
+        self._require_dtype()
+        owner = self._register or self.trace.script.refer_to(array)
+        address = self._load(capi.ARRAY_DATA, array.__array_interface__["data"][0])
+        memory = Memory(self.trace.dense_copy, owner, address, self._load(capi.ARRAY_FLAGS, array.flags.num))
+        shape = self._load_row(capi.ARRAY_SHAPE, array.shape)
+        memory.whole = View(memory, array.dtype, shape, self._load_row(capi.ARRAY_STRIDES, array.strides))
+        return memory.whole
+
+    def integer(self) -> int:
+        if self._register is None:
+            return cast(int, self.value)
+        self._require_type()
+        return symbol(self.trace.script, self.trace.script.once(Op.INTEGER, self._register), self.value)
+
+    def real(self) -> Real | float:
+        if self._register is None:
+            return cast(float, self.value)
+        self._require_type()
+        return Real(cast(Symbol, self._load(capi.FLOAT_VALUE, bits_of(self.value))), self.value)
+
+    def constant(self) -> Any:
+        """The object itself. Later calls must have the same one, or an equal number, tuple or list."""
+        value, script = self.value, self.trace.script
+        if self._register is None:
+            return value
+        if type(value) is int and abs(value) < 1 << 62:
+            return operator.index(self.integer())
+        if type(value) is float:
+            return float(self.real())
+        if type(value) in (tuple, list):
+            return type(value)(item.constant() for item in self.items())
+        script.once(Op.REQUIRE_EQUAL, self._register, script.refer_to(value))
+        if not isinstance(value, Hashable) or tensors.is_tensor(value):
+            script.is_reusable = False  # it may change and still be the same object
+        return value
+
+    def _part(self, op: Op, key: str | int, value: object) -> "Source":
+        if self._register is None:
+            return Source(self.trace, value)
+        self._require_type()
+        script = self.trace.script
+        if isinstance(self.value, tuple):  # which holds its items for as long as the call lasts
+            return Source(self.trace, value, script.once(Op.LOAD, self._register, capi.SEQUENCE_ITEMS + 8 * int(key)))
+        return Source(self.trace, value, script.once(op, self._register, script.refer_to(key)))
+
+    def _load(self, offset: int, value: int) -> int:
+        """The word at an offset in the object. Today it is `value`, bar any bits of padding."""
+        if self._register is None:
+            return value
+        return symbol(self.trace.script, self.trace.script.once(Op.LOAD, self._register, offset), value)
+
+    def _load_row(self, offset: int, values: tuple[int, ...]) -> tuple[int, ...]:
+        """The words to which the object points from an offset."""
+        if self._register is None:
+            return values
+        script, row = self.trace.script, word(self._load(offset, 0))
+        return tuple(symbol(script, script.once(Op.LOAD, row, 8 * n), value) for n, value in enumerate(values))
+
+    def _require_type(self) -> None:
+        if self._register:
+            operator.index(self._load(capi.OBJECT_TYPE, self.trace.script.refer_to(type(self.value))))
+
+    def _require_dtype(self) -> None:
+        if self._register is None:
+            return
+        dtype, script = self.value.dtype, self.trace.script
+        found = script.once(Op.LOAD, self._register, capi.ARRAY_DTYPE)
+        if dtype.kind in "biufc" or dtype.isbuiltin == 2:  # an unpickled array has an equal type, not the same one
+            codes = script.once(Op.LOAD, found, capi.DTYPE_CODES)
+            script.once(Op.REQUIRE_EQUAL, codes, capi.dtype_codes(dtype))
+        else:
+            script.once(Op.REQUIRE_EQUAL, found, script.refer_to(dtype))

@@ -1,0 +1,25 @@
+"""Holds a dot instruction against its twin before a product relies on it."""
+
+from functools import cache
+
+import numpy as np
+
+from tilewright.isa import Dot, Isa
+from tilewright.kernels.selftest import Trial
+from tilewright.ops.calls import run_once
+
+_TRIALS = 32
+
+
+@cache
+def vouch_for(isa: Isa, dot: Dot) -> None:
+    if dot.instruction is None:
+        return
+    noise = (np.arange(_TRIALS * 3 * 64) ** 3 % 65521).astype(np.int8).reshape(_TRIALS, 3, 64)
+    results = np.zeros((2, _TRIALS, 64), np.uint8)
+    run_once(Trial(isa, dot), noise=noise, results=results)
+    if not np.array_equal(*results):
+        raise RuntimeError(
+            f"{dot.name} gives wrong sums on this CPU, so {isa.name!r} cannot be trusted here. "
+            "Set TILEWRIGHT_ISA to another of tilewright.isas()."
+        )

@@ -1,0 +1,99 @@
+"""A digest of all that shapes a generator's code: its fields, and the Python code that it can reach.
+
+Modules are read through their loaders, so that this works in a zip file and in a frozen application too.
+"""
+
+import hashlib
+import importlib.util
+import marshal
+import os
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import cache, partial
+from types import CodeType, FunctionType
+from typing import Any
+
+_PACKAGE = "tilewright"
+_THIS_PROCESS = f"<process {os.urandom(8).hex()}>"
+_foreign: list[object] = []  # held, so that nothing else takes the address that stands for one
+
+
+def fingerprint(generator: object) -> tuple[str, bool]:
+    """The digest, and whether another process can trust it. It cannot if any part is from outside the package."""
+    description = _describe(generator)
+    return hashlib.sha256(description.encode()).hexdigest(), _THIS_PROCESS not in description
+
+
+def note_source(kind: type) -> None:
+    """Read a class's source now. Later, an upgrade may have replaced it, and old code would be cached as new."""
+    _describe(kind)
+
+
+def _describe(value: Any) -> str:
+    if value is None or type(value) in (bool, int, float, str, bytes, range):
+        return repr(value)
+    if isinstance(value, Enum):
+        return f"{_describe(type(value))}.{value.name}"
+    if isinstance(value, tuple):
+        kind = "" if type(value) is tuple else _describe(type(value))
+        return f"{kind}({', '.join(map(_describe, value))})"
+    if isinstance(value, partial):
+        return _describe((value.func, value.args, tuple(value.keywords.items())))
+    if isinstance(value, type | FunctionType) and value.__module__.startswith(f"{_PACKAGE}."):
+        return _describe_code(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return _describe_record(value)  # type: ignore[arg-type]
+    _foreign.append(value)
+    return f"{_THIS_PROCESS} {id(value)}"
+
+
+@cache
+def _describe_record(record: Any) -> str:
+    values = tuple(getattr(record, field.name) for field in fields(record))
+    return _describe(type(record)) + _describe(values)
+
+
+def _describe_code(code: type | FunctionType) -> str:
+    name = f"{_source_digest(code.__module__)}:{code.__qualname__}"
+    if isinstance(code, type):
+        return name
+    captured = tuple(cell.cell_contents for cell in code.__closure__ or ())
+    return name + _describe((code.__code__.co_firstlineno, code.__defaults__, captured))
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Of a module, and of every module of the package that it imports, however indirectly."""
+    reached = [module]
+    for name in reached:  # which grows as it is walked
+        _, imports = _read(name)
+        reached += sorted(imports.difference(reached))
+    return hashlib.sha256(b"".join(_read(name)[0] for name in reached)).hexdigest()
+
+
+@cache
+def _read(module: str) -> tuple[bytes, frozenset[str]]:
+    """A digest of the module's own code, and the modules of the package that it imports."""
+    spec: Any = importlib.util.find_spec(module)
+    code = spec.loader.get_code(module)
+    names = set(_names_in(code))
+    imports = {name for name in names if name.startswith(f"{_PACKAGE}.")}
+    for parent in list(imports):  # `from parent import name` may import a module too
+        imports.update(f"{parent}.{name}" for name in _submodules(parent) & names)
+    # Later versions of the format depend on reference counts.
+    return hashlib.sha256(marshal.dumps(code, 2)).digest(), frozenset(imports)
+
+
+@cache
+def _submodules(module: str) -> frozenset[str]:
+    spec: Any = importlib.util.find_spec(module)
+    return frozenset(info.name for info in pkgutil.iter_modules(spec.submodule_search_locations or []))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
