@@ -11,7 +11,8 @@ import pytest
 from tilewright.dtypes import bf16, boolean, f16, f32, f64, i8, i32, i64, u8, u32
 from tilewright.ir import Function, Pointer, Ptr, Target, Var, concat, maximum, select
 from tilewright.isa import baseline, runnable
-from tilewright.runtime import Kernel, Subroutine
+from tilewright.runtime import Subroutine
+from tilewright.runtime.legacy import Kernel
 from tilewright.testing import guarded
 
 
