@@ -108,7 +108,7 @@ READ_ONLY = np.broadcast_to(np.zeros((5, 7), np.float32), (5, 7))
         ),
         (ValueError, r"c has shape \(5,\)", lambda out: tw.gemm(X, P, X[:, 0], out=out)),
         (ValueError, "c has shape", lambda out: tw.gemm(X, P, np.ones((1, 5, 7), np.float32), out=out)),
-        (ValueError, "activation is 'tanh'", lambda out: tw.gemm(X, P, activation="tanh", out=out)),
+        (ValueError, "activation is 'elu'", lambda out: tw.gemm(X, P, activation="elu", out=out)),
         (ValueError, "low <= high", lambda out: tw.gemm(X, P, activation=(1, 0), out=out)),
         (ValueError, "low <= high", lambda out: tw.gemm(X, P, activation=(np.nan, 0), out=out)),
         (ValueError, 'per="column"', lambda out: tw.gemm(X, tw.quantize(W, "row"), out=out)),

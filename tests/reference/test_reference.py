@@ -21,9 +21,26 @@ def test_silu_is_good_to_1e_6():
     assert worst_error(reference.silu(X), x * np.exp(-np.logaddexp(0, -x))) < 1e-6
 
 
+def test_gelu_tanh_and_sigmoid_are_good_to_1e_6():
+    x = X.astype(np.float64)
+    assert (
+        worst_error(reference.gelu_tanh(X), x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2)
+        < 1e-6
+    )
+    assert worst_error(reference.sigmoid(X), np.exp(-np.logaddexp(0, -x))) < 1e-6
+
+
+def test_tanh_is_good_to_1e_6_of_its_value_even_near_zero():
+    x = np.concatenate([X, np.geomspace(1e-30, 1, 10_000, dtype=np.float32)])
+    np.testing.assert_allclose(reference.tanh(x), np.tanh(x.astype(np.float64)), rtol=1e-6)
+
+
 def test_activations_at_their_limits():
-    for activation in (reference.gelu, reference.silu):
-        np.testing.assert_array_equal(activation(np.float32([np.nan, np.inf, -np.inf, 0])), [np.nan, np.inf, 0, 0])
+    limits = np.float32([np.nan, np.inf, -np.inf, 0])
+    for activation in (reference.gelu, reference.gelu_tanh, reference.silu):
+        np.testing.assert_array_equal(activation(limits), [np.nan, np.inf, 0, 0])
+    np.testing.assert_array_equal(reference.sigmoid(limits), [np.nan, 1, 0, 0.5])
+    np.testing.assert_array_equal(reference.tanh(limits), [np.nan, 1, -1, 0])
 
 
 def test_ties_round_away_from_zero():

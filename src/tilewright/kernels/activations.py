@@ -1,11 +1,16 @@
-"""gelu and silu, operation for operation as the reference spells them out, so the bits are the same."""
+"""Activations, operation for operation as the reference spells them out, so the bits are the same."""
+
+from typing import Literal, TypeAlias
 
 from tilewright.dtypes import f32, i32
-from tilewright.ir import Value, maximum, minimum
+from tilewright.ir import Value, exp, fma, maximum, minimum, polynomial, select
+
+Activation: TypeAlias = Literal["clamp", "gelu", "gelu_tanh", "sigmoid", "silu", "tanh"]
 
 # Highest power first.
 GELU_TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
 EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
+_TANH_SERIES = (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is then the sum's low bits
 
 
@@ -32,3 +37,22 @@ def silu(x: Value) -> Value:
     rest = (t - n * 0.693359375) - n * -2.1219444e-4
     power_of_two = ((rounded.view(i32) + 127) << 23).view(f32)
     return x / (1.0 + _horner(EXP, rest) * power_of_two)
+
+
+def gelu_tanh(x: Value) -> Value:
+    x = maximum(-16.0, x)
+    return x / (1.0 + exp(fma(x * x, -0.071354816, -1.5957691) * x))
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def tanh(x: Value) -> Value:
+    decay = exp(abs(x) * -2.0)
+    far = (1.0 - decay) / (1.0 + decay)
+    return select(abs(x) < 0.3, polynomial(_TANH_SERIES, x * x) * x, select(x < 0.0, -far, far))
+
+
+# Every activation but "clamp", which has bounds.
+CURVES = {"gelu": gelu, "gelu_tanh": gelu_tanh, "sigmoid": sigmoid, "silu": silu, "tanh": tanh}

@@ -41,6 +41,8 @@ def gemm(
     check_config(config)
     alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
     activate = parse_activation(activation)
+    if activate.kind not in (None, "clamp", "gelu", "silu"):
+        raise ValueError(f'activation is {activation!r}; OpenCL has "relu", "gelu", "silu" and a (low, high) pair')
     epilogue = Epilogue(activate.kind or "clamp", alpha, 0.0 if c is None else beta, activate.low, activate.high)
     if isinstance(b, Packed):
         b = pack(b, config=config, queue=Stream(queue, a, c, out).queue)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.dtypes import FLOATS, DType, f32
-from tilewright.kernels.gemm import Activation
+from tilewright.kernels.activations import Activation
 from tilewright.ops.arrays import as_float
 
 
@@ -20,7 +20,10 @@ NAMED_ACTIVATIONS = {
     None: Activate(None),
     "relu": Activate("clamp", 0.0),
     "gelu": Activate("gelu"),
+    "gelu_tanh": Activate("gelu_tanh"),
+    "sigmoid": Activate("sigmoid"),
     "silu": Activate("silu"),
+    "tanh": Activate("tanh"),
 }
 
 
@@ -37,7 +40,7 @@ def real_number(value: Any, name: str) -> float:
 
 
 def parse_activation(activation: object) -> Activate:
-    choices = '"relu", "gelu", "silu", a (low, high) pair or None'
+    choices = '"relu", "gelu", "gelu_tanh", "sigmoid", "silu", "tanh", a (low, high) pair or None'
     if activation is None or isinstance(activation, str):
         if activation not in NAMED_ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}; it must be {choices}")

@@ -1,6 +1,6 @@
 """Every operation on plain NumPy arrays. These define the results, and share no code with the kernels."""
 
-from tilewright.reference.activations import gelu, silu
+from tilewright.reference.activations import activate, gated, gelu, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.blocks import dequantize_blocks, quantize_blocks
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
@@ -17,13 +17,16 @@ from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, 
 from tilewright.reference.rotation import rotate, unrotate
 
 __all__ = [
+    "activate",
     "argmax",
     "argmin",
     "block_matmul",
     "dequantize_blocks",
     "epilogue",
     "float_matmul",
+    "gated",
     "gelu",
+    "gelu_tanh",
     "grouped_matmul",
     "integer_matmul",
     "interleave4x4",
@@ -35,8 +38,10 @@ __all__ = [
     "reshape_lhs",
     "reshape_rhs",
     "rotate",
+    "sigmoid",
     "silu",
     "square_abs",
+    "tanh",
     "topk",
     "unrotate",
     "weights_matmul",

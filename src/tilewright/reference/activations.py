@@ -1,12 +1,14 @@
-"""gelu and silu as fixed sequences of float32 operations, each good to 1e-6, absolute or relative."""
+"""Activations as fixed sequences of float32 operations, each good to 1e-6, absolute or relative."""
 
 import numpy as np
 
 from tilewright.dtypes import Array
+from tilewright.reference.floats import exp, fma, polynomial
 
 # Minimax fits, highest power first.
 _TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
 _EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
+_TANH_SERIES = (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)  # Taylor's, of tanh(x) / x in x ** 2
 
 
 def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
@@ -37,5 +39,46 @@ def silu(x: Array) -> Array:
     t = np.maximum(-x, np.float32(-32))
     n = np.rint(t * np.float32(1.442695))
     rest = (t - n * np.float32(0.693359375)) - n * np.float32(-2.1219444e-4)  # ln 2 in two parts
-    exp = _horner(_EXP, rest) * np.ldexp(np.float32(1), n.astype(np.int32))
-    return np.asarray(x / (np.float32(1) + exp))
+    power = _horner(_EXP, rest) * np.ldexp(np.float32(1), n.astype(np.int32))
+    return np.asarray(x / (np.float32(1) + power))
+
+
+@np.errstate(all="ignore")
+def gelu_tanh(x: Array) -> Array:
+    """`x * (1 + tanh(u)) / 2` with `u = sqrt(2 / pi) * (x + 0.044715 * x ** 3)`, which is `x / (1 + exp(-2 * u))`."""
+    x = np.maximum(x.astype(np.float32), np.float32(-16))  # the result is 0 by then, and -inf / inf would be NaN
+    return np.asarray(x / (np.float32(1) + exp(fma(x * x, -0.071354816, -1.5957691) * x)))
+
+
+@np.errstate(all="ignore")
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return np.asarray(np.float32(1) / (np.float32(1) + exp(-x.astype(np.float32))))
+
+
+@np.errstate(all="ignore")
+def tanh(x: Array) -> Array:
+    """`(1 - exp(-2 * x)) / (1 + exp(-2 * x))`, or a series near 0, where that difference would cancel."""
+    x = x.astype(np.float32)
+    decay = exp(np.abs(x) * np.float32(-2))
+    far = (np.float32(1) - decay) / (np.float32(1) + decay)
+    return np.where(np.abs(x) < np.float32(0.3), polynomial(_TANH_SERIES, x * x) * x, np.copysign(far, x))
+
+
+def activate(x: Array, activation: str | tuple[float, float] | None) -> Array:
+    """The float32 values of a named activation, of a clamp to (low, high), or of none."""
+    x = x.astype(np.float32)
+    if activation is None:
+        return x
+    if activation == "relu":
+        activation = (0, np.inf)
+    if isinstance(activation, str):
+        return {"gelu": gelu, "gelu_tanh": gelu_tanh, "sigmoid": sigmoid, "silu": silu, "tanh": tanh}[activation](x)
+    low, high = np.float32(activation[0]), np.float32(activation[1])
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+
+@np.errstate(all="ignore")
+def gated(gate: Array, up: Array, *, activation: str | tuple[float, float] | None = "silu") -> Array:
+    """`activation(gate) * up`, in float32."""
+    return np.asarray(activate(gate, activation) * up.astype(np.float32))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewright.dtypes import Array
-from tilewright.reference.activations import gelu, silu
+from tilewright.reference.activations import activate
 from tilewright.reference.blocks import quantize_blocks
 from tilewright.reference.quantization import quantize
 from tilewright.reference.rotation import rotate
@@ -95,11 +95,4 @@ def epilogue(
     y = product.astype(np.float32) * np.float32(alpha)
     if c is not None and np.float32(beta) != 0:
         y = y + np.float32(beta) * np.asarray(c, np.float32)
-    if activation == "relu":
-        activation = (0, np.inf)
-    if isinstance(activation, str):
-        y = {"gelu": gelu, "silu": silu}[activation](y)
-    elif activation is not None:
-        low, high = np.float32(activation[0]), np.float32(activation[1])
-        y = np.where(y < low, low, np.where(y > high, high, y))
-    return y.astype(out_dtype)
+    return activate(y, activation).astype(out_dtype)

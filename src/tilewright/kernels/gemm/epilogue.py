@@ -1,15 +1,12 @@
 """The epilogue: scales, adds to, activates and narrows sums on their way to the output."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 from tilewright.dtypes import DType, f32, i8
 from tilewright.ir import Pointer, Value, clamp
-from tilewright.kernels import activations
+from tilewright.kernels.activations import CURVES, Activation
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
-
-Activation: TypeAlias = Literal["clamp", "gelu", "silu"]
 
 
 @dataclass(frozen=True)
@@ -51,4 +48,4 @@ class Epilogue:
     def _activate(self, y: Value, numbers: dict[str, Value]) -> Value:
         if self.activation == "clamp":
             return clamp(y, numbers["low"], numbers["high"])
-        return {"gelu": activations.gelu, "silu": activations.silu}[self.activation](y) if self.activation else y
+        return CURVES[self.activation](y) if self.activation else y
