@@ -80,8 +80,8 @@ def _describe(name: object, value: Any) -> Entry:
     if not isinstance(name, str):
         raise TypeError(f"the name {name!r} has type {type(name).__name__}; it must be a str")
     if isinstance(value, Packed):
-        scales = () if value._scales is None else (Part(value._scales.dtype, value._scales.shape),)
-        return Entry((Part(value._dtype.numpy, value.shape), *scales), value.inputs)
+        scales = [Part(array.dtype, array.shape) for array in (value.scales,) if array is not None]
+        return Entry((Part(value.dtype, value.shape), *scales), value.inputs)
     arrays = (value.codes, value.scales) if isinstance(value, Quantized) else (as_array(value, repr(name)),)
     if arrays[0].dtype.name not in _CODES:
         raise TypeError(f"{name!r} is an array of {arrays[0].dtype.name}; it must hold {listed(list(_CODES))}")

@@ -4,9 +4,9 @@ import pytest
 
 from tilewright.dtypes import f32, i8, u8
 from tilewright.isa import ISAS, arm, runnable, twin, x86
+from tilewright.kernels.gemm.formats import GROUP
 from tilewright.kernels.gemm.panel import MAX_ROWS
-from tilewright.kernels.gemm.recipe import Summation
-from tilewright.kernels.gemm.tile import strip_columns
+from tilewright.kernels.gemm.strip import strip_columns
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_tiles_fit_the_shared_generators(record):
     for tiling in record.tilings:
         assert tiling.rows <= MAX_ROWS
         assert strip_columns(tiling) % tiling.columns == 0
-        assert Summation.GROUP.span % tiling.step == 0
+        assert GROUP % tiling.step == 0
 
 
 @pytest.mark.parametrize("record", ISAS, ids=lambda isa: isa.name)

@@ -20,10 +20,11 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
 
 from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
 from tilewright.isa import arm, baseline, x86
-from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
-from tilewright.kernels.gemm.tile import Tile
+from tilewright.kernels.gemm import Epilogue, Gemm
+from tilewright.kernels.gemm.strip import Strip
 from tilewright.kernels.peak import Peak
 from tilewright.kernels.selftest import Trial
+from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.runtime import capi, compiler, pool
 from tilewright.runtime.interpreter import Interpreter
 from tilewright.testing.registry import kernels
@@ -56,10 +57,10 @@ def test_code_is_sound_and_tight(name, triple):
 
 def test_the_survey_sees_spills_and_library_calls():
     crowded = replace(arm.DOTPROD, integers=replace(arm.DOTPROD.integers, rows=7))
-    tile = Gemm(crowded, Recipe(crowded, i8, i8), Epilogue(f32)).tile
+    tile = Gemm(crowded, plain_recipe(crowded, i8, i8), Epilogue(f32)).strip
     assert any("spills" in fault for fault in faults(tile, ARM_LINUX))
     no_f16c = replace(x86.PORTABLE, target=replace(x86.PORTABLE.target, converts_float16=True))
-    packer = Gemm(no_f16c, Recipe(no_f16c, f16, f16), Epilogue(f32)).pack_rows
+    packer = Gemm(no_f16c, plain_recipe(no_f16c, f16, f16), Epilogue(f32)).pack_rows
     assert faults(packer, X86_LINUX) == ["undefined symbols: ['__extendhfsf2']"]
 
 
@@ -69,7 +70,7 @@ def routines(family, isa, triple):
     def gemm(recipe, *epilogue):
         return Gemm(isa, recipe, Epilogue(*epilogue))
 
-    row, entries = Recipe(isa, f32, i8, "row"), [k for k in kernels().values() if k.isa == isa.name]
+    row, entries = quantized_recipe(isa, f32, "row", 1), [k for k in kernels().values() if k.isa == isa.name]
     runtime = [pool.Work(baseline()), pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
     dots = [dot for tiling in isa.tilings for dot in tiling.dots]
     probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
@@ -78,8 +79,8 @@ def routines(family, isa, triple):
         return [*runtime, *probes, gemm(row, f32, f32, "gelu"), *(k.generators[0] for k in sample)]
 
     found = [generator for k in entries for generator in k.generators]
-    found += [gemm(replace(row, long=True), f32), gemm(Recipe(isa, u8, i8, long=True), i64)]
-    found += [gemm(Recipe(isa, a, i8, "row"), a) for a in FLOATS]
+    found += [gemm(quantized_recipe(isa, f32, "row", 1 << 20), f32), gemm(plain_recipe(isa, u8, i8, i64), i64)]
+    found += [gemm(quantized_recipe(isa, a, "row", 1), a) for a in FLOATS]
     c_types = cycle([*FLOATS, None])
     found += [gemm(row, out, next(c_types), kind) for out in FLOATS for kind in ("clamp", "gelu", "silu")]
     older = [other for other in family[family.index(isa) + 1 :] if other is not arm.PORTABLE]
@@ -118,7 +119,7 @@ def inner_loops(assembly):
 
 
 def tile_faults(tile, assembly):
-    tiling = tile.tiling
+    tiling = tile.recipe.tiling
     pattern = DOT_INSTRUCTIONS.get(tiling.dot.name, tiling.dot.name)
 
     def dots(loop):
@@ -145,7 +146,7 @@ def tile_faults(tile, assembly):
 def faults(routine, triple, fn=None):
     fn = fn or routine.generate()
     compilation = compiler.optimize(fn, routine.isa, triple)
-    if isinstance(routine, Tile):
+    if isinstance(routine, Strip):
         compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
         return list(tile_faults(routine, compilation.assembly()))
     allowed = {*capi.PYTHON_API, *capi.NUMPY_API, "tilewright_pool", "tilewright_workspaces", *fn.callees}

@@ -1,6 +1,5 @@
 """What `matmul`, `gemm` and `@` take, give and refuse."""
 
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -139,15 +138,17 @@ def test_bad_input_is_named_and_nothing_is_written(error, message, call):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("threads", [2, 64])
-def test_scratch_does_not_grow_with_the_rows(order, threads):
-    tw.set_num_threads(threads)
-    x, w = np.ones((20_000, 2048), np.float16, order), tw.pack(tw.quantize(np.ones((2048, 16)), "column"))
-    out = tw.matmul(x, w)
-    tracemalloc.start()
-    tw.matmul(x, w, out=out)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 1 << 16 < peak < 32 << 20
+def test_scratch_does_not_grow_with_the_rows(python, order, threads):
+    script = f"""
+        import tracemalloc
+        x, w = np.ones((20_000, 2048), np.float16, "{order}"), tw.pack(tw.quantize(np.ones((2048, 16)), "column"))
+        out = np.empty((len(x), 16), np.float16)
+        x[:1] @ w
+        tracemalloc.start()
+        tw.matmul(x, w, out=out)
+        print(tracemalloc.get_traced_memory()[1])
+    """
+    assert 1 << 16 < int(python(script, TILEWRIGHT_NUM_THREADS=threads).stdout) < 32 << 20
     assert (out == 2048).all()
 
 

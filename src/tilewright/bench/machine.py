@@ -10,10 +10,10 @@ from tilewright.bench.contests import PeakLoops
 from tilewright.bench.results import Row
 from tilewright.dtypes import DType, i8
 from tilewright.isa import host
-from tilewright.kernels.gemm.recipe import tiling_for
 from tilewright.kernels.peak import Peak
 from tilewright.ops.calls import INTEGER, Trace, operation
 from tilewright.ops.control import current_isa
+from tilewright.ops.recipes import plain_recipe
 
 _PACKAGES = ("numpy", "llvmlite", "ai-edge-litert", "onnxruntime", "torch", "ncnn", "numkong", "pyopencl")
 
@@ -44,7 +44,7 @@ def peak_loops(dtype: DType = i8) -> PeakLoops:
         _run_peak(kernel, threads)
         return threads * kernel.operations_per_thread
 
-    return {dot.name: partial(run, Peak(isa, dot, chains)) for dot in tiling_for(isa, dtype, dtype).dots}
+    return {dot.name: partial(run, Peak(isa, dot, chains)) for dot in plain_recipe(isa, dtype, dtype).tiling.dots}
 
 
 @operation(threads=INTEGER)

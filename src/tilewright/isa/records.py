@@ -153,6 +153,8 @@ class Isa:
     integers: Tiling
     floats: Tiling
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
+    blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
+    nibbles: Tiling | None = None  # the same for 4-bit weights
 
     def __post_init__(self) -> None:
         name, integers = self.name, self.integers
@@ -172,7 +174,7 @@ class Isa:
 
     @property
     def tilings(self) -> tuple[Tiling, ...]:
-        return (self.integers, self.floats, *([self.bfloats] if self.bfloats else []))
+        return tuple(dict.fromkeys(filter(None, (self.integers, self.floats, self.bfloats, self.blocks, self.nibbles))))
 
     def lanes(self, dtype: DType) -> int:
         return self.target.vector_bytes // dtype.size
@@ -195,4 +197,6 @@ class Isa:
             integers=self.integers.as_twin(),
             floats=self.floats.as_twin(),
             bfloats=self.bfloats and self.bfloats.as_twin(),
+            blocks=self.blocks and self.blocks.as_twin(),
+            nibbles=self.nibbles and self.nibbles.as_twin(),
         )

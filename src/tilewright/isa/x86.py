@@ -84,6 +84,8 @@ AVX2 = Isa(
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
     integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, fallback=VPMADDWD),
+    blocks=Tiling(VPMADDWD, rows=4, columns=16, step=4),
+    nibbles=Tiling(VPMADDUBSW, rows=4, columns=16, step=8),
     floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
 )
 AVXVNNI = replace(
@@ -91,6 +93,8 @@ AVXVNNI = replace(
     name="avxvnni",
     features=(*AVX2.features, "avxvnni"),
     integers=Tiling(VNNI_256, rows=6, columns=16, step=8),
+    blocks=None,
+    nibbles=None,
 )
 AVX512VNNI = Isa(
     "avx512vnni",
@@ -107,6 +111,8 @@ AVX512VNNI = Isa(
     registers=32,
     # 24 accumulators + 4 of B + 1 of A. On Zen 4, prefetches cost a few rows a third of the memory's bandwidth.
     integers=Tiling(VNNI_512, rows=6, columns=64, step=4, prefetches=False),
+    blocks=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
+    nibbles=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),
 )
 AVX512BF16 = replace(

@@ -10,8 +10,8 @@ from tilewright.dtypes import FLOATS, Array, DType, f32, i8
 from tilewright.ncnn.options import NO_C, c_shape, c_type_of, flag, integer, is_int8
 from tilewright.ops import Quantized, gemm, pack, quantize
 from tilewright.ops.arrays import as_array, as_output, as_result, element_type
+from tilewright.ops.factors import QUANTIZABLE
 from tilewright.ops.options import real_number
-from tilewright.ops.quantized import QUANTIZABLE
 
 _FLOAT32 = f32.numpy
 

@@ -2,27 +2,24 @@
 
 from typing import Any
 
+from tilewright.ops.calls import Bindable
+from tilewright.ops.products import matmul
 
-class Operand:
+
+class Operand(Bindable):
     """The base of `Quantized` and `Packed`."""
 
     __slots__ = ()
     __array_ufunc__ = None  # NumPy then leaves `array @ self` to us
 
     def __matmul__(self, other: object) -> Any:
-        from tilewright.ops.products import matmul  # which is written in terms of our subclasses
-
         return matmul(self, other)
 
     def __rmatmul__(self, other: object) -> Any:
-        from tilewright.ops.products import matmul
-
         return matmul(other, self)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        from tilewright.ops.products import matmul
-
         return matmul(*args, **kwargs or {}) if func.__name__ in ("matmul", "__matmul__") else NotImplemented
 
     def __array__(self, *args: object, **kwargs: object) -> Any:

@@ -1,4 +1,4 @@
-"""`matmul` and `gemm`."""
+"""`matmul` and `gemm`: their arguments' checks, and the type and shape of their result."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
-from tilewright.kernels.gemm import Recipe
-from tilewright.kernels.gemm.recipe import longest_k
-from tilewright.ops import tensors
-from tilewright.ops.arrays import as_array, as_output, as_result, batches, element_type, writable_in_place
-from tilewright.ops.control import current_isa
-from tilewright.ops.launch import epilogue_for, gemm_kernel, lay_out, recipe_for
-from tilewright.ops.options import NAMED_ACTIVATIONS, Activate, float_result, parse_activation, real_number
-from tilewright.ops.packed import Packed
-from tilewright.ops.quantized import QUANTIZABLE, Quantized, full_rank_scales, quantize, scales_across
+from tilewright.kernels.gemm import Epilogue, Recipe
+from tilewright.kernels.gemm.formats import longest_k
+from tilewright.ops.arrays import as_array, element_type
+from tilewright.ops.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Trace, View, broadcast_shapes, operation
+from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Prepacked
+from tilewright.ops.multiply import multiply
+from tilewright.ops.options import float_result, parse_activation
+from tilewright.ops.recipes import plain_recipe, quantized_recipe
+
+_ROUNDS_TO_ZERO = 2.0**-150  # in float32
 
 
 def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
@@ -23,9 +24,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     int8 and uint8 give exact int32, or int64 if asked. Floats are summed in float32. Either operand may be a
     `Quantized` and `b` a `Packed`; floats that meet a quantized operand are quantized on the fly.
     """
-    if type(b) is Packed and out_dtype is None and (y := b._into(a, out)) is not None:
-        return y
-    return _multiply(_operands(a, b), None, 1.0, 1.0, NAMED_ACTIVATIONS[None], out, out_dtype)
+    return _matmul(a, b, out, out_dtype)
 
 
 def gemm(
@@ -36,43 +35,80 @@ def gemm(
     alpha: float = 1.0,
     beta: float = 1.0,
     activation: str | tuple[float, float] | None = None,
+    residual: Any = None,
     out: Any = None,
     out_dtype: Any = None,
 ) -> Any:
-    """`activation(alpha * (a @ b) + beta * c)` in floats, for the operands of `matmul` bar plain integers.
+    """`activation(alpha * (a @ b) + beta * c) + residual` in floats, for `matmul`'s operands bar plain integers.
 
-    `c` broadcasts to the result, and is not read if `beta` is 0. `activation` is "relu", "gelu", "silu" or a
-    `(low, high)` clamp. To transpose, pass `a.T`, `b.T` or `out=y.T`.
+    `c` and `residual` broadcast to the result, and `c` is not read if `beta` is 0. `activation` is a name such as
+    "relu", "gelu" or "silu", or a `(low, high)` clamp. To transpose, pass `a.T`, `b.T` or `out=y.T`.
     """
-    if type(b) is Packed and out_dtype is None and (y := b._layer(a, c, alpha, beta, activation, out)) is not None:
-        return y
-    left, right = operands = _operands(a, b)
+    return _gemm(a, b, c, alpha, beta, activation, residual, out, out_dtype)
+
+
+def _as_addend(x: Any, name: str) -> Array:
+    return np.asarray(x, np.float64) if type(x) in (int, float) else as_array(x, name)
+
+
+_ADDEND = Kind(_as_addend, is_optional=True, gives_tensors=True)
+
+
+@operation(a=OPERAND, b=OPERAND, out=OUTPUT)
+def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
+    left, right = _sides(a, b)
+    result, dtype = _result(trace, left, right, out, out_dtype)
+    multiply(trace, _recipe(trace, left, right, dtype), Epilogue(dtype), a, b, {"out": result}, {"alpha": 1.0})
+    return result
+
+
+@operation(a=OPERAND, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
+def _gemm(
+    trace: Trace,
+    a: Factor,
+    b: Factor,
+    c: View | None,
+    alpha: float,
+    beta: float,
+    activation: Any,
+    residual: View | None,
+    out: View | None,
+    out_dtype: Any,
+) -> View:
+    left, right = _sides(a, b)
     if left.is_plain_integer:
         raise TypeError(
             f"gemm gives floats, and a and b are plain {left.dtype} and {right.dtype}; "
             "use matmul, or give them scales with Quantized"
         )
-    alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
-    return _multiply(operands, c, alpha, beta, parse_activation(activation), out, out_dtype)
+    activate = parse_activation(activation)
+    result, dtype = _result(trace, left, right, out, out_dtype)
+    addends = {name: x for name, x in (("c", c), ("residual", residual)) if x is not None}
+    types = {name: _addend_type(x, name, result.shape) for name, x in addends.items()}
+    if c is not None and abs(beta) <= _ROUNDS_TO_ZERO:
+        del addends["c"], types["c"]
+
+    epilogue = Epilogue(dtype, types.get("c"), activate.kind, types.get("residual"))
+    numbers = {"alpha": alpha, "beta": beta, "low": activate.low, "high": activate.high}
+    multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result, **addends}, numbers)
+    return result
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class _Side:
-    """One operand, as it was given and as we read it."""
-
-    given: object
-    value: Any  # an array, a Quantized or a Packed
+    factor: Factor
     dtype: DType
     is_quantized: bool
 
     @classmethod
     def of(cls, x: object, name: str) -> "_Side":
-        if isinstance(x, Packed):
-            return cls(x, x, x._dtype, x._scales is not None)
-        if isinstance(x, Quantized):
-            return cls(x, x, i8, True)
-        array = as_array(x, name)
-        return cls(x, array, element_type(array.dtype, name, (*FLOATS, *BYTES, f64)), False)
+        if isinstance(x, Prepacked):
+            return cls(x, x.packing.dtype, x.packing.is_quantized)
+        if isinstance(x, Codes):
+            return cls(x, i8, True)
+        if not isinstance(x, View):
+            raise TypeError(f"{name} must be an array of numbers, a Quantized or a Packed")
+        return cls(x, element_type(x.dtype, name, (*FLOATS, *BYTES, f64)), False)
 
     @property
     def is_plain_integer(self) -> bool:
@@ -82,8 +118,8 @@ class _Side:
         return "quantized" if self.is_quantized else str(self.dtype)
 
 
-def _operands(a: object, b: object) -> tuple[_Side, _Side]:
-    if isinstance(a, Packed):
+def _sides(a: Factor, b: Factor) -> tuple[_Side, _Side]:
+    if isinstance(a, Prepacked):
         raise TypeError("a is a Packed, which can only be the right operand; use its unpack(), or compute b.T @ a.T")
     left, right = _Side.of(a, "a"), _Side.of(b, "b")
     if left.is_plain_integer != right.is_plain_integer:
@@ -93,19 +129,25 @@ def _operands(a: object, b: object) -> tuple[_Side, _Side]:
     return left, right
 
 
-def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+def _result(trace: Trace, left: _Side, right: _Side, out: View | None, out_dtype: Any) -> tuple[View, DType]:
+    shape = _result_shape(left.factor.shape, right.factor.shape)
+    dtype = _result_type(left, right, out, out_dtype)
+    return trace.result(out, shape, dtype), dtype
+
+
+def _result_shape(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise ValueError(f"a has shape {a} and b has shape {b}; each needs at least one axis")
     if a[-1] != (k := b[-2:][0]):
         raise ValueError(f"a has shape {a} and b has shape {b}; K must agree, and is {a[-1]} against {k}")
     try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2]) if len(b) > 2 else a[:-2]
+        batch = broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
         raise ValueError(f"a has shape {a} and b has shape {b}; their batch axes must broadcast") from None
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
-def _result_type(left: _Side, right: _Side, out: Array | None, out_dtype: Any) -> DType:
+def _result_type(left: _Side, right: _Side, out: View | None, out_dtype: Any) -> DType:
     allowed = (i32, i64) if left.is_plain_integer else FLOATS
     asked = [] if out is None else [element_type(out.dtype, "out", allowed)]
     if out_dtype is not None:
@@ -119,90 +161,23 @@ def _result_type(left: _Side, right: _Side, out: Array | None, out_dtype: Any) -
     return i32 if left.is_plain_integer else float_result(left.dtype, right.dtype)
 
 
-def _recipe(left: _Side, right: _Side, result: DType) -> Recipe:
-    isa, k = current_isa(), left.value.shape[-1]
-    if isinstance(right.value, Packed) and left.dtype.is_float:
-        return right.value._recipe(left.dtype)
+def _addend_type(x: View, name: str, shape: Shape) -> DType:
+    if not isinstance(x, View):
+        raise TypeError(f"{name} must be an array of numbers")
+    dtype = element_type(x.dtype, name, QUANTIZABLE)
+    if not x.broadcasts_to(shape):
+        raise ValueError(f"{name} has shape {x.shape}; it must broadcast to the result's shape {shape}")
+    return dtype
+
+
+def _recipe(trace: Trace, left: _Side, right: _Side, result: DType) -> Recipe:
+    k = left.factor.shape[-1]
     if left.is_quantized or right.is_quantized:
-        return recipe_for(isa, left.dtype, i8, "row", long=k > longest_k(i8, i8))
+        inputs = right.factor.packing.inputs if isinstance(right.factor, Prepacked) else "row"
+        return quantized_recipe(trace.isa, left.dtype, inputs, k)
     if result is i32 and k > (longest := longest_k(left.dtype, right.dtype)):
         raise ValueError(
             f"K is {k}, and a sum of more than {longest} products of {left} and {right} may overflow int32; "
             "pass out_dtype=np.int64"
         )
-    return recipe_for(isa, left.dtype, right.dtype, long=result is i64)
-
-
-def _packed_bytes(right: _Side, recipe: Recipe) -> Array:
-    b = right.value
-    if isinstance(b, Packed):
-        if right.is_quantized or not recipe.inputs:
-            return b._bytes_for(recipe)
-        b = b.unpack()  # floats that meet a Quantized
-    if len(b.shape) == 1:
-        b = Quantized(b.codes[:, None], full_rank_scales(b)[:, None]) if right.is_quantized else b[:, None]
-    if not recipe.inputs:
-        return lay_out(recipe.isa, recipe.layout, b, None)
-    b = b if right.is_quantized else quantize(b, "column")
-    return lay_out(recipe.isa, recipe.layout, b.codes, scales_across(b, -2, "b"))
-
-
-def _addend(c: object, shape: tuple[int, ...]) -> tuple[Array, DType]:
-    array = np.asarray(c, np.float64) if type(c) is int else as_array(c, "c")
-    dtype = element_type(array.dtype, "c", QUANTIZABLE)
-    try:
-        return array if array.shape == shape else np.broadcast_to(array, shape), dtype
-    except ValueError:
-        raise ValueError(f"c has shape {array.shape}; it must broadcast to the result's shape {shape}") from None
-
-
-def _is_same_view(x: Array, y: Array) -> bool:
-    steps = zip(x.shape, x.strides, y.strides, strict=True)
-    return x.dtype == y.dtype and x.ctypes.data == y.ctypes.data and all(n == 1 or s == t for n, s, t in steps)
-
-
-def _multiply(
-    operands: tuple[_Side, _Side],
-    c: object,
-    alpha: float,
-    beta: float,
-    activate: Activate,
-    out: Any,
-    out_dtype: Any,
-) -> Any:
-    left, right = operands
-    shape = _result_shape(left.value.shape, right.value.shape)
-    destination = None if out is None else as_output(out, shape)
-    result = _result_type(left, right, destination, out_dtype)
-    recipe = _recipe(left, right, result)
-    addend, c_type = (None, None) if c is None else _addend(c, shape)
-    if beta == 0:
-        addend = c_type = None
-    a = left.value.codes if left.is_quantized else left.value
-    a_scales = scales_across(left.value, -1, "a") if left.is_quantized else None
-    packed = _packed_bytes(right, recipe)
-
-    inputs = [x for x in (a, a_scales, addend) if x is not None]
-    if destination is not None and addend is not None and _is_same_view(destination, addend):
-        inputs.pop()  # each element of c is read just before its place is written
-    y = destination
-    if y is None or not writable_in_place(y, *inputs):
-        y = np.empty(shape, result.numpy)
-
-    def as_matrices(x: Array) -> Array:
-        """Put back the axes that a vector operand drops."""
-        x = x[..., None] if len(right.value.shape) == 1 else x
-        return x[..., None, :] if a.ndim == 1 else x
-
-    kernel = gemm_kernel(recipe, epilogue_for(result, c_type, activate.kind))
-    given = (left.given, right.given, c)
-    team = tensors.openmp_team() if any(map(tensors.is_tensor, given)) else 0
-    # `a` stands in for the arrays that this kernel does not read.
-    views = as_matrices(y), a, packed, a if addend is None else as_matrices(addend), a if a_scales is None else a_scales
-    for y_part, a_part, b_part, c_part, scales in batches(*views) if y.size else ():
-        kernel(a_part, b_part, y_part, c_part, scales, alpha, beta, activate.low, activate.high, team)
-    if destination is None:
-        return as_result(y, *given)
-    if y is not destination:
-        destination[...] = y
-    return out
+    return plain_recipe(trace.isa, left.dtype, right.dtype, i64 if result is i64 else i32)

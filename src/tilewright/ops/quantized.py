@@ -1,17 +1,18 @@
 """`Quantized` and `quantize`."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tilewright.dtypes import FLOATS, Array, DType, f32, f64, i8
-from tilewright.isa import Isa
-from tilewright.kernels.quantize import Encode, Factors, Measure
-from tilewright.ops.arrays import as_array, batches, element_type
-from tilewright.ops.control import current_isa
+from tilewright.dtypes import Array, f32, i8
+from tilewright.ops.arrays import as_array, element_type
+from tilewright.ops.calls import ARRAY, Source, Trace, View, operation
+from tilewright.ops.factors import QUANTIZABLE, Codes, Per, quantize_lines, uneven_scales
 from tilewright.ops.operand import Operand
 
-QUANTIZABLE = (*FLOATS, f64)
+_FEWEST_AXES = {"tensor": 0, "row": 1, "column": 2}
 
 
 class Quantized(Operand):
@@ -62,6 +63,19 @@ class Quantized(Operand):
     def __repr__(self) -> str:
         return f"Quantized(shape={self.shape}, scales of shape {self._scales.shape})"
 
+    def _bind(self, source: Source) -> "QuantizedView":
+        return QuantizedView(source.attribute("_codes").array(), source.attribute("_scales").array())
+
+
+@dataclass(frozen=True)
+class QuantizedView(Codes):
+    @property
+    def T(self) -> "QuantizedView":
+        return QuantizedView(self.codes.T, self.scales.with_axes(self.codes.ndim).T)
+
+    def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
+        return Quantized, (self.codes, self.scales)
+
 
 def full_rank_scales(x: Quantized) -> Array:
     return x.scales.reshape((1,) * (x.codes.ndim - x.scales.ndim) + x.scales.shape)
@@ -76,51 +90,27 @@ def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
         return np.asarray(scales.sum(k_axis, keepdims=True))
     first = scales.take([0], k_axis)
     if not np.array_equal(scales, np.broadcast_to(first, scales.shape), equal_nan=True):
-        per = "row" if k_axis == -1 else "column"
-        raise ValueError(
-            f"the scales of {name} vary along K (shape {x.scales.shape}, for codes of shape {x.shape}); "
-            f'quantize it per="{per}" or per="tensor"'
-        )
+        raise ValueError(uneven_scales(k_axis, name))
     return first
 
 
-def quantize(x: Any, per: Literal["row", "column", "tensor"]) -> Quantized:
+def quantize(x: Any, per: Per) -> Quantized:
     """Symmetric int8, with a scale for each row or column of the last two axes, or one for the whole tensor.
 
     Codes are `x * (127 / absmax)`, with ties away from zero, and scales `absmax / 127`. Where absmax is below
     2**-120 both are 0. Where it is not finite, the codes are 0 and the scale is NaN.
     """
-    if not isinstance(per, str) or per not in ("row", "column", "tensor"):
-        raise (ValueError if isinstance(per, str) else TypeError)(
-            f'per is {per!r}; it must be "row", "column" or "tensor"'
-        )
-    x = as_array(x, "x")
-    dtype, isa = element_type(x.dtype, "x", QUANTIZABLE), current_isa()
-    if x.ndim < (axes := {"tensor": 0, "row": 1, "column": 2}[per]):
+    quantized: Quantized = _quantize(x, per)
+    return quantized
+
+
+@operation(x=ARRAY)
+def _quantize(trace: Trace, x: View, per: Per) -> QuantizedView:
+    if not isinstance(per, str) or per not in _FEWEST_AXES:
+        kind = ValueError if isinstance(per, str) else TypeError
+        raise kind(f'per is {per!r}; it must be "row", "column" or "tensor"')
+    element_type(x.dtype, "x", QUANTIZABLE)
+    if x.ndim < (axes := _FEWEST_AXES[per]):
         raise ValueError(f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}')
-    matrices = x.reshape((1,) * (2 - x.ndim) + x.shape)
-    # Kernels run along the last axis, so that should be the one along which memory runs.
-    flipped = min(matrices.shape[-2:]) > 1 and abs(matrices.strides[-2]) < abs(matrices.strides[-1])
-    matrices = matrices.mT if flipped else matrices
-    by_column = per == ("row" if flipped else "column")
-
-    peaks = _measure(isa, matrices, dtype, by_column)
-    if per == "tensor":  # a peak's bits are a float, so the peak of the peaks is found the same way
-        peaks = _measure(isa, peaks.view(np.float32).reshape(1, -1), f32, False).reshape((1,) * matrices.ndim)
-    scales, multipliers = np.empty(peaks.shape, np.float32), np.empty(peaks.shape, np.float32)
-    Factors.load(isa)(peaks.ravel(), scales.ravel(), multipliers.ravel())
-    codes, encode = np.empty(matrices.shape, np.int8), Encode.load(isa, dtype, by_column)
-    for target, source, multiplier in batches(codes, matrices, multipliers):
-        encode(source, multiplier, target)
-
-    if flipped:
-        return Quantized(codes.mT, scales.mT)
-    return Quantized(codes.reshape(x.shape), scales.reshape(scales.shape[scales.ndim - x.ndim :]))
-
-
-def _measure(isa: Isa, x: Array, dtype: DType, by_column: bool) -> Array:
-    *batch, rows, columns = x.shape
-    peaks = np.zeros((*batch, 1, columns) if by_column else (*batch, rows, 1), np.int32)
-    for target, source in batches(peaks, x):
-        Measure.load(isa, dtype, by_column)(source, target)
-    return peaks
+    lines = quantize_lines(trace, x, per)
+    return QuantizedView(lines.codes, lines.scales)

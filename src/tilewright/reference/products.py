@@ -25,9 +25,15 @@ def float_matmul(a: Array, b: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def quantized_matmul(a_codes: Array, a_scales: Array, b_codes: Array, b_scales: Array) -> Array:
-    """The float32 product of quantized matrices."""
-    return np.asarray((integer_matmul(a_codes, b_codes).astype(np.float32) * a_scales) * b_scales)
+def quantized_matmul(
+    a_codes: Array, a_scales: Array, b_codes: Array, b_scales: Array, b_offsets: Array | None = None
+) -> Array:
+    """The float32 product of quantized matrices whose scales do not vary along K."""
+    product = (integer_matmul(a_codes, b_codes).astype(np.float32) * a_scales) * b_scales
+    if b_offsets is not None:
+        row_sums = a_codes.sum(-1, np.int64, keepdims=True).astype(np.float32) * a_scales
+        product = product + row_sums * b_offsets
+    return np.asarray(product)
 
 
 @np.errstate(all="ignore")
@@ -47,13 +53,9 @@ def block_matmul(
     """The float32 product of matrices that are quantized in the same blocks along K. The blocks are added in order."""
     total = integer_matmul(a_codes[..., :0], b_codes[..., :0, :]).astype(np.float32)
     for index, k in enumerate(range(0, a_codes.shape[-1], block)):
-        a = a_codes[..., k : k + block]
-        a_scale = a_scales[..., index, None]
-        term = quantized_matmul(a, a_scale, b_codes[..., k : k + block, :], b_scales[..., index, None, :])
-        if b_offsets is not None:
-            row_sum = a.sum(-1, np.int64, keepdims=True).astype(np.float32) * a_scale
-            term = term + row_sum * b_offsets[..., index, None, :]
-        total = total + term
+        a = a_codes[..., k : k + block], a_scales[..., index, None]
+        b = b_codes[..., k : k + block, :], b_scales[..., index, None, :]
+        total = total + quantized_matmul(*a, *b, None if b_offsets is None else b_offsets[..., index, None, :])
     return total
 
 
@@ -74,9 +76,8 @@ def weights_matmul(
         x = x * input_scales
     if rotated:
         x = rotate(x)
-    if block is None and offsets is None:
-        return quantized_matmul(*quantize(x, "row"), codes, scales)
-    block = block or max(x.shape[-1], 1)
+    if block is None:
+        return quantized_matmul(*quantize(x, "row"), codes, scales, offsets)
     x_codes, x_scales, _ = quantize_blocks(x, block)
     return block_matmul(x_codes, x_scales, codes, scales, offsets, block)
 
@@ -89,10 +90,14 @@ def epilogue(
     alpha: float = 1.0,
     beta: float = 1.0,
     activation: str | tuple[float, float] | None = None,
+    residual: Array | None = None,
     out_dtype: DTypeLike = np.float32,
 ) -> Array:
-    """`activation(product * alpha + beta * c)`: each step rounds once in float32, then the result narrows."""
+    """`activation(product * alpha + beta * c) + residual`: each step rounds once in float32, then it narrows."""
     y = product.astype(np.float32) * np.float32(alpha)
     if c is not None and np.float32(beta) != 0:
         y = y + np.float32(beta) * np.asarray(c, np.float32)
-    return activate(y, activation).astype(out_dtype)
+    y = activate(y, activation)
+    if residual is not None:
+        y = y + np.asarray(residual, np.float32)
+    return y.astype(out_dtype)

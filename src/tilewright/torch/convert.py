@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, get_args
 import torch
 from torch import Tensor, nn
 
-from tilewright.kernels.gemm import Inputs
+from tilewright.ops.factors import Inputs
 from tilewright.torch.layer import PackedLayer, packed_class
 from tilewright.torch.matrix import Matrix, Mode
 from tilewright.torch.operators import FLOATS

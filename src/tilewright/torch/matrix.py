@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from tilewright.dtypes import Array
-from tilewright.kernels.gemm import Inputs
 from tilewright.ops import Packed, Quantized, gemm, pack, quantize, tensors
+from tilewright.ops.factors import Inputs
 
 Mode: TypeAlias = Inputs | Literal["half"]  # int8 weights with such inputs, or 16-bit floats
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
-from tilewright.kernels.gemm.operands import Workspace
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.tile import strip_columns
-from tilewright.runtime.legacy import threads_for
+from tilewright.kernels.gemm.scratch import Scratch
+from tilewright.kernels.gemm.strip import strip_columns
+from tilewright.runtime import Arguments, Job, Machine
 
 _ALL_SCRATCH = 24 << 20
 _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory
@@ -16,40 +16,59 @@ _PACKING_COST = 8  # of packing a value of A, in fetches of a weight
 
 @dataclass(frozen=True)
 class Blocking:
-    nanoseconds: Value
-    threads: Value
     block_rows: Value
     blocks: Value  # in each matrix of the batch
     slice_columns: Value
     slices: Value
 
 
-def plan(recipe: Recipe, shape: tuple[Value, ...], space: Workspace, team: Value, cache_bytes: int) -> Blocking:
-    (batch, m, n, k), tiling, fn = shape, recipe.tiling, team.fn
-    panel_bytes, other_bytes = space.panel.nbytes, space.fixed_bytes
-    dot, strip, column_bytes = tiling.dot, strip_columns(tiling), recipe.layout.column_bytes(k)
-    # Rough rates in a nanosecond: 4 dots, 32 bytes of weights, 4 values in or out.
-    nanoseconds = batch * (m * n * k // (4 * dot.lanes * dot.depth) + n * column_bytes // 32 + m * (k + n) // 4)
-    threads = threads_for(fn, nanoseconds, team)
-    threads = clamp(_ALL_SCRATCH // (panel_bytes + other_bytes), 1, threads)
-    batch = maximum(batch, 1)
-    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, batch), 1)
+def plan(recipe: Recipe, args: Arguments, scratch: Scratch, machine: Machine) -> Job:
+    """The job's values are the fields of a `Blocking`."""
+    column_bytes = recipe.layout.panel_bytes(args.k) // recipe.layout.columns
+    nanoseconds = _rough_time(recipe, args, column_bytes)
+    fitting_threads = _ALL_SCRATCH // (scratch.panel.nbytes + scratch.fixed_bytes)
+    threads = clamp(fitting_threads, 1, machine.threads_for(nanoseconds))
+    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, args.batch), 1)  # for each matrix
 
-    # Threads that share rows each pack them, and threads that share weights each fetch them. Split to balance that.
+    block_rows = _block_rows(recipe, args, scratch, threads, tasks)
+    blocks = ceil_div(args.m, block_rows)
+    slice_columns = _slice_columns(recipe, args.n, column_bytes, machine, ceil_div(tasks, blocks))
+    cut = Blocking(block_rows, blocks, slice_columns, ceil_div(args.n, slice_columns))
+    return Job(args.batch * blocks * cut.slices, nanoseconds, threads, scratch.nbytes(block_rows), vars(cut))
+
+
+def _rough_time(recipe: Recipe, args: Arguments, column_bytes: Value) -> Value:
+    """From rates in a nanosecond: 4 dots, 32 bytes of weights, 4 values in or out."""
+    m, n, k, dot = args.m, args.n, args.k, recipe.tiling.dot
+    dots = m * n * k // (dot.lanes * dot.depth)
+    nanoseconds: Value = args.batch * (dots // 4 + n * column_bytes // 32 + m * (k + n) // 4)
+    return nanoseconds
+
+
+def _block_rows(recipe: Recipe, args: Arguments, scratch: Scratch, threads: Value, tasks: Value) -> Value:
+    height = recipe.tiling.rows
+    room = minimum(_ALL_SCRATCH // threads - scratch.fixed_bytes, _BLOCK_BYTES)
+    most_panels = clamp(maximum(room, 0) // scratch.panel.nbytes, 1, _BLOCK_ROWS // height)
+    panels = ceil_div(args.m, height)
+    strips = ceil_div(args.n, strip_columns(recipe.tiling))
+    blocks = maximum(ceil_div(panels, most_panels), tasks // strips // 2)
+    return ceil_div(panels, round_up(blocks, _row_splits(args, threads))) * height
+
+
+def _row_splits(args: Arguments, threads: Value) -> Value:
+    """Threads that share rows each pack them, and threads that share weights each fetch them. This balances the two."""
+    fn = threads.fn
     splits = Var(fn.index(1))
     with fn.forever() as leave:
-        squared = splits.value * splits.value
-        leave.when((2 * splits.value * batch > threads) | (squared * n >= threads * m * _PACKING_COST))
+        leave.when(2 * splits.value * args.batch > threads)
+        leave.when(splits.value * splits.value * args.n >= threads * args.m * _PACKING_COST)
         splits.value *= 2
-    room = minimum(_ALL_SCRATCH // threads - other_bytes, _BLOCK_BYTES)
-    tallest = clamp(maximum(room, 0) // panel_bytes, 1, _BLOCK_ROWS // tiling.rows)
-    panels, strips = ceil_div(m, tiling.rows), maximum(ceil_div(n, strip), 1)
-    blocks = round_up(maximum(ceil_div(panels, tallest), maximum(tasks // strips // 2, 1)), splits.value)
-    block_rows = maximum(ceil_div(panels, blocks), 1) * tiling.rows
-    blocks = ceil_div(m, block_rows)
+    return splits.value
 
-    # A slice stays in L2 while the block's panels pass over it.
-    fitting = maximum((cache_bytes // 2) // maximum(column_bytes, 1), tiling.columns)
-    fitting -= fitting % select(fitting > strip, strip, tiling.columns)
-    slice_columns = minimum(fitting, ceil_div(strips, ceil_div(tasks, maximum(blocks, 1))) * strip)
-    return Blocking(nanoseconds, threads, block_rows, blocks, slice_columns, ceil_div(n, slice_columns))
+
+def _slice_columns(recipe: Recipe, n: Value, column_bytes: Value, machine: Machine, slices: Value) -> Value:
+    """Narrow enough to give that many slices, and to stay in L2 while a block's panels pass over it."""
+    panel, strip = recipe.tiling.columns, strip_columns(recipe.tiling)
+    fitting = maximum(machine.cache_bytes // 2 // maximum(column_bytes, 1), panel)
+    fitting -= fitting % select(fitting > strip, strip, panel)
+    return minimum(fitting, ceil_div(ceil_div(n, strip), slices) * strip)

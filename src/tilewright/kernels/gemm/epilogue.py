@@ -1,12 +1,14 @@
-"""The epilogue: scales, adds to, activates and narrows sums on their way to the output."""
+"""The third stage: `out = activation(alpha * sums + beta * c) + residual`, narrowed. Integers pass as they are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilewright.dtypes import DType, f32, i8
-from tilewright.ir import Pointer, Value, clamp
+from tilewright.dtypes import DType, f32
+from tilewright.ir import Value, clamp
+from tilewright.ir.values import Size
 from tilewright.kernels.activations import CURVES, Activation
-from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.weights import byte_offset
+from tilewright.kernels.copy import Matrix
+from tilewright.runtime import Arguments, In, Out, Scalar, Signature, Tensor
 
 
 @dataclass(frozen=True)
@@ -16,36 +18,52 @@ class Epilogue:
     out: DType
     c: DType | None = None
     activation: Activation | None = None
+    residual: DType | None = None
 
     @property
     def name(self) -> str:
-        return "_".join(str(part) for part in (self.out, self.c and f"plus_{self.c}", self.activation) if part)
+        parts = (self.out, self.c and f"plus_{self.c}", self.activation, self.residual and f"then_{self.residual}")
+        return "_".join(str(part) for part in parts if part)
 
-    def emit(self, recipe: Recipe, numbers: dict[str, Value], y: Value, terms: Pointer, c: Value | None) -> Value:
-        """The results for a vector of one row's sums. `terms` are the packed weights', from its first column."""
-        if not self.out.is_float:
-            offset = byte_offset(recipe.a, i8)  # sum((a + offset) * b) is too large by offset * sum(b)
-            return y - terms.load(y.lanes).to(self.out) * offset if offset else y
-        if recipe.inputs:
-            y *= terms.load(y.lanes)
-        y *= numbers["alpha"]
-        if c is not None:
-            y += numbers["beta"] * c.to(f32)
-        return self._activate(y, numbers).to(self.out)
+    @property
+    def signature(self) -> Signature:
+        """Its part of a product's signature."""
+        bounds = ("low", "high") if self.activation == "clamp" else ()
+        return (
+            Out("out", self.out, "... m n"),
+            In("c", self.c, "... m n", in_place="out") if self.c else None,
+            In("residual", self.residual, "... m n", in_place="out") if self.residual else None,
+            Scalar("alpha", f32) if self.out.is_float else None,
+            Scalar("beta", f32) if self.c else None,
+            *(Scalar(bound, f32) for bound in bounds),
+        )
 
     @property
     def is_light(self) -> bool:
         """Whether it fits in the registers that a tile leaves free."""
         return self.activation in (None, "clamp")
 
-    @property
-    def numbers(self) -> tuple[str, ...]:
-        """The names of the run-time values that it uses."""
-        return (
-            ("alpha",) * self.out.is_float + ("beta",) * bool(self.c) + ("low", "high") * (self.activation == "clamp")
-        )
+    def arrays(self, args: Arguments) -> dict[str, Tensor]:
+        """Those that have an element for each sum."""
+        return {name: x for name in ("out", "c", "residual") if (x := args.get(name))}
 
-    def _activate(self, y: Value, numbers: dict[str, Value]) -> Value:
+    def store(
+        self, args: Arguments, places: Mapping[str, Matrix], sums: Value, i: Size, j: Size, count: Value | None = None
+    ) -> None:
+        """Finish a vector of sums that belongs at row `i` and column `j` of each of the `places`."""
+
+        def load(name: str) -> Value:
+            return places[name].at(i, j).load(sums.lanes, count).to(f32)
+
+        y = sums
+        if self.out.is_float:
+            y = y * args.alpha
+        if self.c:
+            y = y + args.beta * load("c")
         if self.activation == "clamp":
-            return clamp(y, numbers["low"], numbers["high"])
-        return CURVES[self.activation](y) if self.activation else y
+            y = clamp(y, args.low, args.high)
+        elif self.activation:
+            y = CURVES[self.activation](y)
+        if self.residual:
+            y = y + load("residual")
+        places["out"].at(i, j).store(y.to(self.out), count)

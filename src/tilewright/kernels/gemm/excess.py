@@ -6,60 +6,74 @@ of A goes past that, we take the excess out of `a1`, and list it for an extra st
 
     b0 * a0 + b1 * a1  =  (b0 * a0 + b1 * (a1 - excess))  +  b1 * excess
 
-About 1% of the pairs of a Gaussian row have one, and fewer in real activations. A span that has too many, as
+About 1% of the pairs of a Gaussian row have one, and fewer in real activations. A K block that has too many, as
 uniform data does, is widened for the fallback dot instead. Any weights will do.
 """
 
 from tilewright.dtypes import i16, i32, i64, u8, u16
 from tilewright.ir import Pointer, Value, Var, clamp, maximum, minimum, select
-from tilewright.kernels.gemm.panel import Panel, Span, most_extra_steps
+from tilewright.kernels.gemm.panel import KBlock, Panel, most_extra_steps
 
 USE_FALLBACK = -1  # in place of the first row's first extra step
 _PAIR_LIMIT = 128
-_SHORTEST_SPAN = 64  # below this, looking for pairs costs more than the fallback
+_SHORTEST_BLOCK = 64  # below this, looking for pairs costs more than the fallback
 
 
 def _pair_sums(pairs: Value) -> Value:
     return (pairs << 8 >> 8) + (pairs >> 8)
 
 
-def split_excess(panel: Panel, base: Pointer, span: Span, rows: Value) -> None:
-    """Make a span of packed rows safe to multiply."""
-    fn, (dot, fallback) = base.fn, panel.tiling.dots
-    most, firsts = most_extra_steps(rows, span.length), span.first_extra_steps
-    count = Var(select(span.length < _SHORTEST_SPAN, most + 1, 0))
+def split_excess(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
+    """Make a K block of packed rows safe to multiply."""
+    fn = base.fn
+    most = most_extra_steps(rows, block.length)
+    count = Var(select(block.length < _SHORTEST_BLOCK, most + 1, 0))
     with fn.loop(rows) as row, fn.when(count.value <= most):
-        _list_places(panel.at(base, dot, row, span.first), span, count, most)
-        firsts[row + 1] = count.value.to(i32)
+        _list_places(panel.at(base, panel.tiling.dot, row, block.first), block, count, most)
+        block.first_extra_steps[row + 1] = count.value.to(i32)
     with fn.branch(count.value <= most) as (few, many):
         with few:
-            firsts[0] = 0
-            with fn.loop(rows) as row, fn.loop(firsts[row], firsts[row + 1]) as index:
-                step = span.extra_step(index)
-                pairs = panel.at(base, dot, row, span.first + step[0].to(i64)).view(i16)
-                sums = _pair_sums(pairs.load(2))
-                excess = (sums - clamp(sums, -_PAIR_LIMIT, _PAIR_LIMIT)) << 8
-                pairs.store(pairs.load(2) - excess)
-                step[0], step[1] = step[0] * panel.tiling.columns, excess.view(i32)
+            block.first_extra_steps[0] = 0
+            _move_excess(panel, base, block, rows)
         with many:
-            firsts[0] = USE_FALLBACK
-            with fn.loop(rows) as row, fn.loop(span.first, span.first + span.length, panel.chunk) as k:
-                values = panel.at(base, dot, row, k).load(panel.chunk)
-                panel.at(base, fallback, row, k).store(values.to(fallback.a))
+            block.first_extra_steps[0] = USE_FALLBACK
+            _widen(panel, base, block, rows)
 
 
-def _list_places(row: Pointer, span: Span, count: Var, most: Value) -> None:
+def _list_places(row: Pointer, block: KBlock, count: Var, most: Value) -> None:
     """Add the places where four bytes of the row hold an excess to the list. Past `most`, only count them."""
     fn = row.fn
-    with fn.loop(0, span.length, 4 * 64) as block:
+    with fn.loop(0, block.length, 4 * 64) as first:
         found = Var(fn.index(0))  # a bit for each four bytes, so that a long clean stretch costs one branch
-        with fn.loop(0, minimum(span.length - block, 4 * 64), 32) as k:
-            sums = _pair_sums((row + block + k).view(i16).load(16))
+        with fn.loop(0, minimum(block.length - first, 4 * 64), 32) as k:
+            sums = _pair_sums((row + first + k).view(i16).load(16))
             over = maximum((sums + _PAIR_LIMIT).view(u16), 2 * _PAIR_LIMIT) - 2 * _PAIR_LIMIT
             found.value |= over.view(i32).ne(0).view(u8).to(i64) << (k // 4)
         with fn.forever() as leave:
             leave.when(found.value.eq(0))
-            place = block + 4 * found.value.trailing_zeros()
-            span.extra_step(minimum(count.value, most))[0] = place.to(i32)
+            place = first + 4 * found.value.trailing_zeros()
+            block.extra_step(minimum(count.value, most))[0] = place.to(i32)
             count.value += 1
             found.value &= found.value - 1
+
+
+def _move_excess(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
+    """Take the excess out of each listed place, and turn its entry into an extra step."""
+    fn = base.fn
+    firsts = block.first_extra_steps
+    with fn.loop(rows) as row, fn.loop(firsts[row], firsts[row + 1]) as index:
+        step = block.extra_step(index)
+        pairs = panel.at(base, panel.tiling.dot, row, block.first + step[0].to(i64)).view(i16)
+        sums = _pair_sums(pairs.load(2))
+        excess = (sums - clamp(sums, -_PAIR_LIMIT, _PAIR_LIMIT)) << 8
+        pairs.store(pairs.load(2) - excess)
+        step[0] = step[0] * panel.tiling.columns
+        step[1] = excess.view(i32)
+
+
+def _widen(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
+    fn = base.fn
+    dot, fallback = panel.tiling.dots
+    with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, panel.chunk) as k:
+        values = panel.at(base, dot, row, k).load(panel.chunk)
+        panel.at(base, fallback, row, k).store(values.to(fallback.a))

@@ -1,82 +1,75 @@
-"""How a product of given types runs on an instruction set."""
+"""How a product of two given formats runs on an instruction set."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
 
-from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
+from tilewright.dtypes import DType, bf16, f32, i8, u8
 from tilewright.isa import Isa, Tiling
+from tilewright.kernels.gemm.formats import InputFormat, WeightFormat
 from tilewright.kernels.gemm.weights import Layout
 
-Inputs: TypeAlias = Literal["row", "group", "float"]
 
-
-class Summation(Enum):
-    """How a tile's accumulators become its sums. K is cut into spans, and they start afresh in each."""
-
-    PLAIN = auto()  # as they are
-    LONG = auto()  # added up in int64
-    ROW = auto()  # as float32, times the row's scale
-    LONG_ROW = auto()  # both of those
-    GROUP = auto()  # as float32, times the span's own scale, and added up in order
-
-    @property
-    def span(self) -> int | None:
-        if self in (Summation.LONG, Summation.LONG_ROW):
-            return 32768  # so many products of bytes fit in int32, whatever their signedness
-        return 128 if self is Summation.GROUP else None
-
-    @property
-    def is_scaled(self) -> bool:
-        return self not in (Summation.PLAIN, Summation.LONG)
-
-    def result(self, accumulator: DType) -> DType:
-        return f32 if self.is_scaled else i64 if self is Summation.LONG else accumulator
-
-
-def tiling_for(isa: Isa, a: DType, b: DType) -> Tiling:
-    """The tiling that multiplies values of type `a` by values of type `b`."""
-    if not a.is_float:
-        return isa.integers
-    return isa.bfloats if isa.bfloats and a is b is bf16 else isa.floats
-
-
-def longest_k(a: DType, b: DType) -> int:
-    """The longest sum of products of such bytes that is sure to fit in int32."""
-    extreme = {i8: 128, u8: 255}
-    return ((1 << i32.bits - 1) - 1) // (extreme[a] * extreme[b])
+def tiling_for(isa: Isa, a: DType, weights: WeightFormat) -> Tiling:
+    """The tiling that multiplies values of type `a` by such weights."""
+    if a.is_float:
+        return isa.bfloats if isa.bfloats and a is weights.dtype is bf16 else isa.floats
+    if weights.nibbles:
+        return isa.nibbles or isa.integers
+    if weights.block:
+        return isa.blocks or isa.integers
+    return isa.integers
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`a @ b` on `isa`. With `inputs`, `b` is int8 codes with scales, and `a` is floats or such codes too."""
+    """`a @ b`: the formats of the two, and the register tile in which they meet."""
 
-    isa: Isa
-    a: DType
-    b: DType
-    inputs: Inputs | None = None
-    long: bool = False  # the integer sum may pass int32
+    inputs: InputFormat
+    weights: WeightFormat
+    tiling: Tiling
+
+    def __post_init__(self) -> None:
+        inputs, weights, tiling = self.inputs, self.weights, self.tiling
+        if inputs.quantized and weights.block not in (None, inputs.block):
+            raise ValueError(f"{self.name}: codes must be in the weights' blocks")
+        if inputs.block and weights.offsets and not weights.block:
+            raise ValueError(f"{self.name}: an offset for a whole column needs a scale for a whole row")
+        # A pair of products with nibbles is at most 2 * 15 * 128, which int16 holds.
+        if tiling.dot.saturates_pairs and not (weights.nibbles or tiling.fallback):
+            raise ValueError(f"{self.name}: {tiling.dot.name} can saturate on bytes, and has no fallback")
+
+    @classmethod
+    def on(cls, isa: Isa, inputs: InputFormat, weights: WeightFormat) -> "Recipe":
+        return cls(inputs, weights, tiling_for(isa, inputs.multiplied, weights))
 
     @property
     def name(self) -> str:
-        return "_".join([self.a.name, self.b.name, self.inputs or "plain", *["long"] * self.long])
+        return f"{self.inputs.name}_by_{self.weights.name}"
 
     @property
-    def tiling(self) -> Tiling:
-        return tiling_for(self.isa, i8 if self.inputs in ("row", "group") else self.a, self.b)
+    def k_block(self) -> int | None:
+        """K is cut into blocks of this length, if any. A tile's accumulators start afresh in each."""
+        return self.weights.block or self.inputs.k_block
 
     @property
-    def summation(self) -> Summation:
-        if self.inputs == "row":
-            return Summation.LONG_ROW if self.long else Summation.ROW
-        return Summation.GROUP if self.inputs == "group" else Summation.LONG if self.long else Summation.PLAIN
+    def result(self) -> DType:
+        """The type of the product, before any epilogue."""
+        return f32 if self.weights.scales or self.weights.dtype.is_float else self.inputs.sums
 
     @cached_property
     def layout(self) -> Layout:
-        tiling, dot = self.tiling, self.tiling.dot
-        stored = self.b if dot.acc is f32 else u8 if dot.b is u8 else i8
+        dot = self.tiling.dot
+        if dot.acc is f32:
+            stored = self.weights.dtype
+        else:
+            stored = u8 if dot.b is u8 else i8
         # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
         interleave = max(dot.depth, 2 if stored is bf16 else 1)
-        terms: Literal["scales", "sums"] | None = "scales" if self.inputs else None if self.b.is_float else "sums"
-        return Layout(self.b, stored, tiling.columns, interleave, tiling.step, terms)
+        return Layout(self.weights, stored, self.tiling.columns, interleave, self.tiling.step)
+
+    @property
+    def once_packed(self) -> "Recipe":
+        """Without what only packing needs to know, so that products which differ in that share their tiles."""
+        inputs = self.inputs
+        dtype = f32 if inputs.multiplied.is_float else inputs.multiplied
+        return replace(self, inputs=replace(inputs, dtype=dtype, channel_scales=False, rotated=False))

@@ -1,184 +1,215 @@
-"""The register tile: a panel of A times a strip of packed weights."""
+"""The second stage: a panel of A times a strip of packed weights, with every sum in a register.
+
+    for each K block:                          often there is only one
+        accumulators = the rows' starts
+        for each step of the block:
+            accumulators += dot(a, b)          for every row and column of the tile
+        totals += accumulators, scaled         by whatever scales belong to the block
+    product = totals, scaled                   by whatever scales belong to a whole row or column
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-from tilewright.dtypes import DType, bf16, f32, i64
-from tilewright.ir import Function, Pointer, Ptr, Value, Var, concat, round_up
-from tilewright.isa import Dot, Tiling
+from tilewright.dtypes import bf16, f32, i8, i32, i64, u8
+from tilewright.ir import Function, Pointer, Value, Var, concat
+from tilewright.isa import Dot, Isa
 from tilewright.kernels.gemm.excess import USE_FALLBACK
-from tilewright.kernels.gemm.panel import Panel, Span
-from tilewright.kernels.gemm.recipe import Summation
-from tilewright.runtime import Subroutine
+from tilewright.kernels.gemm.panel import KBlock, Panel
+from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.weights import Weights, byte_offset
+import os
+_PREFETCH_BYTES = int(os.environ.get("PF", 4096))  # covers the latency of memory at the rate at which a tile uses weights up
 
-# Enough columns for the epilogue to get going, and so few that its stores drain while the next tile multiplies.
-USUAL_STRIP = 64
-_BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
-_PREFETCH_BYTES = 4096  # covers the latency of memory at the rate at which a tile uses weights up
-
-Grid = dict[tuple[int, int], Var]  # accumulators, by the first row and column that each holds
-Sums = tuple[int, int, Value]  # a row, a first column, and a vector of that row's sums from there on
+Place = tuple[int, int]  # the first row and column that an accumulator holds
+Grid = dict[Place, Var]
 
 
-def strip_columns(tiling: Tiling) -> int:
-    """The most columns of one call: room for the widest tile."""
-    return max(USUAL_STRIP, _BUSY_ACCUMULATORS * tiling.dot.columns)
+class Tile:
+    """`height` x `width` results of the panel at `base` times `weights`."""
 
+    def __init__(
+        self, isa: Isa, recipe: Recipe, height: int, width: int, base: Pointer, weights: Weights, k: Value
+    ) -> None:
+        self.isa = isa
+        self.recipe = recipe
+        self.height = height
+        self.width = width
+        self.base = base
+        self.weights = weights
+        self.panel = Panel(isa, recipe, k)
+        self.fn: Function = base.fn
+        self.dot = recipe.tiling.dot
+        self.places = list(product(range(0, height, self.dot.rows), range(0, width, self.dot.columns)))
 
-@dataclass(frozen=True)
-class Tile(Subroutine):
-    """(sums, panel, weights, rows, columns, k): `sums = panel @ weights`, with the rows' scales applied.
-
-    `weights` is the start of a panel of B. `sums` has rows of `strip_columns`, is not read, and may be written
-    past `rows` and `columns` up to a whole tile: ragged edges are the epilogue's affair.
-    """
-
-    tiling: Tiling
-    summation: Summation
-    stored: DType
-    interleave: int
-    parameters = (Ptr(), Ptr(), Ptr(), i64, i64, i64)
-
-    def emit(self, fn: Function) -> None:
-        sums, base, weights, rows, columns, k = fn.args
-        tiling, dot = self.tiling, self.tiling.dot
-        sums, weights = sums.view(self.summation.result(dot.acc)), weights.view(self.stored)
-        for height in range(tiling.rows, 0, -dot.rows):
-            with fn.when(round_up(rows, dot.rows).eq(height)):
-                done = Var(fn.index(0))
-                for width, least in self._widths(height):
-                    with fn.forever() as leave:
-                        leave.when(columns - done.value < least)
-                        inside = done.value % tiling.columns
-                        b = weights + (done.value - inside) * round_up(k, tiling.step) + inside * self.interleave
-                        for i, j, vector in self.sums(height, width, base, b, k):
-                            (sums + done.value + (i * strip_columns(tiling) + j)).store(vector)
-                        done.value += width
-
-    def sums(self, height: int, width: int, base: Pointer, weights: Pointer, k: Value) -> Iterator[Sums]:
-        """Emit one tile in line. Its sums are in registers, and must be used before any other loop."""
-        panel, padded_k = Panel(self.isa, self.tiling, self.summation, k), round_up(k, self.tiling.step)
-        return _Shape(self, height, width, panel, base, weights.view(self.stored), padded_k).emit()
-
-    def _widths(self, height: int) -> list[tuple[int, int]]:
-        """The tiles of this height, widest first, each with the fewest columns that it is used for."""
-        columns, dot = self.tiling.columns, self.tiling.dot
-        panels = _BUSY_ACCUMULATORS * dot.lanes // (height * columns)
-        wide = columns << max(panels, 1).bit_length() - 1  # few rows span several panels, to keep the dot busy
-        spanning = [(wide, wide - columns + 1)] if wide > columns else []
-        # A narrow tile of few rows waits on its accumulators, so a padded wide one soon takes less time.
-        most_narrow = min(max(height - 1, 2) * dot.lanes, columns - dot.lanes)
-        return [*spanning, (columns, most_narrow + 1), (dot.lanes, 1)]
-
-
-@dataclass(frozen=True)
-class _Shape:
-    """One tile of `height` x `width` results, all in registers."""
-
-    tile: Tile
-    height: int
-    width: int
-    panel: Panel
-    base: Pointer
-    weights: Pointer
-    padded_k: Value
-
-    def emit(self) -> Iterator[Sums]:
-        fn, summation, dot = self.base.fn, self.tile.summation, self.tile.tiling.dot
-        places = list(product(range(0, self.height, dot.rows), range(0, self.width, dot.columns)))
-        kind = f32 if summation is Summation.GROUP else i64
-        totals = {place: Var(fn.const(kind, -0.0, dot.lanes)) for place in places if summation.span}
-        with self.panel.spans(self.base) as span:
-            accs = {(i, j): Var(self._by_row(span.starts.view(dot.acc), i)) for i, j in places}
-            self._multiply(accs, span)
-            for (i, j), total in totals.items():
-                term = accs[i, j].value.to(kind)
-                total.value += term * self._by_row(span.scales, i) if kind is f32 else term
-        results = {place: var.value for place, var in (totals or accs).items()}
-        if summation in (Summation.ROW, Summation.LONG_ROW):
-            scales = self.panel.whole(self.base).scales
-            results = {(i, j): acc.to(f32) * self._by_row(scales, i) for (i, j), acc in results.items()}
+    def results(self) -> Iterator[tuple[int, int, Value]]:
+        """Emit the tile, and give (row, first column, vector). These are registers: use them before any other loop."""
+        sums = self._sum_blocks() if self.recipe.k_block else self._sum_block(self.panel.whole(self.base))
+        dot = self.dot
+        finished = cache(lambda i, j: self._finish(sums[i, j].value, (i, j)))
         for i, j in product(range(self.height), range(0, self.width, dot.lanes)):
-            row, first = i % dot.rows, i - i % dot.rows
-            parts = [
-                results[first, j + n][row * dot.columns :][: dot.columns] for n in range(0, dot.lanes, dot.columns)
-            ]
-            yield i, j, concat(parts)
+            inside = i % dot.rows
+            holders = [finished(i - inside, column) for column in range(j, j + dot.lanes, dot.columns)]
+            yield i, j, concat([holder[inside * dot.columns :][: dot.columns] for holder in holders])
 
-    def _by_row(self, values: Pointer, row: int) -> Value:
-        """Each row's value, in the lanes that hold that row."""
-        dot = self.tile.tiling.dot
-        return concat([values[row + i].repeat(dot.columns) for i in range(dot.rows)])
+    # Around the sums
 
-    def _multiply(self, accs: Grid, span: Span) -> None:
-        fn, tiling = self.base.fn, self.tile.tiling
+    def _sum_blocks(self) -> Grid:
+        inputs, weights = self.recipe.inputs, self.recipe.weights
+        if inputs.sums is i64:
+            zero = self.fn.const(i64, 0, self.dot.lanes)
+        else:
+            zero = self.fn.const(f32, 0.0, self.dot.lanes)
+        totals = {place: Var(zero) for place in self.places}
+        with self.panel.blocks(self.base) as block:
+            accumulators = self._sum_block(block)
+            for place, total in totals.items():
+                term = accumulators[place].value.to(zero.dtype)
+                if inputs.block:
+                    term *= self._by_row(block.scales, place)
+                if weights.block:
+                    term = self._by_weights(term, block, place)
+                total.value += term
+        return totals
+
+    def _finish(self, sums: Value, place: Place) -> Value:
+        inputs, weights = self.recipe.inputs, self.recipe.weights
+        whole = self.panel.whole(self.base)
+        if inputs.quantized and not inputs.block:
+            sums = sums.to(f32) * self._by_row(whole.scales, place)
+        if weights.scales and not weights.block:
+            sums = self._by_weights(sums, whole, place)
+        if self.recipe.layout.has_sums and (bias := byte_offset(inputs.dtype, i8)):
+            # Packing made A signed, and sum((a + bias) * b) is too large by bias * sum(b).
+            sums -= self._by_column(self.weights.sums(place[1])).to(sums.dtype) * bias
+        return sums
+
+    def _by_weights(self, sums: Value, block: KBlock, place: Place) -> Value:
+        """From a sum over codes to one over `codes * scale + offset`."""
+        weights = self.weights.from_block(block.index)
+        column = place[1]
+        sums *= self._by_column(weights.scales(column)).to(f32)
+        if self.recipe.weights.offsets:
+            sums += self._by_row(block.sums, place) * self._by_column(weights.offsets(column)).to(f32)
+        return sums
+
+    def _by_row(self, values: Pointer, place: Place) -> Value:
+        """Each row's value, in the lanes of an accumulator that hold that row."""
+        return concat([values[place[0] + i].repeat(self.dot.columns) for i in range(self.dot.rows)])
+
+    def _by_column(self, values: Pointer) -> Value:
+        return concat([values.load(self.dot.columns)] * self.dot.rows)
+
+    # The sums
+
+    def _sum_block(self, block: KBlock) -> Grid:
+        tiling = self.recipe.tiling
+        accumulators = {place: Var(self._start(block, place)) for place in self.places}
         if tiling.fallback is None:
-            self._along_k(accs, tiling.dot, span)
-            return
-        with fn.branch(span.first_extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
+            self._along_k(accumulators, tiling.dot, block)
+            return accumulators
+        with self.fn.branch(block.first_extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
             with clipped:
-                self._along_k(accs, tiling.dot, span)
-                self._extra_steps(accs, tiling.dot, span)
+                self._along_k(accumulators, tiling.dot, block)
+                self._extra_steps(accumulators, block)
             with widened:
-                self._along_k(accs, tiling.fallback, span)
+                self._along_k(accumulators, tiling.fallback, block)
+        return accumulators
 
-    def _along_k(self, accs: Grid, dot: Dot, span: Span) -> None:
-        fn, tiling, interleave = self.base.fn, self.tile.tiling, self.tile.interleave
-        step = max(tiling.step * dot.depth // tiling.dot.depth, interleave)
-        with fn.loop(span.first, span.first + span.length, step) as first:
-            a = {i: self.panel.at(self.base, dot, i, first) for i in range(0, self.height, dot.rows)}
-            b = self.weights + first * tiling.columns
-            if tiling.prefetches and self.width <= tiling.columns:  # the CPU keeps up with a wide tile's streams
-                self._prefetch(b, step)
-            turn = {i: row.load(step * dot.rows) for i, row in a.items()} if tiling.by_lane else None
+    def _start(self, block: KBlock, place: Place) -> Value:
+        if self.dot.acc is i32 and self.recipe.layout.bias:
+            return self._by_row(block.starts, place)
+        return self.fn.const(self.dot.acc, 0, self.dot.lanes)
+
+    def _first_group(self, block: KBlock) -> Pointer:
+        if self.recipe.weights.block:
+            return self.weights.from_block(block.index).group(0)
+        return self.weights.group(block.first)
+
+    def _along_k(self, accumulators: Grid, dot: Dot, block: KBlock) -> None:
+        tiling, layout = self.recipe.tiling, self.recipe.layout
+        step = max(tiling.step * dot.depth // tiling.dot.depth, layout.interleave)
+        first_group = self._first_group(block)
+        prefetches = tiling.prefetches and self.width <= tiling.columns  # the CPU keeps up with a wide tile's streams
+        if os.environ.get("PFALL"): prefetches = True
+        if prefetches and self.recipe.weights.block:
+            for column in range(0, self.width, tiling.columns):
+                self.weights.from_block(block.index).scales(column).skip(_PREFETCH_BYTES).prefetch()
+        with self.fn.loop(0, block.length, step) as done:
+            groups = first_group.skip(layout.values_bytes(done))
+            if prefetches:
+                self._prefetch(groups, step)
+            places = {i: self.panel.at(self.base, dot, i, block.first + done) for i in range(0, self.height, dot.rows)}
+            turn = {i: place.load(step * dot.rows) for i, place in places.items()} if tiling.by_lane else None
             for k in range(0, step, dot.depth):
-                group, start = b + (k - k % interleave) * tiling.columns, k * dot.rows
-                rows = {i: turn[i][start : start + dot.rows * dot.depth] if turn else a[i] + start for i in a}
-                self._step(accs, dot, rows, group, k % interleave)
-                if dot.depth < interleave:  # loading a group again is cheaper than a register to keep it in
-                    fn.barrier()
+                start = k * dot.rows
+                rows = {i: turn[i][start:][: dot.rows * dot.depth] if turn else places[i] + start for i in places}
+                inside = k % layout.group_depth
+                self._step(accumulators, dot, rows, groups.skip(layout.values_bytes(k - inside)), inside)
+                if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
+                    self.fn.barrier()
 
-    def _prefetch(self, weights: Pointer, step: int) -> None:
+    def _prefetch(self, groups: Pointer, step: int) -> None:
         """The lines that a later turn will read."""
-        columns, size = self.tile.tiling.columns, self.tile.stored.size
-        for line in range(0, step * columns * size, 64):
-            if line // (self.tile.interleave * size) % columns < self.width:
-                weights.skip(_PREFETCH_BYTES + line).prefetch()
+        layout = self.recipe.layout
+        for column in range(0, self.width, layout.columns):
+            for line in range(0, layout.values_bytes(step), 64):
+                if line // (layout.interleave * layout.stored.size) % layout.columns < self.width:
+                    self.weights.beside(groups, column).skip(_PREFETCH_BYTES + line).prefetch()
 
-    def _extra_steps(self, accs: Grid, dot: Dot, span: Span) -> None:
-        b, firsts = self.weights + span.first * self.tile.tiling.columns, span.first_extra_steps
+    def _extra_steps(self, accumulators: Grid, block: KBlock) -> None:
+        first_group = self._first_group(block)
+        firsts = block.first_extra_steps
         for row in range(self.height):
-            with self.base.fn.loop(firsts[row], firsts[row + 1]) as index:
-                step = span.extra_step(index)
-                self._step(accs, dot, {row: (step + 1).view(dot.a)}, b + step[0].to(i64), 0)
+            with self.fn.loop(firsts[row], firsts[row + 1]) as index:
+                step = block.extra_step(index)
+                excess = (step + 1).view(self.dot.a)
+                self._step(accumulators, self.dot, {row: excess}, first_group + step[0].to(i64), 0)
 
-    def _step(self, accs: Grid, dot: Dot, rows: dict[int, Pointer | Value], group: Pointer, k: int) -> None:
+    def _step(self, accumulators: Grid, dot: Dot, rows: dict[int, Pointer | Value], group: Pointer, k: int) -> None:
         """One dot into each accumulator of `rows`. Each operand is loaded once, when first needed."""
-        count = dot.rows * dot.depth
-        a = cache(lambda i: dot.spread(row if isinstance(row := rows[i], Value) else row.load(count)))
-        b = cache(lambda j: self._weights(dot, group, j, k))
+
+        @cache
+        def a(i: int) -> Value:
+            row = rows[i]
+            return dot.spread(row if isinstance(row, Value) else row.load(dot.rows * dot.depth))
+
+        @cache
+        def b(j: int) -> Value:
+            return self._operand(dot, group, j, k)
+
         places = list(product(rows, range(0, self.width, dot.columns)))
         if len(rows) < self.width // dot.columns:  # the fewer operands stay in registers, the others pass by
             places.sort(key=lambda place: place[1])
         for i, j in places:
-            accs[i, j].value = dot(accs[i, j].value, a(i), b(j))
+            accumulators[i, j].value = dot(accumulators[i, j].value, a(i), b(j))
 
-    def _weights(self, dot: Dot, group: Pointer, column: int, k: int) -> Value:
-        """The operand for `dot.columns` columns, from `k` on within one interleaved group."""
-        interleave, stored = self.tile.interleave, self.tile.stored
-        inside = column % self.tile.tiling.columns
-        panel = group + self.padded_k * (column - inside) if column > inside else group
-        start, count = inside * interleave, dot.columns * interleave
-        if self.tile.tiling.by_lane and dot.depth == interleave and stored is not dot.b:
-            whole = min(self.tile.isa.lanes(stored), self.width * interleave)
-            return (panel + (start - start % whole)).load(whole).to(dot.b)[start % whole :][:count]
-        values = (panel + start).load(count)
-        if dot.depth == interleave:
-            return values.to(dot.b)
-        # Only part of each column's group is wanted. Widening it is then one shuffle with zeros.
-        picks = [j * interleave + k + n for j in range(dot.columns) for n in range(dot.depth)]
-        zero = values.lanes
-        halves = (half for pick in picks for half in ((zero, pick) if stored is bf16 else (pick, zero)))
-        return values.take(halves, values.fn.const(stored, 0, values.lanes)).view(dot.b)
+    def _operand(self, dot: Dot, group: Pointer, column: int, k: int) -> Value:
+        """The weights for `dot.columns` columns, from `k` on within one group."""
+        layout = self.recipe.layout
+        interleave = layout.interleave
+        count = dot.columns * interleave
+        if dot.depth < interleave:
+            return _part_of_group(self.weights.beside(group, column).load(count), dot, k)
+        # Values that need widening or unpacking are done a whole register at a time, where dots can pick lanes.
+        together = dot.columns
+        if self.recipe.tiling.by_lane:
+            together = max(min(self.isa.lanes(layout.stored) // interleave, self.width), dot.columns)
+        inside = column % together
+        values = self.weights.beside(group, column - inside).load(together * interleave)
+        if layout.format.nibbles:
+            values = values.view(u8) >> 4 if k else values.view(u8) & 15
+            if dot.acc is f32:
+                values = values.to(i32) - layout.bias
+        return values.to(dot.b)[inside * interleave :][:count]
+
+
+def _part_of_group(values: Value, dot: Dot, k: int) -> Value:
+    """Only part of each column's values is wanted. Widening it is then one shuffle with zeros."""
+    interleave = values.lanes // dot.columns
+    picks = [j * interleave + k + n for j in range(dot.columns) for n in range(dot.depth)]
+    zero = values.lanes
+    halves = (half for pick in picks for half in ((zero, pick) if values.dtype is bf16 else (pick, zero)))
+    return values.take(halves, values.fn.const(values.dtype, 0, values.lanes)).view(dot.b)

@@ -1,27 +1,37 @@
 """Cases for the matrix products."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from tilewright import reference
 from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, DType, f32, i8, i32
 from tilewright.isa import Isa
-from tilewright.kernels.gemm import Epilogue, Gemm, Inputs, PackWeights, Recipe
+from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, Recipe
 from tilewright.ops import Quantized, gemm, matmul, pack
+from tilewright.ops.factors import Inputs
+from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    quantized = [Recipe(isa, f32, i8, inputs) for inputs in ("row", "group", "float")]
-    plain = [*(Recipe(isa, a, b) for a in BYTES for b in BYTES), *(Recipe(isa, x, x) for x in FLOATS)]
-    for recipe in (*quantized, Recipe(isa, i8, i8, "row"), *plain):
-        tiling, out = recipe.tiling, recipe.a if recipe.a.is_float else f32 if recipe.inputs else i32
-        generators = Gemm(isa, recipe, Epilogue(out)), PackWeights(isa, recipe.layout)
-        tile = (tiling.rows, tiling.columns, tiling.step)
-        yield entry("gemm", (recipe.a, recipe.b), tile, generators, cases, recipe.inputs or "")  # type: ignore[arg-type]
+    for inputs in get_args(Inputs):
+        yield _entry(isa, quantized_recipe(isa, f32, inputs, k=1), f32, inputs)
+    yield _entry(isa, quantized_recipe(isa, i8, "row", k=1), f32, "row")
+    for a, b in itertools.product(BYTES, BYTES):
+        yield _entry(isa, plain_recipe(isa, a, b), i32)
+    for dtype in FLOATS:
+        yield _entry(isa, plain_recipe(isa, dtype, dtype), dtype)
+
+
+def _entry(isa: Isa, recipe: Recipe, out: DType, variant: str = "") -> KernelInfo:
+    tiling = recipe.tiling
+    types = (recipe.inputs.dtype, recipe.weights.dtype)
+    generators = Gemm(isa, recipe, Epilogue(out)), PackWeights(isa, recipe.layout)
+    return entry("gemm", types, (tiling.rows, tiling.columns, tiling.step), generators, cases, variant)
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
@@ -67,9 +77,11 @@ def _case(rng: np.random.Generator, shape: str, a: Array, b: Array, inputs: Inpu
         "beta": rng.uniform(-2, 2),
         "activation": (-90, 100),
     }
-    want = reference.epilogue(product, c, out_dtype=out_type.numpy, **options)
-    got = gemm(left, right, placed(rng, np.asarray(c)), out=placed(rng, np.full_like(want, np.nan)), **options)
+    residual = random_values(rng, [(m, n), (m, n), (n,), (m, 1)][rng.integers(4)], f32)
+    want = reference.epilogue(product, c, residual=residual, out_dtype=out_type.numpy, **options)
+    out = placed(rng, np.full_like(want, np.nan))
+    got = gemm(left, right, placed(rng, np.asarray(c)), residual=placed(rng, residual), out=out, **options)
     if error is not None:  # a sum that is slightly off may round to the next value of the result's type
         last_bit = {"float32": 2.0**-22, "float16": 2.0**-10, "bfloat16": 2.0**-7}[out_type.name]
-        error += last_bit * abs(want.astype(np.float64)) + 2.0**-22 * (abs(product) + 1)
+        error += last_bit * abs(want.astype(np.float64)) + 2.0**-22 * (abs(product) + 8)
     return Case(f"{shape} with c of shape {np.shape(c)}", got, want, error)

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright import reference
 from tilewright.dtypes import BY_NAME, FLOATS, i8
 from tilewright.isa import Isa
-from tilewright.kernels.quantize import Encode, Factors, Measure
+from tilewright.kernels.quantize_lines import Encode, Factors, Measure
 from tilewright.ops import quantize
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
@@ -20,7 +20,7 @@ _PER: tuple[Literal["row", "column", "tensor"], ...] = ("row", "column", "tensor
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for dtype in FLOATS:
         passes = [kind(isa, dtype, by_column) for kind in (Measure, Encode) for by_column in (False, True)]
-        yield entry("quantize", [dtype], (isa.lanes(i8),), [*passes, Factors(isa)], cases)  # type: ignore[list-item]
+        yield entry("quantize", [dtype], (isa.lanes(i8),), [*passes, Factors(isa)], cases)
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""A `Packed` remembers the types that it has met, and then skips the checks in Python. Nothing else may change."""
+"""A call like an earlier one runs no checks in Python. Nothing else may change."""
 
 import itertools
 
@@ -16,7 +16,7 @@ VIEWS = [X[0], X[0, 0], X, X[::-1, ::-2], X[:, :1], X.swapaxes(0, 1), X[None], X
 
 @pytest.fixture
 def w():
-    """Weights that have every shortcut in place."""
+    """Weights that calls have been prepared for."""
     w = tw.pack(Q)
     tw.gemm(X[0], w, BIAS, out=X[0] @ w)
     return w

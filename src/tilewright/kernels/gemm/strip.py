@@ -1,0 +1,62 @@
+"""A panel of A of any height times a strip of weights of any width, by the tiles that suit them."""
+
+from dataclasses import dataclass
+
+from tilewright.dtypes import i64
+from tilewright.ir import Function, Ptr, Var, round_up
+from tilewright.isa import Tiling
+from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.tile import Tile
+from tilewright.kernels.gemm.weights import Weights
+from tilewright.runtime import Subroutine
+import os
+# Enough columns for the epilogue to get going, and so few that its stores drain while the next tile multiplies.
+USUAL_STRIP = 64
+_BUSY_ACCUMULATORS = int(os.environ.get("BUSY", 8))  # two dots a cycle, with a latency of four
+
+
+def strip_columns(tiling: Tiling) -> int:
+    """The most columns of one call: room for the widest tile."""
+    return max(USUAL_STRIP, _BUSY_ACCUMULATORS * tiling.dot.columns)
+
+
+@dataclass(frozen=True)
+class Strip(Subroutine):
+    """(product, panel, weights, rows, columns, k): `product = panel @ weights`, with all scales applied.
+
+    `weights` is the start of a panel of B. `product` has rows of `strip_columns`, is not read, and may be written
+    past `rows` and `columns` up to a whole tile: ragged edges are the epilogue's affair.
+    """
+
+    recipe: Recipe
+    parameters = (Ptr(), Ptr(), Ptr(), i64, i64, i64)
+
+    def emit(self, fn: Function) -> None:
+        product, panel, packed, rows, columns, k = fn.args
+        recipe, tiling = self.recipe, self.recipe.tiling
+        product = product.view(recipe.result)
+        weights = Weights.of(recipe.layout, packed, k)
+        for height in range(tiling.rows, 0, -tiling.dot.rows):
+            with fn.when(round_up(rows, tiling.dot.rows).eq(height)):
+                done = Var(fn.index(0))
+                for width, fewest in self._widths(height):
+                    with fn.forever() as leave:
+                        leave.when(columns - done.value < fewest)
+                        rest = weights.from_column(done.value)
+                        for i, j, vector in Tile(self.isa, recipe, height, width, panel, rest, k).results():
+                            (product + done.value + (i * strip_columns(tiling) + j)).store(vector)
+                        done.value += width
+
+    def _widths(self, height: int) -> list[tuple[int, int]]:
+        """The tiles of this height, widest first, each with the fewest columns that it is used for."""
+        columns, lanes = self.recipe.tiling.columns, self.recipe.tiling.dot.lanes
+        widths = []
+        panels = _BUSY_ACCUMULATORS * lanes // (height * columns)
+        if panels > 1:  # few rows span several panels, to keep the dot busy
+            wide = columns << panels.bit_length() - 1
+            widths.append((wide, wide - columns + 1))
+        if self.recipe.weights.block:  # a narrow tile would save at most half a panel, and take long to compile
+            return [*widths, (columns, 1)]
+        # A narrow tile of few rows waits on its accumulators, so a padded wide one soon takes less time.
+        most_narrow = min(max(height - 1, 2) * lanes, columns - lanes)
+        return [*widths, (columns, most_narrow + 1), (lanes, 1)]

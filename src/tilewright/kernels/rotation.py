@@ -1,0 +1,65 @@
+"""The rotation that spreads an outlier over a run of 64 values, addition for addition as the reference has it."""
+
+from collections.abc import Callable
+
+from tilewright.dtypes import f32
+from tilewright.ir import Value
+
+RUN = 64
+# These and the order of the butterflies are part of the file format.
+SIGNS = "++++++++--++--++++++----+-+-+-+---++++---++-+--+-+-++-+-+--++--+"
+
+Vectors = list[Value]  # a run of float32, a register to each
+
+
+def rotate(run: Vectors) -> Vectors:
+    return _butterflies(_signed(run, 0.125))
+
+
+def unrotate(run: Vectors) -> Vectors:
+    return _signed(_butterflies([vector * 0.125 for vector in run]), 1.0)
+
+
+def transform_row(
+    length: Value,
+    read: Callable[[Value, int, Value | None], Value],
+    write: Callable[[Value, Value, Value | None], None],
+    turn: Callable[[Vectors], Vectors] | None,
+) -> None:
+    """Pass a row from `read(k, lanes, count)` to `write(k, values, count)`, and its whole runs through `turn`."""
+    fn = length.fn
+    lanes = fn.target.vector_bytes // f32.size
+    turned = length - length % RUN if turn else fn.index(0)
+    if turn:
+        with fn.loop(0, turned, RUN) as first:
+            places = [first + k for k in range(0, RUN, lanes)]
+            run = turn([read(k, lanes, None) for k in places])
+            for k, values in zip(places, run, strict=True):
+                write(k, values, None)
+    for k, count in fn.sweep(length - turned, lanes):
+        write(turned + k, read(turned + k, lanes, count), count)
+
+
+def _signed(run: Vectors, magnitude: float) -> Vectors:
+    fn, lanes = run[0].fn, run[0].lanes
+    factors = [magnitude if sign == "+" else -magnitude for sign in SIGNS]
+    return [vector * fn.const(f32, factors[i * lanes :][:lanes]) for i, vector in enumerate(run)]
+
+
+def _butterflies(run: Vectors) -> Vectors:
+    """Each two values that lie `distance` apart become their sum and their difference, the nearest pairs first."""
+    lanes = run[0].lanes
+    for distance in (1, 2, 4, 8, 16, 32):
+        if distance < lanes:
+            run = [_within(vector, distance) for vector in run]
+        else:
+            apart = distance // lanes
+            run = [run[i ^ apart] - run[i] if i & apart else run[i] + run[i ^ apart] for i in range(len(run))]
+    return run
+
+
+def _within(vector: Value, distance: int) -> Value:
+    lanes = range(vector.lanes)
+    signs = vector.fn.const(f32, [-1 if lane & distance else 1 for lane in lanes])
+    # A product with 1 or -1 is exact, so the bits are the same whether or not the CPU fuses it.
+    return vector.times_plus(signs, vector.take(lane ^ distance for lane in lanes))

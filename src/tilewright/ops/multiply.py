@@ -1,0 +1,65 @@
+"""Lists the launches of a product whose arguments have been checked."""
+
+from collections.abc import Mapping
+
+from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
+from tilewright.ops.calls import Trace, View, merged_axes
+from tilewright.ops.factors import Codes, Factor, Prepacked, lay_out
+from tilewright.ops.selftest import vouch_for
+
+
+def multiply(
+    trace: Trace,
+    recipe: Recipe,
+    epilogue: Epilogue,
+    a: Factor,
+    b: Factor,
+    arrays: Mapping[str, View],
+    numbers: Mapping[str, float],
+) -> None:
+    """`arrays` and `numbers` are the epilogue's. The arrays broadcast to `out`, which has the result's shape."""
+    assert not isinstance(a, Prepacked)
+    by_row = _by_row(trace, a, len(b.shape), arrays)
+    for dot in recipe.tiling.dots:
+        vouch_for(trace.isa, dot)
+    if isinstance(b, Prepacked):
+        packed = b.laid_out(trace, recipe.layout)
+    else:
+        packed = lay_out(trace, recipe.layout, _distinct_matrices(b))
+    if all(extent == 1 for extent in packed.shape[:-1]):
+        by_row = _stacked(by_row)
+        packed = packed[(0,) * (packed.ndim - 1)]
+    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, **by_row, **numbers)
+
+
+def _by_row(trace: Trace, a: View | Codes, b_axes: int, arrays: Mapping[str, View]) -> dict[str, View]:
+    """Every array that has a row for each row of the result, as a batch of matrices of one batch shape."""
+    shape = arrays["out"].shape
+    by_row = {name: x.broadcast_to(shape) for name, x in arrays.items()}
+    if b_axes == 1:  # put back the axes that a vector drops
+        by_row = {name: x[..., None] for name, x in by_row.items()}
+    if len(a.shape) == 1:
+        by_row = {name: x[..., None, :] for name, x in by_row.items()}
+
+    rows = by_row["out"].shape[:-1]
+    inputs = {"a": a.codes, "a_scales": a.scales_across(trace, -1, "a")} if isinstance(a, Codes) else {"a": a}
+    return by_row | {name: x.broadcast_to((*rows, x.shape[-1])) for name, x in inputs.items()}
+
+
+def _stacked(by_row: dict[str, View]) -> dict[str, View]:
+    """A batch that shares its weights is one tall matrix, as far as the strides allow."""
+    merged = merged_axes(list(by_row.values()), by_row["out"].ndim - 1)
+    return dict(zip(by_row, merged, strict=True))
+
+
+def _distinct_matrices(b: View | Codes) -> View | Codes:
+    """`b` with at least two axes, and with a matrix that is broadcast along the batch given once."""
+    parts = [b.codes, b.scales.with_axes(b.codes.ndim)] if isinstance(b, Codes) else [b]
+    if len(b.shape) == 1:
+        parts = [part[:, None] for part in parts]
+    once = [
+        slice(1) if all(part.strides[axis] == 0 or part.shape[axis] == 1 for part in parts) else slice(None)
+        for axis in range(len(b.shape) - 2)
+    ]
+    parts = [part[tuple(once)] for part in parts]
+    return Codes(*parts) if isinstance(b, Codes) else parts[0]
