@@ -1,10 +1,15 @@
+import hashlib
+import json
+import math
 import os
 import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from safetensors.numpy import save_file
 
 import tilewright as tw
 from tilewright.isa import ISAS, runnable, twin
@@ -78,3 +83,48 @@ def python():
         )
 
     return run
+
+
+@pytest.fixture
+def tiny_bert(tmp_path):
+    """A folder with a small BERT classifier. Its weights are from a source that no release of NumPy can change."""
+    width, inner_width, positions = 80, 136, 40
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "bread", "stale", "moon", "tide", "cafe", "##s", "."]
+    matrices = {
+        "bert.embeddings.word_embeddings": (len(words), width),
+        "bert.embeddings.position_embeddings": (positions, width),
+        "bert.embeddings.token_type_embeddings": (2, width),
+    }
+    linears = {"bert.pooler.dense": (width, width), "classifier": (1, width)}
+    norms = ["bert.embeddings.LayerNorm"]
+    for layer in ("bert.encoder.layer.0", "bert.encoder.layer.1"):
+        for part in ("self.query", "self.key", "self.value", "output.dense"):
+            linears[f"{layer}.attention.{part}"] = (width, width)
+        linears[f"{layer}.intermediate.dense"] = (inner_width, width)
+        linears[f"{layer}.output.dense"] = (width, inner_width)
+        norms += [f"{layer}.attention.output.LayerNorm", f"{layer}.output.LayerNorm"]
+
+    def noise(name, *shape):
+        halves = np.frombuffer(hashlib.shake_128(name.encode()).digest(2 * math.prod(shape)), "<i2")
+        return halves.reshape(shape).astype(np.float32) / 2**17
+
+    tensors = {f"{name}.weight": noise(name, *shape) for name, shape in (matrices | linears).items()}
+    tensors |= {f"{name}.weight": 1 + 2 * noise(name, width) for name in norms}
+    tensors |= {f"{name}.bias": noise(f"{name}.bias", len(tensors[f"{name}.weight"])) for name in [*linears, *norms]}
+    config = {
+        "model_type": "bert",
+        "architectures": ["BertForSequenceClassification"],
+        "id2label": {"0": "relevance"},
+        "hidden_size": width,
+        "intermediate_size": inner_width,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": positions,
+        "vocab_size": len(words),
+    }
+    folder = tmp_path / "tiny-bert"
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "vocab.txt").write_bytes("\n".join(words).encode())
+    return folder

@@ -61,10 +61,10 @@ def print_table(
 
 
 @contextmanager
-def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
-    """A bar on a terminal's standard error. Call what this yields with the name of each step as it starts."""
+def progress(total: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal's standard error. Call what this yields as each step starts, with its name and any size."""
     if not sys.stderr.isatty():  # in rich 13, even a disabled bar prints a blank line
-        yield lambda name: None
+        yield lambda name, size=1: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
@@ -79,4 +79,4 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task("", total=total)
-        yield lambda name: bar.update(task, description=printable(name), advance=1, refresh=True)
+        yield lambda name, size=1: bar.update(task, description=printable(name), advance=size, refresh=True)

@@ -14,7 +14,13 @@ _INDEX = "model.safetensors.index.json"
 _OF_MODULES = f"[0-9]*_*/{_WHOLE}"  # where sentence-transformers keeps a Dense module's weights
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # of a norm's parameters
 
+_NO_PICKLES = (
+    "Pickled weights, such as pytorch_model.bin, can run code and are never read; "
+    "load them with transformers and call save_pretrained"
+)
+
 PATTERNS = (_WHOLE, "model-*-of-*.safetensors", _OF_MODULES)
+PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 
 
 class Tensors(Protocol):
@@ -52,9 +58,11 @@ def open_checkpoint(path: Path) -> Iterator[Checkpoint]:
     checkpoint = Checkpoint()
     with ExitStack() as stack:
         for shard in _shards(main) if main.suffix == ".json" else [main]:
+            if shard.suffix in PICKLE_SUFFIXES:
+                raise ValueError(f"{shard} is a pickle. {_NO_PICKLES}")
             checkpoint.add(stack.enter_context(storage.reading(shard)))
         for file in sorted(main.parent.glob(_OF_MODULES)):
-            checkpoint.add(stack.enter_context(storage.reading(file)), prefix=f"{file.parent.name}/")
+            checkpoint.add(stack.enter_context(storage.reading(file)), prefix=f"{file.parent.name}.")
         yield checkpoint
 
 
@@ -62,10 +70,7 @@ def _main_file(folder: Path) -> Path:
     for name in (_WHOLE, _INDEX):
         if (folder / name).exists():
             return folder / name
-    raise ValueError(
-        f"{folder} has no {_WHOLE} or {_INDEX}. Pickled weights, such as pytorch_model.bin, can run code and are "
-        "never read; load them with transformers and call save_pretrained"
-    )
+    raise ValueError(f"{folder} has no {_WHOLE} or {_INDEX}. {_NO_PICKLES}")
 
 
 def _shards(index: Path) -> list[Path]:

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from tilewright.models.config import Config
 
+_LARGEST_FILE = 2**27  # four times the largest tokenizers
+
 
 class Files:
     """Remembers in `used` each file that was read, which is all that a saved model needs of them."""
@@ -20,7 +22,11 @@ class Files:
     def of_folder(cls, folder: Path, name: str | None = None) -> Self:
         def read(file: str) -> bytes | None:
             path = inside(folder, file)
-            return path.read_bytes() if path.is_file() else None
+            if not path.is_file():
+                return None
+            if path.stat().st_size > _LARGEST_FILE:
+                raise ValueError(f"{path} is larger than {_LARGEST_FILE // 2**20} MiB, which no file of its kind is")
+            return path.read_bytes()
 
         return cls(name or str(folder), read)
 

@@ -5,6 +5,17 @@ from typing import Any, NamedTuple
 import tilewright as tw
 from tilewright.dtypes import Array
 
+# Our name for each activation of config.json. There "gelu" is the form with erf, and the others have tanh.
+ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_fast": "gelu_tanh",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+
 
 class Norm(NamedTuple):
     """The parameters of a layer norm, or of an RMS norm, which has no bias."""

@@ -27,17 +27,14 @@ def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: s
     `bits` is the size of a weight: 4 or 8 for integers, and 16 or 32 for floats. By default a quantized source stays
     as it is, and any other becomes 8. `revision` is a branch, a tag or a commit on Hugging Face.
     """
-    return load_announcing(source, bits, revision, announce=lambda tensor: None)
-
-
-def load_announcing(
-    source: str | os.PathLike[str], bits: int | None, revision: str | None, announce: Callable[[str], None]
-) -> Model:
-    """As `load`, with a call of `announce` before each tensor is converted."""
     if bits is not None and not (isinstance(bits, Integral) and bits in BITS):
         raise (ValueError if isinstance(bits, Integral) else TypeError)(f"bits is {bits!r}; it must be 4, 8, 16 or 32")
-    path = find(source, revision)
-    with _opened(path, os.fspath(source), bits, announce) as (files, weights):
+    return load_from(find(source, revision), os.fspath(source), bits, announce=lambda tensor: None)
+
+
+def load_from(path: Path, name: str, bits: int | None, announce: Callable[[str], None]) -> Model:
+    """The model at `path`, which messages call `name`. `announce` is called before each tensor is converted."""
+    with _opened(path, name, bits, announce) as (files, weights):
         return _kind(files)(files, weights)
 
 

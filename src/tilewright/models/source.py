@@ -4,13 +4,14 @@ import errno
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from tilewright.models import checkpoint
 from tilewright.models.extra import needed
 from tilewright.models.saved import SAVED_FILE
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_FILE_SUFFIXES = (".gguf", ".json", ".safetensors")
+_FILE_SUFFIXES = (".gguf", ".json", ".safetensors", *checkpoint.PICKLE_SUFFIXES)
 _WANTED = [*checkpoint.PATTERNS, SAVED_FILE, "*.json", "chat_template.jinja", "vocab.txt", "merges.txt"]
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]  # copies for other runtimes
 
@@ -26,17 +27,22 @@ def find(source: str | os.PathLike[str], revision: str | None) -> Path:
         if revision is not None:
             raise ValueError(f"revision is for a model on Hugging Face, and {source} is on this machine")
         return path
-    if isinstance(source, str) and _HUB_NAME.fullmatch(source) and not source.endswith(_FILE_SUFFIXES):
+    if isinstance(source, str) and is_hub_name(source):
         return _download(source, revision)
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))
+
+
+def is_hub_name(text: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(text)) and not text.endswith(_FILE_SUFFIXES)
 
 
 def _download(name: str, revision: str | None) -> Path:
     """With no network, the hub's client gives the copy that it downloaded before."""
     hub = needed("huggingface_hub")
     errors = needed("huggingface_hub.errors")
+    files = {"allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+        return Path(hub.snapshot_download(name, revision=revision, tqdm_class=_patient_bar(), **files))
     except errors.RevisionNotFoundError:
         raise FileNotFoundError(f"{name} has no revision {revision!r} on Hugging Face") from None
     except errors.GatedRepoError:
@@ -46,3 +52,14 @@ def _download(name: str, revision: str | None) -> Path:
     except Exception as error:  # the client lets its HTTP library's own errors through
         cause = " ".join(str(error.__cause__ or error).split())[:300]
         raise OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {cause}") from error
+
+
+def _patient_bar() -> type:
+    """The hub's progress bar, shown only on a terminal and after a second, so that a cached model loads silently."""
+    bar: Any = needed("huggingface_hub.utils").tqdm
+
+    class Patient(bar):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 1, "disable": options.get("disable") or None})
+
+    return Patient

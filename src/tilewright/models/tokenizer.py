@@ -7,6 +7,11 @@ from tilewright.models.extra import needed
 from tilewright.models.files import Files
 
 _WORDPIECE_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "cls": "[CLS]", "pad": "[PAD]", "mask": "[MASK]"}
+_BERT_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 def read_tokenizer(files: Files) -> Any:
@@ -39,7 +44,13 @@ def check_text(text: object, name: str) -> str:
 
 
 def _from_json(package: Any, text: str, settings: Config) -> Any:
-    return package.Tokenizer.from_str(text)
+    """Where tokenizer_config.json differs from the file on BERT's normalizer, it wins, as it does in transformers."""
+    tokenizer = package.Tokenizer.from_str(text)
+    if isinstance(tokenizer.normalizer, package.normalizers.BertNormalizer):
+        for key, option in _BERT_OPTIONS.items():
+            if key in settings:
+                setattr(tokenizer.normalizer, option, settings.flag(key))
+    return tokenizer
 
 
 def _from_wordpieces(package: Any, text: str, settings: Config) -> Any:
@@ -47,12 +58,9 @@ def _from_wordpieces(package: Any, text: str, settings: Config) -> Any:
     pieces = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     built = package.BertWordPieceTokenizer(
         {piece: index for index, piece in enumerate(pieces)},
-        lowercase=settings.flag("do_lower_case", True),
-        strip_accents=settings.flag("strip_accents", None),
-        handle_chinese_chars=settings.flag("tokenize_chinese_chars", True),
         **{f"{role}_token": special_token(settings, role) or usual for role, usual in _WORDPIECE_TOKENS.items()},
     )
-    return package.Tokenizer.from_str(built.to_str())
+    return _from_json(package, built.to_str(), settings)
 
 
 def special_token(settings: Config, role: str) -> str | None:

@@ -1,0 +1,20 @@
+"""What the commands that load a whole model share."""
+
+import argparse
+from typing import Any
+
+from tilewright.cli.output import progress
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--bits", type=int, choices=(4, 8, 16, 32), help="of a weight (default: as stored, or 8)")
+    parser.add_argument("--revision", metavar="NAME", help="a branch, tag or commit on Hugging Face")
+
+
+def load_model(source: str, args: argparse.Namespace) -> Any:
+    from tilewright.models.loading import load_from
+    from tilewright.models.source import find
+
+    path = find(source, args.revision)  # a download has a bar of its own
+    with progress() as announce:
+        return load_from(path, source, args.bits, announce)
