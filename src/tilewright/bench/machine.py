@@ -16,6 +16,7 @@ from tilewright.ops.control import current_isa
 from tilewright.ops.recipes import plain_recipe
 
 _PACKAGES = ("numpy", "llvmlite", "ai-edge-litert", "onnxruntime", "torch", "ncnn", "numkong", "pyopencl")
+_PACKAGES_OF_MODELS = ("openvino", "ctranslate2", "llama-cpp-python")
 
 
 def describe() -> dict[str, str | int]:
@@ -29,7 +30,7 @@ def describe() -> dict[str, str | int]:
 
 def versions() -> dict[str, str]:
     found = {"tilewright": tw.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in _PACKAGES + _PACKAGES_OF_MODELS:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found

@@ -9,3 +9,9 @@ def paragraphs() -> list[str]:
     blocks = (block for _, topic in sorted(topics.items()) for block in topic.split("\n\n"))
     prose = (" ".join(block.split()) for block in blocks if re.fullmatch(r"[A-Z][^*=|]{200,}\.", block))
     return list(dict.fromkeys(prose))
+
+
+def sentences(count: int) -> list[str]:
+    """The first sentences of those paragraphs."""
+    found = (sentence for paragraph in paragraphs() for sentence in re.split(r"(?<=\.) (?=[A-Z])", paragraph))
+    return list(dict.fromkeys(found))[:count]

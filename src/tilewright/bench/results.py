@@ -82,6 +82,7 @@ class Table:
     figures: dict[str, Figure] = field(default_factory=dict)  # further conclusions
     chart: Literal["bars", "scatter"] = "bars"  # "scatter" suits more rows than one would read
     scored: bool = True  # whether a mean over the rows' ratios means anything
+    footer: dict[str, dict[str, Figure]] = field(default_factory=dict)  # further rows, of a figure for each contender
 
     @property
     def heading(self) -> str:
@@ -127,6 +128,7 @@ class Table:
             "worst_row": self.ranking[0][1].label if self.ranking else None,
             "absent": self.absent,
             "notes": self.notes,
+            "footer": {label: {name: f.value for name, f in figures.items()} for label, figures in self.footer.items()},
             "rows": [self._row_to_json(row) for row in self.rows],
         }
 

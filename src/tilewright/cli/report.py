@@ -23,6 +23,11 @@ def print_results(table: Table) -> None:
     conclusions = [_conclusions(row) for row in rows]
     columns = list(dict.fromkeys(name for row in conclusions for name in row))
     errors = [table.worst_errors(name) for name in names]
+    footer = [
+        [f"{kind} error", *(f"{worst[kind]:.2%}" if kind in worst else "" for worst in errors)]
+        for kind in dict.fromkeys(kind for worst in errors for kind in worst)
+    ]
+    footer += [[label, *(str(figures.get(name, "")) for name in names)] for label, figures in table.footer.items()]
 
     shown = f", the worst {len(rows)}" if len(rows) < len(table.rows) else ""
     console().print(f"\n{printable(table.heading)} ({table.unit.name}{shown})", style="bold")
@@ -36,10 +41,7 @@ def print_results(table: Table) -> None:
             ]
             for row, found in zip(rows, conclusions, strict=True)
         ],
-        footer=[
-            [f"{kind} error", *(f"{worst[kind]:.2%}" if kind in worst else "" for worst in errors)]
-            for kind in dict.fromkeys(kind for worst in errors for kind in worst)
-        ],
+        footer=footer,
     )
     for line in _remarks(table):
         console().print(printable(line), soft_wrap=True)
