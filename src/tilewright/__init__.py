@@ -10,6 +10,8 @@ from tilewright.forks import import_late
 from tilewright.ops import (
     Packed,
     Quantized,
+    argmax,
+    argmin,
     gemm,
     get_num_threads,
     isas,
@@ -21,6 +23,7 @@ from tilewright.ops import (
     quantize,
     set_num_threads,
     square_abs,
+    topk,
     use_isa,
 )
 from tilewright.programs import program
@@ -29,6 +32,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Packed",
     "Quantized",
+    "argmax",
+    "argmin",
     "gemm",
     "get_num_threads",
     "isas",
@@ -44,6 +49,7 @@ __all__ = [
     "save",
     "set_num_threads",
     "square_abs",
+    "topk",
     "use_isa",
 ]
 

@@ -46,8 +46,9 @@ FLOATS = (f32, f16, bf16)
 BYTES = (i8, u8)
 SIGNED = {dtype.bits: dtype for dtype in (i8, i16, i32, i64)}
 UNSIGNED = {dtype.bits: dtype for dtype in (u8, u16, u32, u64)}
+NUMBERS = (*SIGNED.values(), *UNSIGNED.values(), *FLOATS, f64)
 
-BY_NAME = {dtype.name: dtype for dtype in (*SIGNED.values(), *UNSIGNED.values(), *FLOATS, f64)}
+BY_NAME = {dtype.name: dtype for dtype in NUMBERS}
 
 
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:

@@ -6,15 +6,12 @@ leading axes as a batch. Each choice of block sizes and element size is compiled
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from tilewright.dtypes import Array
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.layout import Blocks, Rearrange
-from tilewright.ops.arrays import as_output, as_plain_array, as_result, batches, may_overlap
-from tilewright.ops.control import current_isa
+from tilewright.ops.calls import ARRAY, BITS, OUTPUT, Shape, Trace, View, operation
 
 __all__ = [
     "deinterleave_blocked",
@@ -29,6 +26,7 @@ __all__ = [
 _MAX_GROUP = 1 << 28  # elements; each thread may need a buffer for a few groups
 # By (transpose, interleave): the order of a group's blocks (v), and of a block's rows (r) and columns (c).
 _ORDERS = {(False, False): "vrc", (False, True): "rvc", (True, False): "vcr", (True, True): "cvr"}
+_shared_blocks = lru_cache(256)(Blocks)  # a prepared call knows its blocks by their address
 
 
 def reshape_lhs(x: Any, m0: int, k0: int, v0: int = 1, *, transpose: bool = False, interleave: bool = False) -> Any:
@@ -62,16 +60,7 @@ def interleave_blocked(x: Any, int_by: int, block: int, transposed: bool = False
     blocks = _blocks(False, False, int_by=int_by, block=block, groups=1)
     if out is None:
         return _pack(x, blocks, bool(transposed))
-    source, target = _matrices(x, "x"), as_output(out)
-    if target.dtype.newbyteorder("=") != source.dtype.newbyteorder("="):
-        raise TypeError(f"out is {target.dtype}; it must be {source.dtype}, like x")
-    if target.ndim != source.ndim or target.shape[:-2] != source.shape[:-2]:
-        raise ValueError(f"out has shape {target.shape}; it must have a matrix for each of x's {source.shape}")
-    if source.dtype != target.dtype or may_overlap(source, target):
-        source = source.astype(target.dtype)
-    width = round_up(target.shape[-1] // blocks.r, blocks.c) * blocks.r
-    _rearrange(source.mT if transposed else source, target[..., :width], blocks, restores=False)
-    return out
+    return _interleave_into(x, blocks, bool(transposed), out)
 
 
 def restore_lhs(
@@ -117,34 +106,32 @@ def _blocks(transpose: bool, interleave: bool, **sizes: int) -> Blocks:
     r, c, v = map(operator.index, sizes.values())
     if v * r * c > _MAX_GROUP:
         raise ValueError(f"these blocks make groups of {v * r * c} elements; the limit is {_MAX_GROUP}")
-    return Blocks(v, r, c, _ORDERS[bool(transpose), bool(interleave)])
+    return _shared_blocks(v, r, c, _ORDERS[bool(transpose), bool(interleave)])
 
 
-def _matrices(x: object, name: str) -> Array:
-    """`x` as an array. Its byte order stays, since only bits are moved."""
-    array = as_plain_array(x, name)
-    if array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject:
-        raise TypeError(f"{name} is {array.dtype}; it must hold plain elements of 1, 2, 4 or 8 bytes")
-    if array.ndim < 2:
-        raise ValueError(f"{name} has shape {array.shape}; it must be a matrix or a batch of them")
-    return array
+@operation(x=BITS)
+def _pack(trace: Trace, x: View, blocks: Blocks, by_columns: bool) -> View:
+    _check_matrices(x, "x")
+    packed = trace.temporary(_packed_shape(x.shape, blocks, by_columns), x.dtype)
+    _rearrange(trace, x.mT if by_columns else x, packed, blocks, restores=False)
+    return packed
 
 
-def _packed_shape(shape: tuple[int, ...], blocks: Blocks, by_columns: bool) -> tuple[int, ...]:
-    lines, length = (shape[-1], shape[-2]) if by_columns else shape[-2:]
-    height = blocks.v * blocks.r
-    return (*shape[:-2], ceil_div(lines, height), round_up(length, blocks.c) * height)
+@operation(x=ARRAY, out=OUTPUT)
+def _interleave_into(trace: Trace, x: View, blocks: Blocks, by_columns: bool, out: View) -> View:
+    _check_matrices(x, "x")
+    if out.dtype != x.dtype:
+        raise TypeError(f"out is {out.dtype}; it must be {x.dtype}, like x")
+    if out.ndim != x.ndim or out.shape[:-2] != x.shape[:-2]:
+        raise ValueError(f"out has shape {out.shape}; it must have a matrix for each of x's {x.shape}")
+    width = round_up(out.shape[-1] // blocks.r, blocks.c) * blocks.r
+    _rearrange(trace, x.mT if by_columns else x, out[..., :width], blocks, restores=False)
+    return out
 
 
-def _pack(x: object, blocks: Blocks, by_columns: bool) -> Any:
-    plain = _matrices(x, "x")
-    packed = np.empty(_packed_shape(plain.shape, blocks, by_columns), plain.dtype)
-    _rearrange(plain.mT if by_columns else plain, packed, blocks, restores=False)
-    return as_result(packed, x)
-
-
-def _restore(y: object, shape: Sequence[int], blocks: Blocks, by_columns: bool) -> Any:
-    packed = _matrices(y, "y")
+@operation(y=BITS)
+def _restore(trace: Trace, y: View, shape: Sequence[int], blocks: Blocks, by_columns: bool) -> View:
+    _check_matrices(y, "y")
     try:
         shape = tuple(map(operator.index, shape))
     except TypeError:
@@ -152,21 +139,31 @@ def _restore(y: object, shape: Sequence[int], blocks: Blocks, by_columns: bool) 
     if len(shape) < 2 or min(shape) < 0:
         raise ValueError(f"shape is {shape}; it must be that of a matrix or a batch of them")
     if len(shape) == 2:
-        shape = packed.shape[:-2] + shape
-    if packed.shape != (expected := _packed_shape(shape, blocks, by_columns)):
-        raise ValueError(f"y has shape {packed.shape}; in these blocks, {shape} is packed as {expected}")
-    plain = np.empty(shape, packed.dtype)
-    _rearrange(plain.mT if by_columns else plain, packed, blocks, restores=True)
-    return as_result(plain, y)
+        shape = y.shape[:-2] + shape
+    if y.shape != (expected := _packed_shape(shape, blocks, by_columns)):
+        raise ValueError(f"y has shape {y.shape}; in these blocks, {shape} is packed as {expected}")
+    plain = trace.temporary(shape, y.dtype)
+    _rearrange(trace, plain.mT if by_columns else plain, y, blocks, restores=True)
+    return plain
 
 
-def _rearrange(plain: Array, packed: Array, blocks: Blocks, *, restores: bool) -> None:
+def _check_matrices(x: View, name: str) -> None:
+    if x.itemsize not in (1, 2, 4, 8) or x.dtype.hasobject:
+        raise TypeError(f"{name} is {x.dtype}; it must hold plain elements of 1, 2, 4 or 8 bytes")
+    if x.ndim < 2:
+        raise ValueError(f"{name} has shape {x.shape}; it must be a matrix or a batch of them")
+
+
+def _packed_shape(shape: Shape, blocks: Blocks, by_columns: bool) -> Shape:
+    lines, length = (shape[-1], shape[-2]) if by_columns else shape[-2:]
+    height = blocks.v * blocks.r
+    return (*shape[:-2], ceil_div(lines, height), round_up(length, blocks.c) * height)
+
+
+def _rearrange(trace: Trace, plain: View, packed: View, blocks: Blocks, *, restores: bool) -> None:
     # The kernel runs along rows, so those should be the axis along which memory runs.
-    rows, columns = plain.strides[-2:]
-    transposed = plain.shape[-2] > 1 and (abs(rows) < abs(columns) or plain.shape[-1] == 1)
+    row_stride, column_stride = plain.strides[-2:]
+    transposed = (abs(row_stride) < abs(column_stride) or plain.shape[-1] == 1) and plain.shape[-2] > 1
     plain = plain.mT if transposed else plain
     source, target = (packed, plain) if restores else (plain, packed)
-    if target.size:
-        kernel = Rearrange.load(current_isa(), plain.itemsize, blocks, transposed, restores)
-        for written, read in batches(target, source):
-            kernel(read, written)
+    trace.launch(Rearrange(trace.isa, plain.itemsize, blocks, transposed, restores), source=source, target=target)

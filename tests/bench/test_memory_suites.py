@@ -1,7 +1,7 @@
-"""The suites for min/max, square_abs and layouts run on small inputs, and every contender's answer is right."""
+"""The suites for the reductions and layouts run on small inputs, and every contender's answer is right."""
 
 from tilewright.bench import OURS, Pace, Settings, suites
-from tilewright.bench.suites import layouts, minmax, square_abs
+from tilewright.bench.suites import layouts, minmax, square_abs, topk
 
 
 class Brief(Settings):
@@ -21,6 +21,13 @@ def test_minmax(monkeypatch):
     long, short = run("minmax")
     assert len(long.rows) == len(short.rows) == 5
     assert {*long.contenders, *long.absent} == {OURS, "NumPy", "PyTorch", "NumKong"}
+
+
+def test_topk(monkeypatch):
+    monkeypatch.setattr(topk, "_ARGMAX", [topk._Problem((30, 40), axis=0)])
+    monkeypatch.setattr(topk, "_TOPK", [topk._Problem((30, 40), data="falling", k=k) for k in (1, 5, 40)])
+    for table in run("topk"):
+        assert {*table.contenders, *table.absent} == {OURS, "NumPy", "PyTorch"}
 
 
 def test_square_abs(monkeypatch):

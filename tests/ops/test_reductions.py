@@ -1,3 +1,4 @@
+import operator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -10,9 +11,11 @@ from tilewright import reference
 from tilewright.dtypes import from_numpy
 from tilewright.testing import guarded
 from tilewright.testing.case import Case, placed, random_values
+from tilewright.testing.operations.reductions import with_extremes
 
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 TYPES = [*FLOATS, np.int8, np.uint8]
+WIDE_TYPES = [np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64, np.float64]
 
 
 def values(shape, dtype=np.float32):
@@ -157,6 +160,61 @@ def test_a_stream_folds_chunk_by_chunk(axis, keepdims):
     assert_same(pair, (x.min(axis, keepdims=keepdims), x.max(axis, keepdims=keepdims)))
 
 
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+def test_wide_types(dtype):
+    rng = np.random.default_rng(0)
+    for shape in [(1, 1), (3, 70), (70, 3), (700, 3), (130, 131)]:
+        x = with_extremes(rng, shape, from_numpy(np.dtype(dtype)))
+        for axis in (None, 0, 1):
+            assert_same(tw.minmax(placed(rng, x), axis), reference.minmax(x, axis))
+
+
+def test_64_bit_values_never_pass_through_a_float():
+    x = np.uint64([2**64 - 2, 2**64 - 3])
+    assert tw.minmax(x) == (2**64 - 3, 2**64 - 2)
+    assert tw.max(x, initial=2**64 - 1) == 2**64 - 1
+    assert tw.max(np.float64([1, 1 + 2**-52])) > 1
+
+
+def test_results_feed_the_next_operation():
+    assert tw.max(tw.square_abs(np.int16([[3, 4], [-32768, -32768]]))) == 2**31
+    assert tw.min(tw.matmul(np.int8([[100, 100]]), np.int8([[100, -100], [100, -100]]))) == -20000
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_scalar_passes_for_a_vector_as_in_numpy(axis):
+    for keepdims in (False, True):
+        assert_same(tw.max(np.float32(3), axis, keepdims=keepdims), np.float32(3).max(axis, keepdims=keepdims))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2)])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_out_is_filled_and_returned(axis, keepdims):
+    rng, x = np.random.default_rng(0), values((5, 70, 33))
+    want = [np.asarray(end(x, axis, keepdims=keepdims)) for end in (np.min, np.max)]
+    low, high, alone = (placed(rng, np.zeros_like(want[0])) for _ in range(3))
+    assert all(map(operator.is_, tw.minmax(x, axis, keepdims=keepdims, out=(low, high)), (low, high)))
+    assert tw.max(x, axis, keepdims=keepdims, out=alone) is alone
+    assert_same([low, high, alone], [*want, want[1]])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_out_may_overlap_the_input_or_be_the_initial(axis):
+    x = values((70, 70))
+    want = x.max(axis)
+    assert_same(tw.max(x, axis, out=x[::-1, 3]), want)
+    low, high = values((2, 70)) * 9
+    want = np.minimum(x.min(axis), high), np.maximum(x.max(axis), low)
+    assert_same(tw.minmax(x, axis, initial=(high, low), out=(low, high)), want)
+    assert_same(tw.minmax(x[:0], 0, initial=(high, low), out=(low, high)), want[::-1])
+    assert_same(tw.max(x, axis, initial=low, out=low), want[1])
+
+
+def test_a_broadcast_axis_is_read_once():
+    x = np.broadcast_to(np.float32([[1], [3], [2]]), (1 << 20, 3, 1 << 30))
+    assert tw.minmax(x) == (1, 3)
+
+
 def test_empty():
     x = np.zeros((0, 3), np.uint8)
     assert tw.minmax(x, initial=(9, 2)) == (9, 2)
@@ -167,7 +225,8 @@ def test_empty():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: tw.min(x.astype(np.float64)), TypeError, "x is float64; it must be float32, float16"),
+        (lambda x: tw.min(x.astype(np.complex64)), TypeError, "x is complex64; it must be int8, .* or float64"),
+        (lambda x: tw.min(x > 0, initial=0), TypeError, "x is bool"),
         (lambda x: tw.max(None), TypeError, "x has type NoneType"),
         (lambda x: tw.min(np.ma.array(np.float32([1, 2]), mask=[1, 0])), ValueError, "x has masked values"),
         (lambda x: tw.min(x, np.arange(2)), TypeError, "axis is array"),
@@ -183,6 +242,13 @@ def test_empty():
         (lambda x: tw.min(x, initial=np.nan), ValueError, "integer from 0 to 255"),
         (lambda x: tw.min(x, initial="1"), TypeError, "initial has type str"),
         (lambda x: tw.min(x, 0, initial=[1, 2]), ValueError, r"must broadcast to \(3,\)"),
+        (lambda x: tw.min(x.astype(np.int64), initial=2.0**63), ValueError, "to 9223372036854775807"),
+        (lambda x: tw.min(x.astype(np.uint64), initial=-1), ValueError, "from 0 to 18446744073709551615"),
+        (lambda x: tw.min(x[0, 0], 1), ValueError, "axis 1 is out of bounds"),
+        (lambda x: tw.min(x[0, 0], (0,)), ValueError, "axis 0 is out of bounds"),
+        (lambda x: tw.min(x, 0, out=x[:, 0]), ValueError, r"out has shape \(2,\); the result has shape \(3,\)"),
+        (lambda x: tw.min(x, 0, out=np.zeros(3)), TypeError, "out is float64; it must be uint8"),
+        (lambda x: tw.minmax(x, 0, out=x[0]), ValueError, "must be a pair"),
         (lambda x: tw.minmax(x, initial=1), TypeError, "must be a pair"),
         (lambda x: tw.minmax(x, initial=(1, 2, 3)), ValueError, "must be a pair"),
     ],

@@ -23,8 +23,15 @@ class Matrix:
     def within(cls, tensor: Tensor, *corner: Value | int) -> "Matrix":
         return cls(tensor.at(*corner), *tensor.strides[-2:])
 
+    @property
+    def transposed(self) -> "Matrix":
+        return Matrix(self.data, self.column_stride, self.row_stride)
+
     def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
         return self.data.skip(row * self.row_stride).skip(column * self.column_stride)
+
+    def from_corner(self, row: Value | int, column: Value | int) -> "Matrix":
+        return Matrix(self.at(row, column), self.row_stride, self.column_stride)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from tilewright.ops.packed import Packed, pack
 from tilewright.ops.power import square_abs
 from tilewright.ops.products import gemm, matmul
 from tilewright.ops.quantized import Quantized, quantize
-from tilewright.ops.reductions import max, min, minmax
+from tilewright.ops.reductions import argmax, argmin, max, min, minmax, topk
 
 __all__ = [
     "Packed",
     "Quantized",
+    "argmax",
+    "argmin",
     "gemm",
     "get_num_threads",
     "isas",
@@ -21,5 +23,6 @@ __all__ = [
     "quantize",
     "set_num_threads",
     "square_abs",
+    "topk",
     "use_isa",
 ]

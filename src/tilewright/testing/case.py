@@ -42,7 +42,8 @@ def random_values(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType
         return (values * 4).astype(dtype.numpy)
     limits = np.iinfo(dtype.numpy)
     middle, half = (limits.min + limits.max) / 2, (limits.max - limits.min) / 2
-    return np.asarray(np.rint(middle + values * half).clip(limits.min, limits.max), dtype.numpy)
+    highest = limits.max if dtype.bits < 64 else np.nextafter(float(limits.max), 0)  # the greatest float that fits
+    return np.asarray(np.rint(middle + values * half).clip(limits.min, highest), dtype.numpy)
 
 
 def placed(rng: np.random.Generator, x: Array) -> Array:

@@ -13,6 +13,7 @@ NAMES = (
     "modes",
     "limits",
     "minmax",
+    "topk",
     "square_abs",
     "layouts",
     "ncnn",

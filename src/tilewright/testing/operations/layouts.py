@@ -19,7 +19,7 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
     for dtype, (m0, k0, v0) in ((u8, (4, 4, 2)), (u32, (5, 3, 2))):
         blocks = Blocks(v0, m0, k0, "vcr")
         generators = [Rearrange(isa, dtype.size, blocks, False, restores) for restores in (False, True)]
-        yield entry("layout", [dtype], (m0, k0, v0), generators, cases)  # type: ignore[arg-type]
+        yield entry("layout", [dtype], (m0, k0, v0), generators, cases)
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:

@@ -1,0 +1,77 @@
+"""The loops of a reduction whose vectors run along a line. A strided line passes through a dense buffer."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.dtypes import DType
+from tilewright.ir import Function, Pointer, Value, ceil_div, minimum, select
+from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece, job_of_pieces
+from tilewright.kernels.staging import fetch
+from tilewright.runtime import Arguments, Job, Kernel, Machine
+
+_TASK_BYTES = 64 << 10
+_LINE_END_BYTES = 512  # what the end of a line costs, in bytes that could have been read
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line's piece, to be read in dense runs."""
+
+    values: Matrix  # of one row
+    length: Value
+    buffer: Pointer
+    copy: Copy
+
+    @property
+    def is_strided(self) -> Value:
+        return self.length.fn.index(self.values.column_stride).ne(self.buffer.dtype.size)
+
+    def run(self, start: Value, longest: Value | int) -> tuple[Pointer, Value]:
+        """The values from `start` on, and their count. Of a strided line, at most `RUN_BYTES` may be asked for."""
+        count = minimum(self.length - start, longest)
+        place = self.values.from_corner(0, start)
+        return fetch(self.copy, self.is_strided, Matrix.dense(self.buffer, 0), place, 1, count).data, count
+
+
+def covering(values: Pointer, length: Value, lanes: int) -> Iterator[list[Value]]:
+    """Covers a dense run with groups of vectors. As with `fn.sweep`, the loop's body is written several times."""
+    fn = length.fn
+    with fn.branch(length < lanes) as (short, long):
+        with short:
+            yield [select(fn.first_lanes(length, lanes), values.load(lanes, length), values[0])]
+        with long:
+            yield [values.load(lanes)]
+            start = lanes - values.address // values.dtype.size % lanes  # from here, no load splits a cache line
+            stop = length - (length - start) % (VECTORS * lanes)
+            with fn.loop(start, stop, VECTORS * lanes) as i:
+                yield [(values + i + n * lanes).load(lanes) for n in range(VECTORS)]
+            with fn.loop(stop, length, lanes) as i:
+                yield [(values + minimum(i, length - lanes)).load(lanes)]
+
+
+@dataclass(frozen=True)
+class Along(Kernel):
+    """Reduces one line at a time."""
+
+    dtype: DType
+
+    @abstractmethod
+    def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
+        """Stores the result of the piece's line with this number."""
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        bytes_per_piece = args.length // args.pieces * self.dtype.size + _LINE_END_BYTES
+        lines_per_task = ceil_div(fn.index(_TASK_BYTES), bytes_per_piece)
+        bytes_per_nanosecond = select(args.x.strides[2].eq(self.dtype.size), 64, 2 * self.dtype.size)
+        nanoseconds = args.batch * args.lines * args.pieces * bytes_per_piece // bytes_per_nanosecond
+        return job_of_pieces(args, lines_per_task, nanoseconds, RUN_BYTES)
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        piece = Piece.of_task(args, job, index)
+        values = piece.values(args.x)
+        copy = Copy(self.isa, self.dtype.size)
+        with fn.loop(piece.lines) as number:
+            line = Line(values.from_corner(number, 0), piece.length, scratch.view(self.dtype), copy)
+            self.reduce_line(args, piece, number, line)
