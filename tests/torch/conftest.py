@@ -2,6 +2,17 @@
 
 import pytest
 
+SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 160}
+MODELS = {
+    "gpt2": ("AutoModelForCausalLM", {}),
+    "llama": ("AutoModelForCausalLM", {"tie_word_embeddings": False}),
+    "bert": ("AutoModelForMaskedLM", {}),
+    "t5": ("AutoModelForSeq2SeqLM", {"d_ff": 160, "num_decoder_layers": 1, "decoder_start_token_id": 0}),
+    "falcon": ("AutoModelForCausalLM", {}),
+    "gemma": ("AutoModelForCausalLM", {"num_key_value_heads": 2, "head_dim": 16}),
+    "mixtral": ("AutoModelForCausalLM", {"num_key_value_heads": 2}),
+}
+
 
 def pytest_pycollect_makemodule(module_path, parent):
     return NeedsPyTorch.from_parent(parent, path=module_path)
@@ -16,6 +27,32 @@ class NeedsPyTorch(pytest.Module):
 @pytest.fixture
 def transformers():
     return pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def make(transformers):
+    """Makes a small Hugging Face model, with new weights each time."""
+
+    def make(name, auto=None, **options):
+        usual_auto, sizes = MODELS[name]
+        tokens = {"vocab_size": 90, "bos_token_id": 1, "eos_token_id": 2}
+        config = transformers.AutoConfig.for_model(name, **tokens, **SIZES, **sizes)
+        return getattr(transformers, auto or usual_auto).from_config(config, **options).eval()
+
+    return make
+
+
+@pytest.fixture
+def logits():
+    """A Hugging Face model's first output, for fixed tokens."""
+    torch = pytest.importorskip("torch")
+    tokens = torch.arange(3, 17).reshape(2, 7)
+
+    @torch.no_grad()
+    def logits(model):
+        return model(tokens, **{"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {})[0]
+
+    return logits
 
 
 @pytest.fixture(autouse=True)

@@ -171,6 +171,32 @@ def test_a_layer_left_alone_is_reported(make, reason):
     assert converted(model) == ["plain"]
 
 
+class Transposing(nn.Linear):
+    def forward(self, x, gain):
+        return gain * (x @ self.weight.T) + self.weight.T[0]
+
+
+def test_a_subclass_that_is_asked_for_keeps_its_forward():
+    model, x = nn.ModuleList([Doubling(8, 4), Transposing(8, 4, bias=False)]), torch.randn(3, 8)
+    plain = nn.ModuleList([nn.Linear(8, 4), nn.Linear(8, 4, bias=False)])
+    plain.load_state_dict(model.state_dict())
+    tw.torch.quantize(plain)
+    with pytest.warns(UserWarning, match=r"subclasses=\[Transposing\] converts it"):
+        tw.torch.quantize(model, subclasses=Doubling)
+    tw.torch.quantize(model, subclasses=[Transposing])
+    for each in (model, copy.deepcopy(model)):
+        assert torch.equal(each[0](x), 2 * plain[0](x))
+        assert torch.equal(each[1](x, gain=3), 3 * plain[1](x) + plain[1].weight[:, 0])
+
+
+def test_a_model_that_stays_mostly_float_is_reported():
+    model = nn.ModuleDict({"conv": nn.Conv1d(10, 10, 9), "linear": nn.Linear(10, 10), "table": nn.Embedding(999, 10)})
+    with pytest.warns(UserWarning, match="90% of the model's weights stay float.*3-D weights of Conv1d$"):
+        tw.torch.quantize(model)
+    del model["conv"]
+    tw.torch.quantize(model)  # a table is only looked up, so it is no reason to warn
+
+
 def test_converting_twice_changes_nothing(mlp):
     model, x = tw.torch.quantize(mlp(), skip="2"), torch.randn(150)
     hidden = model[0](x)
@@ -206,6 +232,8 @@ def test_an_error_leaves_the_model_as_it_was(mlp, monkeypatch):
         ({"inputs": torch.int8}, TypeError, "inputs is torch.int8"),
         ({"skip": {nn.Linear}}, TypeError, "skip holds <class"),
         ({"skip": None}, TypeError, "skip holds None"),
+        ({"subclasses": [nn.Conv2d]}, TypeError, "subclasses holds <class"),
+        ({"subclasses": "Doubling"}, TypeError, "subclasses holds 'Doubling'"),
     ],
 )
 def test_bad_arguments(mlp, arguments, kind, message):

@@ -2,7 +2,9 @@
 
 import copy
 import io
+import multiprocessing
 import pickle
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -74,6 +76,59 @@ def test_a_tied_weight_is_saved_once_and_never_lost():
             tw.torch.quantize(target).load_state_dict(model.state_dict(), assign=assign)
 
 
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_checkpoint_may_come_one_tensor_at_a_time(mlp, order, assign):
+    source, target, x = tw.torch.quantize(mlp()), tw.torch.quantize(mlp()), torch.randn(150)
+    for key, tensor in order(source.state_dict().items()):
+        assert not target.load_state_dict({key: tensor}, strict=False, assign=assign).unexpected_keys
+    assert torch.equal(target(x), source(x))
+
+
+@pytest.mark.parametrize(("given", "lacking"), [("codes", "scales"), ("scales", "codes")])
+def test_half_a_weight_never_runs(given, lacking):
+    source, target = (tw.torch.quantize(nn.Linear(8, 4, bias=False)) for _ in range(2))
+    state, x = source.state_dict(), torch.randn(8)
+    result = target.load_state_dict({f"weight_{given}": state[f"weight_{given}"]}, strict=False)
+    assert result.missing_keys == ["weight"]
+    with pytest.raises(RuntimeError, match=f"new {given} and not their {lacking}"):
+        target(x)
+    target.load_state_dict({"weight": source.weight.clone()})
+    assert torch.equal(target(x), source(x))
+
+
+def test_what_the_first_release_stored_opens_whole(transformers):
+    data, x = Path(__file__).parents[1] / "data", torch.arange(4.0)
+    expected = {  # what that release computed
+        "body": [-1.3929011821746826, 0.8685615062713623, 1.7696497440338135, -0.40401625633239746],
+        "conv": [-0.1692381650209427, -0.02227303571999073, 0.011090943589806557, 0.04884182661771774],
+        "lm_head": [-1.0887887477874756, -0.5878998041152954, -0.7521291375160217],
+        "tied": [-2.954833984375, -6.28564453125, 3.52734375, 0.25274658203125, 5.431732177734375, -9.044677734375],
+    }
+    model = torch.load(data / "version1-model.pt", weights_only=False)
+    state = safetensors.torch.load_file(data / "version1-state.safetensors")
+    assert {name: model[name](x).tolist() for name in expected} == expected
+    torch.testing.assert_close(dict(model.state_dict()), state, rtol=0, atol=0)
+    assert model.tied.weight is model.embed.weight
+
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    assert not any(model[name](x).any() for name in expected)
+    model.load_state_dict(state)
+    assert {name: model[name](x).tolist() for name in expected} == expected
+
+
+def test_a_model_goes_to_a_spawned_process():
+    model = tw.torch.quantize(Tied())
+    names = {"model": model, "data": model.body.weight.data, "tokens": TOKENS, "expected": model(TOKENS).detach()}
+    check = "assert model(tokens).equal(expected) and data.equal(model[1].weight.data)"
+    names["model"] = nn.Sequential(*model.children())  # the child cannot import this file
+    child = multiprocessing.get_context("spawn").Process(target=exec, args=(check, names))
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
 def test_a_float_model_refuses_codes(mlp):
     with pytest.raises(RuntimeError, match=r"Unexpected key.*0\.weight_codes"):
         mlp().load_state_dict(tw.torch.quantize(mlp()).state_dict())
@@ -119,6 +174,59 @@ def test_a_tied_head_follows_its_embedding():
     assert model.head(x)[3] == 32 + model.head.bias[3]
     model.embed.weight.data = torch.ones(30, 16)
     assert torch.equal(model.head(x), 16 + model.head.bias)
+
+
+def add_to_data(weight):
+    weight.data += 1
+
+
+WRITES = [add_to_data, lambda w: w.data[:].mul_(2), lambda w: w.add_(1), lambda w: setattr(w, "data", w.data + 1)]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("clone", [lambda model: model, copy.deepcopy, lambda model: through_torch(model, False)])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_tied_head_sees_every_write(write, clone, mode):
+    with mode():
+        model = nn.Sequential(nn.Embedding.from_pretrained(torch.ones(2, 2)), nn.Linear(2, 2, bias=False))
+        model[1].weight = model[0].weight
+        embed, head = clone(tw.torch.quantize(model))
+        for expected in (2, 4):
+            assert head(torch.ones(2)).tolist() == [expected] * 2
+            write(embed.weight)
+        assert type(head.weight) is type(nn.Parameter(head.weight)) is nn.Parameter
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("shares_only_memory", [False, True])
+def test_a_tied_head_sees_a_write_to_one_value(shares_only_memory, mode):
+    with mode():
+        embed, head = nn.Embedding.from_pretrained(torch.zeros(64, 64)), nn.Linear(64, 64, bias=False)
+        if shares_only_memory:
+            head.weight.data = embed.weight.data
+        else:
+            head.weight = embed.weight
+        tw.torch.quantize(nn.Sequential(embed, head))
+        embed.weight.data[3, 5] = 7
+        assert head(torch.ones(64)).tolist() == [0, 0, 0, 7] + 60 * [0]
+
+
+def test_a_tied_head_sees_whole_writes_that_pytorch_never_hears_of():
+    embed, head = nn.Embedding.from_pretrained(torch.ones(64, 64)), nn.Linear(64, 64, bias=False)
+    head.weight = embed.weight
+    taken_earlier, array = embed.weight.data, embed.weight.detach().numpy()
+    tw.torch.quantize(nn.Sequential(embed, head))
+    for view, expected in ((taken_earlier, 128), (array, 192)):
+        view += 1
+        assert head(torch.ones(64)).tolist() == [expected] * 64
+
+
+def test_a_tied_head_is_packed_again_only_after_a_write(monkeypatch):
+    model = tw.torch.quantize(Tied())
+    expected = model(TOKENS)
+    monkeypatch.delattr("tilewright.torch.matrix.Matrix.fill")
+    model.embed.weight.data.sum()
+    assert torch.equal(model(TOKENS), expected)
 
 
 @torch.inference_mode()

@@ -11,36 +11,12 @@ import tilewright as tw
 pytestmark = pytest.mark.filterwarnings("error:tilewright.torch.quantize")
 
 TOKENS = torch.arange(3, 17).reshape(2, 7)
-SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 160}
-MODELS = {
-    "gpt2": ("AutoModelForCausalLM", SIZES),
-    "llama": ("AutoModelForCausalLM", SIZES | {"tie_word_embeddings": False}),
-    "bert": ("AutoModelForMaskedLM", SIZES),
-    "t5": (
-        "AutoModelForSeq2SeqLM",
-        SIZES | {"d_ff": 160, "num_decoder_layers": 1, "decoder_start_token_id": 0},
-    ),
-}
-
-
-@pytest.fixture
-def make(transformers):
-    def make(name):
-        auto, sizes = MODELS[name]
-        config = transformers.AutoConfig.for_model(name, vocab_size=90, bos_token_id=1, eos_token_id=2, **sizes)
-        return getattr(transformers, auto).from_config(config).eval()
-
-    return make
-
-
-@torch.no_grad()
-def logits(model):
-    return model(TOKENS, **{"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}).logits
+MODELS = ["gpt2", "llama", "bert", "t5"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_is_close_and_describes_itself_as_before(make, name, dtype, error, monkeypatch):
+def test_a_model_is_close_and_describes_itself_as_before(make, logits, name, dtype, error, monkeypatch):
     model = make(name).to(dtype)
     expected, parameters = logits(model), model.num_parameters()
     tw.torch.quantize(model)
@@ -72,7 +48,7 @@ def test_generate_agrees_with_one_pass_over_its_result(make, name):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
-def test_saving(make, name, tmp_path):
+def test_saving(make, logits, name, tmp_path):
     model = tw.torch.quantize(make(name))
     safetensors.torch.save_file(model.state_dict(), tmp_path / "state.safetensors")
     model.save_pretrained(tmp_path)
@@ -84,7 +60,7 @@ def test_saving(make, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert"])
-def test_tie_weights_changes_nothing(make, name):
+def test_tie_weights_changes_nothing(make, logits, name):
     model = tw.torch.quantize(make(name))
     expected = logits(model)
     model.tie_weights()
@@ -93,7 +69,7 @@ def test_tie_weights_changes_nothing(make, name):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
-def test_resizing_the_vocabulary(make, name, error):
+def test_resizing_the_vocabulary(make, logits, name, error):
     model = tw.torch.quantize(make(name))
     expected = logits(model)
     model.resize_token_embeddings(95)
@@ -101,6 +77,20 @@ def test_resizing_the_vocabulary(make, name, error):
     assert error(logits(model)[..., :90], expected) < 1e-3
 
 
-def test_compiling(make):
+def test_compiling(make, logits):
     model = tw.torch.quantize(make("gpt2"))
     assert torch.equal(logits(torch.compile(model, backend="eager", fullgraph=True)), logits(model))
+
+
+def test_experts_that_stay_float_are_reported(make):
+    with pytest.warns(UserWarning, match=r"9\d% of the model's weights stay float.*3-D weights of MixtralExperts"):
+        tw.torch.quantize(make("mixtral"))
+
+
+def test_a_subclass_that_transposes_its_weight_unpacks_nothing(make, logits, transformers, error, monkeypatch):
+    model = make("falcon")
+    expected = logits(model)
+    tw.torch.quantize(model, subclasses=[transformers.models.falcon.modeling_falcon.FalconLinear])
+    assert repr(model).count("PackedFalconLinear") == 4
+    monkeypatch.delattr("tilewright.torch.matrix.Matrix.values")
+    assert 0 < error(logits(model), expected) < 0.04

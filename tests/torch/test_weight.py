@@ -70,6 +70,9 @@ def add_to_data(weight):
         lambda w: torch.neg(w, out=w),
         lambda w: w[1:3, ::2].zero_(),
         lambda w: w.data.T[0].fill_(3),
+        lambda w: w.T[0].fill_(3),
+        lambda w: w.view(-1)[7:9].zero_(),
+        lambda w: w.detach().chunk(2)[1].mul_(3),
         add_to_data,
     ],
 )
@@ -81,6 +84,13 @@ def test_writing_quantizes_again(layer, write):
     write(layer.weight)
     x = torch.randn(12)
     assert torch.equal(layer(x), tw.torch.quantize(floats)(x))
+
+
+def test_a_write_through_numpy_is_refused_and_not_lost(layer):
+    for array in (layer.weight.detach().numpy(), layer.weight.data.numpy(), np.asarray(layer.weight.data[1:])):
+        with pytest.raises(ValueError, match="read-only"):
+            array += 1
+    assert np.array(layer.weight.data).flags.writeable
 
 
 def test_data_of_another_shape_is_refused(layer):

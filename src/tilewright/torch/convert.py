@@ -1,150 +1,103 @@
-"""`quantize`: which layers are converted, and how."""
+"""`quantize`: its arguments, and the change that it makes to a model."""
 
-import sys
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from fnmatch import fnmatchcase
-from itertools import accumulate, chain
-from typing import Any, Literal, TypeVar, get_args
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
-import torch
 from torch import Tensor, nn
 
-from tilewright.ops.factors import Inputs
-from tilewright.torch.layer import PackedLayer, packed_class
-from tilewright.torch.matrix import Matrix, Mode
-from tilewright.torch.operators import FLOATS
+from tilewright.torch.choice import Inputs, Request, choose
+from tilewright.torch.layer import empty_matrix, kind_of, packed_class
+from tilewright.torch.matrix import Format, Matrix
+from tilewright.torch.sharing import Sharing
 from tilewright.torch.weight import as_parameter
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_NAMES_SHOWN = 4  # for each reason in a warning
+
+class Conversion(NamedTuple):
+    """What one layer is about to get. `PackedLayer` explains the fields."""
+
+    weight: Tensor
+    mirror: Matrix
+    is_tied: bool
 
 
-def quantize(model: Model, *, inputs: Inputs | Literal["auto"] = "auto", skip: Iterable[str] = ()) -> Model:
-    """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers int8 weights, in place, and return it.
+def quantize(
+    model: Model,
+    *,
+    inputs: Inputs = "auto",
+    skip: Iterable[str] = (),
+    subclasses: Iterable[type[nn.Module]] = (),
+) -> Model:
+    """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers weights of 8 or 4 `bits`, in place, and return it.
 
-    `inputs` is as in `tw.pack`. "auto" is "group", except that a language model's output head is packed as
-    16-bit floats. `skip` holds names or glob patterns of modules to leave alone, with all that they contain.
-    A warning names any other layer that is left alone, and the reason. After an error nothing has changed.
+    `inputs` is "rotated", or as in `tw.pack`. "auto" is "group" for 8 bits and "row" for 4, except that a language
+    model's output head keeps more precision. `embeddings` converts `nn.Embedding` too. `skip` holds names or glob
+    patterns of modules to leave alone, with all that they contain. `subclasses` holds classes to convert even though
+    they have a `forward` of their own. A warning names any other layer that is left alone, and the reason. After an
+    error nothing has changed.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model has type {type(model).__name__}; it must be a torch.nn.Module")
-    if not isinstance(inputs, str) or inputs not in ("auto", *get_args(Inputs)):
-        kind = ValueError if isinstance(inputs, str) else TypeError
-        raise kind(f'inputs is {inputs!r}; it must be "auto", "row", "group" or "float"')
-    patterns = list(skip) if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
-    if wrong := [pattern for pattern in patterns if not isinstance(pattern, str)]:
-        raise TypeError(f"skip holds {wrong[0]!r}; it must hold names or glob patterns, such as '*.lm_head'")
-
-    modes, remarks = _choose(model, inputs, patterns)
+    formats, remarks = choose(model, _checked_request(inputs, skip, 8, False, subclasses))
     if remarks:
         warnings.warn("\n  ".join(["tilewright.torch.quantize:", *remarks]), stacklevel=2)
-    # All that can fail comes before the first change.
-    for layer, (cls, mirror, weight) in _prepare(model, modes).items():
-        layer.__class__ = cls
-        layer._mirror, layer._tied, layer.weight = mirror, weight is layer.weight, weight
-    for block in model.modules():
-        if isinstance(block, nn.TransformerEncoderLayer) and any(map(modes.get, block.children())):
-            block.activation_relu_or_gelu = 0  # turns off its fused float path, which never calls its layers
+    convert(model, prepare(model, formats))
     return model
 
 
-def _choose(
-    model: nn.Module, inputs: Inputs | Literal["auto"], patterns: list[str]
-) -> tuple[dict[Any, Mode], list[str]]:
-    """The mode of each layer that is to be converted, and what the user should hear of the others."""
-    names: dict[nn.Module, list[str]] = defaultdict(list)
-    for name, module in model.named_modules(remove_duplicate=False):
-        if _kind(module):
-            names[module].append(name)
-    heads = _output_heads(model, names) if inputs == "auto" else set()
-    modes: dict[Any, Mode] = {}
-    left_alone, used = defaultdict(list), set()
-    for layer, aliases in names.items():
-        mode: Mode = "half" if layer in heads else "group" if inputs == "auto" else inputs
-        if matching := {pattern for pattern in patterns for name in aliases if _covers(pattern, name)}:
-            used |= matching
-        elif isinstance(layer, PackedLayer):
-            if layer._mirror.mode != mode:
-                left_alone["it is converted already, with other inputs"].append(aliases[0])
-        elif reason := _obstacle(layer):
-            left_alone[reason].append(aliases[0])
+def _checked_request(inputs: Any, skip: Any, bits: Any, embeddings: Any, subclasses: Any) -> Request:
+    if not isinstance(inputs, str) or inputs not in get_args(Inputs):
+        kind = ValueError if isinstance(inputs, str) else TypeError
+        raise kind(f'inputs is {inputs!r}; it must be "auto", "rotated", "row", "group" or "float"')
+    if not isinstance(bits, Integral) or bits not in (4, 8):
+        kind = ValueError if isinstance(bits, Integral) else TypeError
+        raise kind(f"bits is {bits!r}; it must be 4 or 8")
+    if bits == 4 and inputs == "group":
+        raise ValueError('inputs="group" is for 8 bits: 4-bit weights have their inputs quantized in their own blocks')
+    if not isinstance(embeddings, bool):
+        raise TypeError(f"embeddings is {embeddings!r}; it must be True or False")
+    patterns, classes = _one_or_many(skip), _one_or_many(subclasses)
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise TypeError(f"skip holds {pattern!r}; it must hold names or glob patterns, such as '*.lm_head'")
+    for cls in classes:
+        if not isinstance(cls, type) or not kind_of(cls):
+            raise TypeError(f"subclasses holds {cls!r}; it must hold subclasses of nn.Linear, nn.Embedding or Conv1D")
+    return Request(cast(Inputs, inputs), int(bits), embeddings, patterns, classes)
+
+
+def _one_or_many(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def prepare(model: nn.Module, formats: Mapping[Any, Format]) -> dict[Any, Conversion]:
+    """All that can fail, before the first change."""
+    sharing = Sharing(model, formats)
+    conversions = {}
+    packed: dict[int, Any] = {}
+    for layer in sorted(formats, key=lambda layer: not isinstance(layer, nn.Embedding)):  # a table before its head
+        weight, mirror = layer.weight, empty_matrix(layer, formats[layer])
+        if sharing.must_keep(weight):
+            mirror.aliases = sharing.aliases(weight)
+            conversions[layer] = Conversion(weight, mirror.mirror(weight), is_tied=True)
+        elif id(weight) in packed:
+            conversions[layer] = Conversion(packed[id(weight)], mirror, is_tied=packed[id(weight)].matrix.is_table)
         else:
-            modes[layer] = mode
-    remarks = [f"left {_listed(layers)} alone: {reason}" for reason, layers in left_alone.items()]
-    remarks += [f"skip={pattern!r} matches no linear layer" for pattern in patterns if pattern not in used]
-    return modes, remarks if names else ["the model has no nn.Linear or Conv1D layer"]
-
-
-def _prepare(model: nn.Module, modes: dict[Any, Mode]) -> dict[Any, tuple[type[PackedLayer], Matrix, Tensor]]:
-    """Each layer's new class, mirror and weight. Floats go only if all who hold them pack them alike."""
-    uses: dict[int, set[object]] = defaultdict(set)
-    for module in model.modules():
-        for name, x in chain(module._parameters.items(), module._buffers.items()):
-            if x is not None and type(x) in (Tensor, nn.Parameter) and x.layout is torch.strided:
-                converted = name == "weight" and module in modes
-                uses[x.data_ptr()].add((id(x), modes[module], _kind(module)) if converted else None)
-
-    prepared, packed = {}, {}
-    for layer, mode in modes.items():
-        weight, k_first = layer.weight, not isinstance(layer, nn.Linear)
-        mirror = Matrix(mode, k_first)
-        if len(uses[weight.data_ptr()]) > 1 and weight.numel():
-            mirror.mirror(weight)
-        elif id(weight) not in packed:
-            matrix = Matrix(mode, k_first, {"weight": weight})
+            matrix = mirror.empty_like()
+            matrix.fill(weight)
             packed[id(weight)] = as_parameter(matrix, weight.dtype, weight.requires_grad)
-        prepared[layer] = packed_class(layer.__class__), mirror, packed.get(id(weight), weight)
-    return prepared
+            conversions[layer] = Conversion(packed[id(weight)], mirror, is_tied=False)
+    return conversions
 
 
-def _kind(module: nn.Module) -> type[nn.Module] | None:
-    """`nn.Linear` or `Conv1D`. No model can hold the latter unless transformers is imported already."""
-    conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
-    return next((kind for kind in (nn.Linear, conv1d) if isinstance(module, kind)), None)
-
-
-def _obstacle(layer: nn.Module) -> str | None:
-    weight, kind = layer._parameters.get("weight"), _kind(layer)
-    if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
-        return "nn.MultiheadAttention reads its weight and never calls it"
-    if kind and getattr(layer.forward, "__func__", None) is not kind.forward:
-        return "it has a forward of its own"
-    if weight is None or nn.utils.parametrize.is_parametrized(layer):
-        return "its parameters are computed, as by pruning or a parametrization"
-    if nn.parameter.is_lazy(weight):
-        return "it is lazy, and has not run yet"
-    if type(weight) is not nn.Parameter or weight.layout is not torch.strided or weight.ndim != 2:
-        return "its weight is not a plain, dense matrix"
-    if not weight.is_cpu:
-        return f"it is on {weight.device}, not the CPU"
-    if weight.dtype not in FLOATS:
-        return f"it is {weight.dtype}, not float32, float16 or bfloat16"
-    return None
-
-
-def _output_heads(model: nn.Module, names: dict[Any, list[str]]) -> set[Any]:
-    """The layers that give a language model's logits, by Hugging Face's word, or else by the usual signs."""
-    heads = {layer for layer in names if any(name.rpartition(".")[2] == "lm_head" for name in names[layer])}
-    for module in model.modules():
-        with suppress(AttributeError, NotImplementedError):
-            heads.add(module.get_output_embeddings())  # type: ignore[operator]
-    embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
-    tables = {id(table) for embedding in embeddings for table in embedding.parameters()}
-    heads |= {layer for layer in names if id(layer._parameters.get("weight")) in tables}
-    vocabulary = max((embedding.num_embeddings for embedding in embeddings), default=-1)
-    return heads | {last for last in list(names)[-1:] if getattr(last, "out_features", None) == vocabulary}
-
-
-def _covers(pattern: str, name: str) -> bool:
-    """Whether `pattern` names this module or one around it."""
-    paths = accumulate(name.split("."), "{}.{}".format)
-    return any(path == pattern or fnmatchcase(path, pattern) for path in paths)
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(repr(name) if name else "the model" for name in names[:_NAMES_SHOWN])
-    return shown + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+def convert(model: nn.Module, conversions: Mapping[Any, Conversion]) -> None:
+    classes = {layer: packed_class(layer.__class__) for layer in conversions}
+    for layer, conversion in conversions.items():
+        layer.__class__ = classes[layer]
+        layer.weight, layer._mirror, layer._tied = conversion
+    for block in model.modules():
+        if isinstance(block, nn.TransformerEncoderLayer) and any(layer in conversions for layer in block.children()):
+            block.activation_relu_or_gelu = 0  # turns off its fused float path, which never calls its layers

@@ -1,42 +1,47 @@
 """A converted layer: the same object as before, whose class has gained `PackedLayer` as a first base."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from tilewright.torch.matrix import Matrix
+from tilewright.torch import parts
+from tilewright.torch.matrix import Format, Matrix
 from tilewright.torch.operators import FLOATS
 from tilewright.torch.weight import PackedWeight, as_parameter, linear
 
 
 class PackedLayer(nn.Module):
-    """Its `weight` is a `PackedWeight`, unless another module shares the floats or the user assigns some.
+    """Its `weight` is a `PackedWeight`, unless an unconverted module shares the floats or the user assigns some.
 
-    Floats then stay the truth, so that a tie holds, and the layer multiplies by `_mirror`, a packed copy.
+    Floats then stay the truth, so that a tie holds, and a linear layer multiplies by `_mirror`, a packed copy.
     """
 
     weight: Tensor
     bias: Tensor | None
     _mirror: Matrix
-    _tied: bool  # whether the floats were shared when the layer was converted
+    _tied: bool  # whether another module answers for the weight in a `state_dict`
     _float_class: type
+    _half_loaded: Mapping[str, Tensor] = {}  # codes that wait for their scales, or the reverse
 
-    def forward(self, input: Tensor) -> Tensor:
-        parameters, mirror = self._parameters, self._mirror
-        weight: Any
-        bias: Tensor | None
-        try:
-            weight, bias = parameters["weight"], parameters["bias"]  # as attributes, each takes a microsecond
-        except KeyError:  # pruning has made one of them a plain attribute
-            weight, bias = self.weight, self.bias
-        if type(weight) is not PackedWeight:
-            return linear(input, weight, bias, mirror)
-        if weight.k_first != mirror.k_first:  # taken from a layer of the other kind
-            return linear(input, weight.clone(), bias, mirror)
-        return linear(input, weight, bias)
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The class's own, in which the `PackedWeight` answers for itself."""
+        if self._half_loaded:
+            raise self._half_loaded_error()
+        if isinstance(self.weight, PackedWeight) and not torch.compiler.is_compiling():
+            self.weight.defers_transposes = not isinstance(self, nn.Embedding)
+        return super().forward(*args, **kwargs)
+
+    def _half_loaded_error(self) -> RuntimeError:
+        has, lacks = ("scales", "codes") if parts.SCALES in self._half_loaded else ("codes", "scales")
+        return RuntimeError(
+            f"load_state_dict gave this {type(self).__name__} new {has} and not their {lacks}; load the rest of "
+            "the checkpoint"
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Behind `to`, `half`, `cuda` and the like. The packed values stay, and only their dtype changes."""
@@ -52,7 +57,8 @@ class PackedLayer(nn.Module):
         if not isinstance(weight, PackedWeight):
             return super()._apply(fn, recurse)  # type: ignore[no-any-return]
         if moved.dtype != weight.dtype:
-            weight = as_parameter(weight.matrix, moved.dtype, weight.requires_grad)
+            recast = as_parameter(weight.matrix, moved.dtype, weight.requires_grad)
+            weight = weight.matrix.parameters.setdefault(moved.dtype, recast)  # one for all who share it
         self._parameters["weight"] = None
         try:
             return super()._apply(fn, recurse)  # type: ignore[no-any-return]
@@ -66,7 +72,11 @@ class PackedLayer(nn.Module):
             return
         if isinstance(self.weight, PackedWeight):
             del destination[prefix + "weight"]
-            destination.update({prefix + name: part for name, part in self.weight.matrix.state().items()})
+            matrix = self.weight.matrix
+            if not any(x is part for part in matrix.last_state.values() for x in earlier):
+                state = matrix.state()
+                matrix.last_state.update(state)
+                destination.update({prefix + name: part for name, part in state.items()})
         elif any(type(x) is Tensor and x.is_cpu and x.is_set_to(self.weight) for x in earlier):
             del destination[prefix + "weight"]  # safetensors refuses one tensor under two names
 
@@ -81,49 +91,109 @@ class PackedLayer(nn.Module):
         error_msgs: list[str],
     ) -> None:
         key, assigns = prefix + "weight", local_metadata.get("assign_to_params_buffers", False)
-        mirrored = not isinstance(self.weight, PackedWeight)
+        is_packed = isinstance(self.weight, PackedWeight)
         try:
-            state_dict = self._with_packed_weight(state_dict, prefix, assigns and not mirrored)
+            state_dict = self._with_one_weight(state_dict, prefix, packs_floats=assigns and is_packed)
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{key} cannot be loaded: {error}")
             return
+        if is_packed and self.weight.matrix.is_table:  # type: ignore[attr-defined]
+            # Packing makes new memory anyway, and a new parameter would part the table from its head.
+            assigns, local_metadata = False, local_metadata | {"assign_to_params_buffers": False}
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-        self._mirror.forget()  # a tensor made in inference mode does not count its changes
-        if self._tied and mirrored and not assigns and key in missing_keys:
-            missing_keys.remove(key)  # the module that shares it answers for it
+        self._mirror.forget()
+        if self._tied and not assigns and not self._half_loaded and key in missing_keys:
+            missing_keys.remove(key)
 
-    def _with_packed_weight(self, state: dict[str, Any], prefix: str, floats_too: bool) -> dict[str, Any]:
+    def _with_one_weight(self, state: dict[str, Any], prefix: str, packs_floats: bool) -> dict[str, Any]:
         """`state` with codes and scales as one `weight`, which PyTorch can check and copy like any other."""
-        names = ["weight_codes", "weight_scales"]
-        if not all(prefix + name in state for name in names):
-            if not (floats_too and prefix + "weight" in state):
-                return state
-            names = ["weight"]
-        state = dict(state)
-        parts = {name: state.pop(prefix + name) for name in names}
-        for name, part in parts.items():
-            if not isinstance(part, Tensor) or part.ndim != 2:
-                raise ValueError(f"{name} must be a tensor with two axes")
-        matrix = Matrix(self._mirror.mode, self._mirror.k_first, {n: x.cpu() for n, x in parts.items()})
-        return state | {prefix + "weight": as_parameter(matrix, self.weight.dtype, self.weight.requires_grad)}
+        state, key = dict(state), prefix + "weight"
+        if parts.is_decoy(state.get(key)):
+            del state[key]
+        given = {name: state.pop(prefix + name) for name in (*parts.CODES, parts.SCALES) if prefix + name in state}
+        if given:
+            given = self._completed(given)
+        elif key in state:
+            vars(self).pop("_half_loaded", None)
+            given = {parts.FLOATS: state[key]} if packs_floats else {}
+        if not given:
+            return state
+        matrix = self._mirror.empty_like()
+        matrix.load(given, tuple(self.weight.shape))
+        return state | {key: as_parameter(matrix, self.weight.dtype, self.weight.requires_grad)}
+
+    def _completed(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Codes and scales, or nothing until both have come: a checkpoint's shards may part them."""
+        has_codes = any(name in parts.CODES for name in given)
+        waiting = {name: x for name, x in self._half_loaded.items() if not (has_codes and name in parts.CODES)}
+        both = waiting | given
+        if parts.SCALES in both and len(both) > 1:
+            vars(self).pop("_half_loaded", None)
+            return both
+        self._half_loaded = deepcopy(both)  # the caller may reuse its memory
+        return {}
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return blank_layer, (self._float_class,), self.__getstate__()
 
     def __repr__(self) -> str:
-        mode, shape = self._mirror.mode, self.weight.shape
+        name, shape = type(self).__name__, self.weight.shape
+        if isinstance(self, nn.Embedding):
+            return f"{name}({shape[0]}, {shape[1]}, int{self._mirror.bits} weights)"
         k, n = shape if self._mirror.k_first else shape[::-1]
-        kind = "16-bit weights" if mode == "half" else f"int8 weights, inputs={mode!r}"
-        return f"{type(self).__name__}(in_features={k}, out_features={n}, bias={self.bias is not None}, {kind})"
+        return f"{name}(in_features={k}, out_features={n}, bias={self.bias is not None}, {self._mirror.format})"
+
+
+class _PlainLinear(PackedLayer):
+    """For a class with the `forward` of `nn.Linear` or `Conv1D`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self._half_loaded:
+            raise self._half_loaded_error()
+        parameters, mirror = self._parameters, self._mirror
+        weight: Any
+        bias: Tensor | None
+        try:
+            weight, bias = parameters["weight"], parameters["bias"]  # as attributes, each takes a microsecond
+        except KeyError:  # pruning has made one of them a plain attribute
+            weight, bias = self.weight, self.bias
+        if type(weight) is not PackedWeight:
+            return linear(input, weight, bias, mirror)
+        if weight.k_first != mirror.k_first:  # taken from a layer of the other kind
+            return linear(input, weight.clone(), bias, mirror)
+        return linear(input, weight, bias)
+
+
+def kind_of(cls: type) -> type[nn.Module] | None:
+    """`nn.Linear`, `nn.Embedding` or `Conv1D`. No model can hold the last unless transformers is imported already."""
+    conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", nn.Linear)
+    return next((kind for kind in (nn.Linear, nn.Embedding, conv1d) if issubclass(cls, kind)), None)
+
+
+def empty_matrix(layer: nn.Module, format: Format) -> Matrix:
+    matrix = Matrix(format.mode, k_first=not isinstance(layer, nn.Linear | nn.Embedding), bits=format.bits)
+    matrix.is_table = isinstance(layer, nn.Embedding)
+    return matrix
+
+
+def restore_floats(layer: PackedLayer) -> None:
+    """Make it an unconverted layer again, with the values that its codes stand for."""
+    if isinstance(layer.weight, PackedWeight):
+        layer.weight = nn.Parameter(layer.weight.detach().clone(), layer.weight.requires_grad)
+    del layer._mirror, layer._tied
+    layer.__class__ = layer._float_class
 
 
 @cache
-def packed_class(base: type) -> type[PackedLayer]:
-    return type(f"Packed{base.__name__}", (PackedLayer, base), {"_float_class": base, "__module__": __name__})
+def packed_class(base: Any) -> type[PackedLayer]:
+    kind = kind_of(base)
+    is_plain = kind is not None and kind is not nn.Embedding and base.forward is kind.forward
+    bases = (_PlainLinear if is_plain else PackedLayer, base)
+    return type(f"Packed{base.__name__}", bases, {"_float_class": base, "__module__": __name__})
 
 
-def blank_layer(base: type) -> PackedLayer:
+def blank_layer(base: Any) -> PackedLayer:
     """Pickles name this function, since they cannot name a class that is made on demand."""
     return object.__new__(packed_class(base))

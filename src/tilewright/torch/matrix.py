@@ -1,8 +1,9 @@
 """A layer's weights in packed form, and the ways into and out of that form."""
 
 import secrets
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,11 +12,22 @@ from torch import Tensor
 
 from tilewright.dtypes import Array
 from tilewright.ops import Packed, Quantized, gemm, pack, quantize, tensors
-from tilewright.ops.factors import Inputs
+from tilewright.torch import parts
+from tilewright.torch.ties import Snapshot
 
-Mode: TypeAlias = Inputs | Literal["half"]  # int8 weights with such inputs, or 16-bit floats
+Mode: TypeAlias = Literal["row", "group", "float", "rotated", "half"]
 
 _alive: "WeakValueDictionary[int, Matrix]" = WeakValueDictionary()
+
+
+class Format(NamedTuple):
+    """Weights of `bits` bits, whose inputs are treated as `mode` says. In mode "half" they are 16-bit floats."""
+
+    mode: Mode
+    bits: int = 8
+
+    def __str__(self) -> str:
+        return "16-bit weights" if self.mode == "half" else f"int{self.bits} weights, inputs={self.mode!r}"
 
 
 class Matrix:
@@ -23,12 +35,17 @@ class Matrix:
 
     PyTorch's graphs carry only tensors, so `handle` stands for the matrix there. It is an input of the graph,
     so layers of one shape share compiled code. It is random, so that it finds nothing in another process.
+    Pickles hold the name of this class and its first three arguments.
     """
 
-    def __init__(self, mode: Mode, k_first: bool, state: Mapping[str, Tensor] | None = None) -> None:
-        self.mode, self.k_first = mode, k_first
+    def __init__(self, mode: Mode, k_first: bool, state: Mapping[str, Tensor] | None = None, *, bits: int = 8) -> None:
+        self.mode, self.bits, self.k_first = mode, bits, k_first
         self.packed: Packed
-        self._mirrored: tuple[object, Tensor] | None = None
+        self.is_table = False  # whether an embedding holds it
+        self.aliases: Sequence[Tensor] = ()  # other parameters over the memory that it mirrors
+        self.parameters: WeakValueDictionary[torch.dtype, Tensor] = WeakValueDictionary()
+        self.last_state: WeakValueDictionary[str, Tensor] = WeakValueDictionary()
+        self._mirrored: Snapshot | None = None
         self._bias: tuple[Tensor | None, int, Array | None] = None, 0, None
         _alive[key := secrets.randbits(63)] = self
         with torch.inference_mode(False):
@@ -46,8 +63,17 @@ class Matrix:
         return matrix
 
     @property
+    def format(self) -> Format:
+        return Format(self.mode, self.bits)
+
+    @property
     def shape(self) -> tuple[int, int]:
         return self.packed.shape if self.k_first else self.packed.shape[::-1]
+
+    def empty_like(self) -> "Matrix":
+        matrix = Matrix(self.mode, self.k_first, bits=self.bits)
+        matrix.is_table = self.is_table
+        return matrix
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         """The result has the type of `x`. Compiled graphs read its memory as such, without looking."""
@@ -66,15 +92,16 @@ class Matrix:
         if self.mode == "half":
             self.packed = pack(_sixteen_bits(weight))
         else:
-            self.packed = pack(quantize(weight, "column"), inputs=self.mode)
+            self._pack(quantize(weight, "column"))
+
+    def _pack(self, weight: Quantized) -> None:
+        self.packed = pack(weight, inputs=self.mode if self.mode in ("group", "float") else "row")
 
     def mirror(self, weight: Tensor) -> "Matrix":
-        """Hold a copy of a float weight that lives on. It is packed again if PyTorch knows of a change."""
-        version = None if weight.is_inference() else weight._version
-        stamp = (weight.data_ptr(), version, weight.dtype, weight.shape, weight.stride())
-        if self._mirrored is None or self._mirrored[0] != stamp:
+        """Hold a copy of a float weight that lives on. It is packed again whenever that has been written to."""
+        if self._mirrored is None or not self._mirrored.matches(weight):
             self.fill(weight)
-            self._mirrored = stamp, weight.detach()  # held, so that no other weight can take its address
+            self._mirrored = Snapshot(weight, self.aliases)
         return self
 
     def forget(self) -> None:
@@ -83,31 +110,51 @@ class Matrix:
         vars(self).pop("packed", None)
 
     def state(self) -> dict[str, Tensor]:
-        """What was packed, exactly, in the weight's own orientation and under the names of a `state_dict`."""
-        b = self.packed.unpack()
-        arrays = {"weight": b} if self.mode == "half" else {"weight_codes": b.codes, "weight_scales": b.scales}
-        state = {name: tensors.from_array(array) for name, array in arrays.items()}
-        return {name: (part if self.k_first else part.T).contiguous() for name, part in state.items()}
-
-    def load(self, state: Mapping[str, Tensor]) -> None:
-        """The inverse of `state`, which may have come from a matrix of another mode."""
-        if "weight" in state:
-            self.fill(state["weight"])
-            return
-        b = Quantized(state["weight_codes"], state["weight_scales"])
+        """What was packed, exactly, under the names of a `state_dict`."""
+        weight = self._unpacked()
         if self.mode == "half":
-            self.fill(torch.from_numpy(b.dequantize()))
+            return {parts.FLOATS: tensors.from_array(weight).contiguous()}
+        return parts.to_parts(weight)
+
+    def load(self, state: Mapping[str, Tensor], shape: tuple[int, ...] | None = None) -> None:
+        """The inverse of `state`. Codes of another format are quantized again."""
+        if parts.FLOATS in state:
+            self.fill(parts.checked(state, parts.FLOATS, axes=2))
+            return
+        weight = parts.from_parts(state, self.k_first, shape)
+        if self.mode != "half":
+            self._pack(weight if self.k_first else weight.T)
         else:
-            self.packed = pack(b if self.k_first else b.T, inputs=self.mode)
+            self.fill(torch.from_numpy(weight.dequantize()))
 
     def values(self, dtype: torch.dtype) -> Tensor:
         """The floats that the packed weight stands for."""
-        state = self.state()
-        return (state["weight"] if "weight" in state else state["weight_codes"] * state["weight_scales"]).to(dtype)
+        weight = self._unpacked()
+        values: Tensor = tensors.from_array(weight if self.mode == "half" else weight.dequantize())
+        return values.contiguous().to(dtype)
+
+    def _unpacked(self) -> Any:
+        return self.packed.unpack() if self.k_first else self.packed.unpack().T
 
     def __reduce__(self) -> tuple[Any, ...]:
-        owns_values = hasattr(self, "packed") and self._mirrored is None
-        return Matrix, (self.mode, self.k_first, self.state() if owns_values else None)
+        return self._reduce(as_tensors=True)
+
+    def _reduce(self, as_tensors: bool = False) -> tuple[Any, ...]:
+        fields: dict[str, Any] = {"bits": self.bits, "is_table": self.is_table, "aliases": self.aliases}
+        if hasattr(self, "packed") and self._mirrored is None:
+            fields |= {"state": (self.state(), self.shape)} if as_tensors else {"packed": self.packed}
+        return Matrix, (self.mode, self.k_first), fields
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        state = fields.pop("state", None)
+        vars(self).update(fields)
+        if state:
+            self.load(*state)
+
+
+# torch.save stores tensors best. But multiprocessing sends a tensor as a descriptor of its memory, which is closed
+# before the child has started if the tensor was made only to be sent.
+ForkingPickler.register(Matrix, Matrix._reduce)
 
 
 def _sixteen_bits(weight: Tensor) -> Tensor:

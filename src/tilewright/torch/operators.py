@@ -12,9 +12,12 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 # torch.library.custom_op would do the same, but its first call imports the compiler, which takes seconds.
 _library = torch.library.Library("tilewright", "DEF")
 _library.define("linear(Tensor x, Tensor weight, Tensor? bias, Tensor? mirror, SymInt n) -> Tensor")
+_library.define("embedding(Tensor ids, Tensor weight, SymInt k, ScalarType dtype) -> Tensor")
 _library.define("values(Tensor handle, SymInt[] shape, ScalarType dtype) -> Tensor")
 _library.define("refuse_gradient(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor")
-linear, values = torch.ops.tilewright.linear.default, torch.ops.tilewright.values.default
+linear = torch.ops.tilewright.linear.default
+embedding = torch.ops.tilewright.embedding.default
+values = torch.ops.tilewright.values.default
 _refuse_gradient = torch.ops.tilewright.refuse_gradient.default
 
 
@@ -59,6 +62,8 @@ _library.impl("linear", _linear, "CompositeExplicitAutograd")
 _library.impl("values", lambda handle, _, dtype: Matrix.of(handle).values(dtype), "CPU")
 _library.impl("refuse_gradient", _refuse, "CPU")
 torch.library.register_fake(linear, lambda x, weight, bias, mirror, n: x.new_empty((*x.shape[:-1], n)))
+torch.library.register_fake(embedding, lambda ids, weight, k, dtype: ids.new_empty((*ids.shape, k), dtype=dtype))
 torch.library.register_fake(values, _empty)
 torch.library.register_fake(_refuse_gradient, _empty)
 torch.library.register_autograd(linear, _backward, setup_context=_note_inputs)
+torch.library.register_autograd(embedding, _backward, setup_context=_note_inputs)

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tilewright.ops import tensors
 from tilewright.torch import operators
 from tilewright.torch.matrix import Matrix
 
 _aten = torch.ops.aten
 _NEEDS_MEMORY = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__getitem__, Tensor.__setitem__)
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
+_TRANSPOSES = (Tensor.T.__get__, Tensor.mT.__get__, Tensor.t, torch.t)  # type: ignore[attr-defined]
+_VIEW_NAMES = ("view", "reshape", "flatten", "transpose", "permute", "narrow", "select", "chunk", "split", "unbind")
+_VIEWS = (*_TRANSPOSES, *(getattr(Tensor, name) for name in _VIEW_NAMES))
+_PRODUCTS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__)
 
 
 class PackedWeight(Tensor):
@@ -22,12 +30,12 @@ class PackedWeight(Tensor):
     handle: Tensor
     k_first: bool
     matrix: Matrix  # absent from the stand-ins with which torch.compile traces
+    defers_transposes = False  # set by a layer with a forward of its own, which may say `x @ self.weight.T`
 
     def __new__(cls, handle: Tensor, k_first: bool, shape: Sequence[int], dtype: torch.dtype) -> "PackedWeight":
         with torch.inference_mode(False):  # a view of an ordinary tensor must be an ordinary tensor
             if type(handle) is Tensor and handle.is_cpu:
-                # `other.data = self` takes our storage without asking. It gets NaN, where none would crash.
-                self = Tensor._make_subclass(cls, handle.new_full((), torch.nan, dtype=dtype).expand(shape))
+                self = Tensor._make_subclass(cls, _without_memory(shape, dtype))
                 self.matrix = Matrix.of(handle)
             else:
                 self = Tensor._make_wrapper_subclass(cls, shape, (0, 0), dtype=dtype, device=handle.device)
@@ -49,7 +57,9 @@ class PackedWeight(Tensor):
                 return _refill(weight, rest[0].detach())
             if func == _GET_DATA:
                 return _Unpacked.of(weight)
-            if func in _NEEDS_MEMORY:
+            if weight.defers_transposes and func in _TRANSPOSES and not weight.k_first:
+                return _Transposed.of(weight)
+            if func in _NEEDS_MEMORY or (func in _VIEWS and not torch._C._is_tracing()):
                 return func(_Unpacked.of(weight), *rest, **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
@@ -59,10 +69,12 @@ class PackedWeight(Tensor):
         kwargs = kwargs or {}
         if func is operators.linear and isinstance(args[1], cls):
             return func(args[0], args[1].handle, args[2], None, args[4])
+        if func is operators.embedding and isinstance(args[1], cls):
+            return func(args[0], args[1].handle, *args[2:])
         if func in (_aten.detach.default, _aten.alias.default):
             return cls(args[0].handle, args[0].k_first, args[0].shape, args[0].dtype)
         if func is _aten.copy_.default and _are_alike(args[0], args[1]):
-            args[0].matrix.load(args[1].matrix.state())  # the same codes, with no second rounding
+            args[0].matrix.load(args[1].matrix.state(), args[1].matrix.shape)  # the same codes, not rounded again
             return args[0]
 
         with torch.inference_mode(False):
@@ -123,10 +135,18 @@ class _Unpacked(Tensor):
         for (matrix, values), version in zip(sources, versions, strict=True):
             if values._version != version:
                 matrix.fill(values)
-            if type(result) is Tensor and torch._C._is_alias_of(result, values):  # type: ignore[attr-defined]
-                result = result.as_subclass(cls)
-                result.source = matrix, values
+            result = tree_map_only(Tensor, partial(cls._kept_in_touch, matrix, values), result)
+        if isinstance(result, np.ndarray) and result.base is not None:
+            result.flags.writeable = False  # nothing would tell us of a write
         return result
+
+    @classmethod
+    def _kept_in_touch(cls, matrix: Matrix, values: Tensor, result: Tensor) -> Tensor:
+        if type(result) is not Tensor or not torch._C._is_alias_of(result, values):  # type: ignore[attr-defined]
+            return result
+        view = result.as_subclass(cls)
+        view.source = matrix, values
+        return view
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.clone().__reduce_ex__(protocol)
@@ -134,8 +154,40 @@ class _Unpacked(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.detach().clone()
 
+    def _reduce_for_process(self) -> tuple[Any, ...]:
+        """As an array, for the reason that `Matrix` has."""
+        return tensors.from_array, (tensors.to_array(self.clone(), "weight"),)
+
+
+ForkingPickler.register(_Unpacked, _Unpacked._reduce_for_process)
+
+
+class _Transposed(Tensor):
+    """`weight.T`, put off: as the right operand of a product it is never unpacked."""
+
+    weight: PackedWeight
+
+    @classmethod
+    def of(cls, weight: PackedWeight) -> Tensor:
+        self = Tensor._make_subclass(cls, _without_memory(weight.shape[::-1], weight.dtype))
+        self.weight = weight
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _PRODUCTS and not kwargs and not isinstance(args[0], cls):
+            return linear(args[0], args[1].weight, None)
+        args, kwargs = tree_map_only(cls, lambda x: x.weight.clone().T, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _without_memory(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """`other.data = weight` takes our storage without asking. It gets NaN, where none would crash."""
+    return torch.full((), torch.nan, dtype=dtype, device="cpu").expand(shape)
+
 
 def as_parameter(matrix: Matrix, dtype: torch.dtype, requires_grad: bool) -> Tensor:
+    """Pickles name this function."""
     weight = PackedWeight(matrix.handle, matrix.k_first, matrix.shape, dtype)
     weight._is_param = True  # how nn.Parameter marks a subclass of Tensor as one
     return weight.requires_grad_(requires_grad)
@@ -167,9 +219,14 @@ def _are_alike(a: Tensor, b: Tensor) -> bool:
 
 
 def _refill(weight: PackedWeight, values: Tensor) -> None:
-    if values.shape != weight.shape or values.dtype != weight.dtype or not values.is_cpu:
+    is_resized = values.shape != weight.shape
+    may_be_resized = weight.matrix.is_table and values.ndim == 2  # that is how transformers grows a vocabulary
+    if (is_resized and not may_be_resized) or values.dtype != weight.dtype or not values.is_cpu:
         raise RuntimeError(
             f"a packed weight is {weight.dtype} of shape {tuple(weight.shape)} on the CPU, and cannot become "
             f"{values.dtype} of shape {tuple(values.shape)} on {values.device}; give the layer a new Parameter"
         )
     weight.matrix.fill(values)
+    if is_resized:
+        with torch._C.DisableTorchFunctionSubclass(), torch.inference_mode(False):
+            weight.data = as_parameter(weight.matrix, weight.dtype, False)
