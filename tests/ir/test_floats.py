@@ -7,8 +7,9 @@ import pytest
 from tilewright import ir
 from tilewright.dtypes import f32
 from tilewright.isa import runnable
+from tilewright.ops.calls import run_once
 from tilewright.reference import floats
-from tilewright.runtime.legacy import Kernel
+from tilewright.runtime import In, Job, Kernel, Out
 from tilewright.testing.case import Case
 
 SPECIAL = np.float32([0.0, -0.0, 1.0, -1.0, 1e-45, 1e-38, 3e38, -3e38, np.inf, -np.inf, np.nan])
@@ -17,13 +18,19 @@ SPECIAL = np.float32([0.0, -0.0, 1.0, -1.0, 1e-45, 1e-38, 3e38, -3e38, np.inf, -
 @dataclass(frozen=True)
 class Apply(Kernel):
     operation: str
-    parameters = ("x", "y")
 
-    def emit(self, fn, args):
-        x, y = args.tensor("x", f32), args.tensor("y", f32)
+    @property
+    def signature(self):
+        return In("x", f32, "3 n", dense=True), Out("y", f32, "results")
+
+    def plan(self, fn, args, machine):
+        return Job(tasks=1, nanoseconds=0)
+
+    def task(self, fn, args, job, index, scratch):
+        x, y = args.x, args.y
         sums, products = ir.OrderedSum(fn), ir.OrderedSum(fn)
-        for i, count in fn.sweep(x.shape[2], ir.SUM_LANES):
-            a, b, c = (x.at(0, row, i).load(ir.SUM_LANES, count) for row in range(3))
+        for i, count in fn.sweep(args.n, ir.SUM_LANES):
+            a, b, c = (x.at(row, i).load(ir.SUM_LANES, count) for row in range(3))
             if self.operation == "sum":
                 sums.add(a + 1.0, count)
                 products.add_products(a, b, count)
@@ -37,7 +44,7 @@ class Apply(Kernel):
 
 def run(isa, operation, x):
     y = np.empty(2 if operation == "sum" else x.shape[-1], np.float32)
-    Apply(isa, operation).native(np.broadcast_to(x, (3, x.shape[-1])), y)
+    run_once(Apply(isa, operation), x=np.broadcast_to(x, (3, x.shape[-1])), y=y)
     return y
 
 

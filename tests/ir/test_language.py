@@ -6,7 +6,8 @@ import pytest
 from tilewright.dtypes import DType, bf16, f16, f32, i32, i64
 from tilewright.ir import Function, Target
 from tilewright.isa import runnable
-from tilewright.runtime.legacy import Kernel
+from tilewright.ops.calls import run_once
+from tilewright.runtime import In, Job, Kernel, Out
 from tilewright.testing import guarded
 from tilewright.testing.case import Case
 
@@ -15,17 +16,22 @@ from tilewright.testing.case import Case
 class Convert(Kernel):
     source: DType
     target: DType
-    parameters = ("x", "y")
 
-    def emit(self, fn, args):
-        x, y = args.tensor("x", self.source), args.tensor("y", self.target)
-        for i, count in fn.sweep(x.shape[2], 16):
-            (y.data + i).store((x.data + i).load(16, count).to(self.target), count)
+    @property
+    def signature(self):
+        return In("x", self.source, "n"), Out("y", self.target, "n")
+
+    def plan(self, fn, args, machine):
+        return Job(tasks=1, nanoseconds=0)
+
+    def task(self, fn, args, job, index, scratch):
+        for i, count in fn.sweep(args.n, 16):
+            (args.y.data + i).store((args.x.data + i).load(16, count).to(self.target), count)
 
 
 def convert(isa, x, source, target):
     y = guarded(np.empty(len(x), target.numpy))
-    Convert(isa, source, target).native(guarded(x), y)
+    run_once(Convert(isa, source, target), x=guarded(x), y=y)
     with np.errstate(all="ignore"):
         assert Case("", y, x.astype(target.numpy)).fault() is None
 

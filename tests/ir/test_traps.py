@@ -11,23 +11,26 @@ import pytest
 from tilewright.dtypes import bf16, boolean, f16, f32, f64, i8, i32, i64, u8, u32
 from tilewright.ir import Function, Pointer, Ptr, Target, Var, concat, maximum, select
 from tilewright.isa import baseline, runnable
-from tilewright.runtime import Subroutine
-from tilewright.runtime.legacy import Kernel
+from tilewright.ops.calls import run_once
+from tilewright.runtime import In, InOut, Job, Kernel, Subroutine
 from tilewright.testing import guarded
 
 
 @dataclass(frozen=True)
 class Script(Kernel):
     body: Callable
-    parameters = ("x", "out")
+    signature = In("x", u8, "inputs"), InOut("out", u8, "results")
 
-    def emit(self, fn, args):
-        self.body(fn, args.tensor("x", u8).data, args.tensor("out", u8).data)
+    def plan(self, fn, args, machine):
+        return Job(tasks=1, nanoseconds=0)
+
+    def task(self, fn, args, job, index, scratch):
+        self.body(fn, args.x.data, args.out.data)
 
 
 def run(body, x, out, isa=None):
     """Run `body(fn, x, out)` on pointers to bytes. The inputs are read at run time, so LLVM folds nothing."""
-    Script(isa or baseline(), body).native(x.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
+    run_once(Script(isa or baseline(), body), x=x.reshape(-1).view(np.uint8), out=out.reshape(-1).view(np.uint8))
     return out
 
 

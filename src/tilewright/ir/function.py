@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 from llvmlite import ir as ll
@@ -34,25 +34,6 @@ class Target:
             raise ValueError("masked loads and stores are listed by the bits of their elements: 8, 16, 32 or 64")
 
 
-@dataclass
-class _Frame:
-    """An LLVM function that is being written."""
-
-    function: ll.Function
-    prologue: ll.IRBuilder  # where stack slots and captured values go
-    builder: ll.IRBuilder
-    captured: dict[ll.Value, ll.Value] = field(default_factory=dict)  # the outer function's value to ours
-
-
-@dataclass
-class Closure:
-    """`code(environment, *args)` is an inner function. `environment` exists once its body is written."""
-
-    code: Pointer
-    args: list[Any]
-    environment: Pointer = field(init=False)
-
-
 def _parameter_type(kind: DType | Ptr | None) -> ll.Type:
     return ll.VoidType() if kind is None else POINTER if isinstance(kind, Ptr) else llvm_type(kind)
 
@@ -70,18 +51,14 @@ def _truth(condition: Value) -> ll.Value:
 
 
 class Function:
-    """A module with one public function, whose body is written by calling methods and operators."""
+    """A module with one function, whose body is written by calling methods and operators."""
 
     def __init__(
         self, name: str, parameters: Sequence[DType | Ptr], target: Target, returns: Ptr | None = None
     ) -> None:
         self.name, self.target, self.module = name, target, ll.Module(name)
         self.callees: dict[str, Any] = {}  # by symbol, the generators of the functions that this one needs
-        self._frames: list[_Frame] = []
         self.scopes = Scopes()
-        self.args = self._open(name, parameters, returns)
-
-    def _open(self, name: str, parameters: Sequence[DType | Ptr], returns: Ptr | None = None) -> list[Any]:
         signature = ll.FunctionType(_parameter_type(returns), map(_parameter_type, parameters))
         function = ll.Function(self.module, signature, name)
         width = 8 * self.target.vector_bytes
@@ -92,29 +69,24 @@ class Function:
             f'"min-legal-vector-width"="{width}"',
         ]
         set.update(function.attributes, attributes)  # llvmlite's own `add` refuses string attributes
-        builders = (ll.IRBuilder(function.append_basic_block()) for _ in range(2))
-        self._frames.append(_Frame(function, *builders))
-        return [
+        self._prologue = ll.IRBuilder(function.append_basic_block())  # where stack slots go
+        self._body = function.append_basic_block()
+        self.builder = ll.IRBuilder(self._body)
+        self.args: list[Any] = [
             Pointer(self, arg, kind.dtype) if isinstance(kind, Ptr) else Value(self, arg, kind)
             for arg, kind in zip(function.args, parameters, strict=True)
         ]
 
     def finish(self, result: Pointer | None = None) -> None:
-        if self.scopes.depth and len(self._frames) == 1:
+        if self.scopes.depth:
             raise TypeError(
                 f"{self.name} left a loop half written, as `break` or `return` in a `for` over fn.sweep does"
             )
-        frame = self._frames[-1]
-        frame.prologue.branch(frame.function.blocks[1])
+        self._prologue.branch(self._body)
         if result is None:
-            frame.builder.ret_void()
+            self.builder.ret_void()
         else:
-            frame.builder.ret(result.raw)
-        self._frames.pop()
-
-    @property
-    def builder(self) -> ll.IRBuilder:
-        return self._frames[-1].builder
+            self.builder.ret(result.raw)
 
     # Values and memory
 
@@ -138,7 +110,7 @@ class Function:
         return self.const(i32, range(lanes)) < clamp(self.index(count), 0, lanes).to(i32)
 
     def allocate(self, kind: ll.Type) -> ll.Value:
-        slot = self._frames[-1].prologue.alloca(kind)
+        slot = self._prologue.alloca(kind)
         slot.type = POINTER
         return slot
 
@@ -313,38 +285,6 @@ class Function:
         else:
             function = self.builder.inttoptr(callee.address.raw, signature.as_pointer())
         return self.builder.call(function, operands)
-
-    @contextmanager
-    def closure(self, *parameters: DType | Ptr) -> Iterator[Closure]:
-        """Write the body as an inner function. It captures the scalars and pointers that it uses."""
-        name = self.module.get_unique_name(f"{self.name}.inner")
-        _, *args = self._open(name, (Ptr(), *parameters))
-        frame = self._frames[-1]
-        frame.function.linkage = "internal"
-        closure = Closure(Pointer(self, frame.function), args)
-        yield closure
-        self.finish()
-        closure.code = Pointer.at(closure.code.address)
-        closure.environment = self.stack(i64, len(frame.captured))
-        for slot, value in enumerate(frame.captured):
-            self.builder.store(self.reach(value), (closure.environment + slot).raw)
-
-    def reach(self, value: ll.Value) -> ll.Value:
-        """`value` as the function now being written sees it: captured, if it belongs to an outer one."""
-        if not self.scopes.holds(value):
-            raise TypeError("this value was made in a loop or a branch that has ended: pass it out in a Var")
-        frame = self._frames[-1]
-        if len(self._frames) == 1 or not isinstance(value, ll.Instruction | ll.Argument):
-            return value
-        if (value.parent if isinstance(value, ll.Argument) else value.function) is frame.function:
-            return value
-        if isinstance(value.type, ll.VectorType):
-            raise TypeError("a closure captures scalars and pointers, not vectors")
-        if value not in frame.captured:
-            word, environment = llvm_type(i64), frame.function.args[0]
-            slot = frame.prologue.gep(environment, [word(len(frame.captured))], source_etype=word)
-            frame.captured[value] = frame.prologue.load(slot, typ=value.type)
-        return frame.captured[value]
 
 
 @dataclass(frozen=True)

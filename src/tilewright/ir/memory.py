@@ -47,7 +47,7 @@ class Pointer:
 
     @property
     def raw(self) -> ll.Value:
-        return self.fn.reach(self._raw)
+        return self.fn.scopes.checked(self._raw)
 
     @property
     def is_in_scope(self) -> bool:

@@ -16,6 +16,11 @@ class Scopes:
     def holds(self, value: ll.Value) -> bool:
         return not isinstance(value, ll.Instruction) or value.parent not in self._ended
 
+    def checked(self, value: ll.Value) -> ll.Value:
+        if not self.holds(value):
+            raise TypeError("this value was made in a loop or a branch that has ended: pass it out in a Var")
+        return value
+
     @contextmanager
     def body(self, builder: ll.IRBuilder, first: ll.Block, *, repeats: bool = False) -> Iterator[None]:
         """Write a body, from the basic block `first` on."""

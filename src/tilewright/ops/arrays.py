@@ -1,7 +1,7 @@
 """What every operation does with its array arguments."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -75,16 +75,6 @@ def as_output(out: object, shape: tuple[int, ...] | None = None) -> Array:
     return array
 
 
-def may_overlap(x: Array, y: Array) -> bool:
-    """With a little search, so that two halves of one matrix are told apart."""
-    return np.may_share_memory(x, y, 1000)  # type: ignore[arg-type]
-
-
-def writable_in_place(out: Array, *inputs: Array) -> bool:
-    """Whether a kernel may store straight into `out` while it reads `inputs`."""
-    return out.dtype.isnative and not any(may_overlap(out, x) for x in inputs)
-
-
 def as_result(array: Array, *inputs: object) -> Any:
     """A tensor if any input was one. Otherwise the array, or its scalar if it has no axes, as in NumPy."""
     if any(map(tensors.is_tensor, inputs)):
@@ -97,27 +87,3 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     size = math.prod(shape)
     block = np.empty(size + 63, np.uint8)
     return block[-block.ctypes.data % 64 :][:size].reshape(shape)
-
-
-def batches(*arrays: Array) -> Iterator[Sequence[Array]]:
-    """Views of at most three axes that cover arrays whose batch axes broadcast to those of the first.
-
-    Kernels take one batch axis. Axes are merged into it as far as all strides allow, and the rest are looped over.
-    """
-    batch = arrays[0].shape[:-2]
-    if len(batch) <= 1:
-        yield arrays
-        return
-    full = [x if x.shape[:-2] == batch else np.broadcast_to(x, batch + (1, 1, *x.shape)[-2:]) for x in arrays]
-    axes = sorted((axis for axis, extent in enumerate(batch) if extent != 1), key=lambda axis: -arrays[0].strides[axis])
-    merged = [1]
-    for outer, axis in zip([None, *axes], axes, strict=False):
-        if outer is None or all(x.strides[outer] == x.strides[axis] * batch[axis] for x in full):
-            merged[-1] *= batch[axis]
-        else:
-            merged.append(batch[axis])
-    order = [*axes, *(axis for axis in range(len(batch) + 2) if axis not in axes)]
-    longest = merged.index(max(merged))
-    views = [x.transpose(order).reshape(*merged, *x.shape[-2:]).swapaxes(longest, -3) for x in full]
-    for index in np.ndindex(views[0].shape[:-3]):
-        yield [view[index] for view in views]

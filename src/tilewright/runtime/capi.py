@@ -13,8 +13,6 @@ PYTHON_API = (
     *("PyObject_CallNoArgs", "PyObject_CallObject", "PyObject_GetAttr", "PyObject_GetItem"),
     *("Py_DecRef", "Py_IncRef", "_Py_NotImplementedStruct"),
     *("PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
-    *("PyErr_BadArgument", "PyErr_Occurred", "PyBuffer_Release", "PyObject_GetBuffer", "PyFloat_AsDouble"),  # legacy
-    *("PyLong_AsLongLong", "_Py_NoneStruct", "_Py_TrueStruct"),  # legacy
 )
 # By their places in NumPy's table, which its ABI fixes.
 NUMPY_API = {"PyArray_Type": 2, "PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
