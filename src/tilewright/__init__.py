@@ -54,11 +54,11 @@ __all__ = [
 ]
 
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
-_SUBMODULES = ("layout", "models", "ncnn", "opencl", "reference", "testing", "torch")
+_SUBMODULES = ("layout", "models", "ncnn", "nn", "opencl", "reference", "testing", "torch")
 _HOMES = {"list_kernels": "testing", "load": "storage", "save": "storage"}  # of functions that are loaded so too
 
 if TYPE_CHECKING:
-    from tilewright import layout, models, ncnn, opencl, reference, testing, torch  # noqa: F401
+    from tilewright import layout, models, ncnn, nn, opencl, reference, testing, torch  # noqa: F401
     from tilewright.storage import load, save
     from tilewright.testing import list_kernels
 else:

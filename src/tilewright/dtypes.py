@@ -44,6 +44,7 @@ bf16 = DType("bfloat16", "float", 16)
 
 FLOATS = (f32, f16, bf16)
 BYTES = (i8, u8)
+INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
 SIGNED = {dtype.bits: dtype for dtype in (i8, i16, i32, i64)}
 UNSIGNED = {dtype.bits: dtype for dtype in (u8, u16, u32, u64)}
 NUMBERS = (*SIGNED.values(), *UNSIGNED.values(), *FLOATS, f64)

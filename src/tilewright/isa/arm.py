@@ -39,6 +39,7 @@ def _smmla(acc: Value, a: Value, b: Value) -> Value:
 SMMLA = Dot("smmla", i8, i8, i32, lanes=4, depth=8, rows=2, instruction=_smmla)
 SDOT = Dot("sdot", i8, i8, i32, lanes=4, depth=4, instruction=_sdot)
 SMULL = Dot("smull", i8, i8, i32, lanes=4, depth=2, instruction=_smull)
+SMLAL = Dot("smlal", i16, i16, i32, lanes=4)
 FMLA = Dot("fmla", f32, f32, f32, lanes=4)
 
 # Each tile has 16 accumulators, which is enough for four pipes. With 24, the operands no longer fit.
@@ -50,6 +51,7 @@ NEON = Isa(
     registers=32,
     integers=Tiling(SMULL, rows=4, columns=16, step=8, by_lane=True),
     floats=Tiling(FMLA, rows=4, columns=16, step=4, by_lane=True),
+    shorts=SMLAL,
 )
 DOTPROD = replace(
     NEON,

@@ -80,6 +80,9 @@ class Dot:
                 sums = clamp(sums, -32768, 32767)
         return acc + sums
 
+    def as_twin(self) -> Self:
+        return replace(self, name=f"{self.name}-twin", instruction=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
@@ -122,7 +125,7 @@ class Tiling:
         return (self.dot, self.fallback) if self.fallback else (self.dot,)
 
     def as_twin(self) -> Self:
-        dot, *fallback = (replace(dot, name=f"{dot.name}-twin", instruction=None) for dot in self.dots)
+        dot, *fallback = (dot.as_twin() for dot in self.dots)
         return replace(self, dot=dot, fallback=fallback[0] if fallback else None)
 
 
@@ -135,6 +138,7 @@ class Architecture:
     float_mode: Callable[[Function], Value] = field(repr=False)  # the thread's rounding and flushing, as an int64
     set_float_mode: Callable[[Value], None] = field(repr=False)
     default_float_mode: int  # rounds to nearest, keeps subnormals and never traps
+    hints: tuple[str, ...] = ()  # LLVM's features that guide its choices, and need nothing of the CPU
 
     def opaque(self, vector: Value) -> Value:
         """The same vector in the same register, but LLVM can neither see through this point nor move it."""
@@ -152,6 +156,7 @@ class Isa:
     registers: int
     integers: Tiling
     floats: Tiling
+    shorts: Dot  # for two int16 operands, in the tile of the floats
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
     blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
     nibbles: Tiling | None = None  # the same for 4-bit weights
@@ -160,6 +165,7 @@ class Isa:
         name, integers = self.name, self.integers
         _require(integers.dot.acc is i32, name, "integers are summed in int32")
         _require(self.floats.dot.a is f32, name, "floats are multiplied as float32")
+        _require(self.shorts.a is i16, name, "shorts are multiplied as int16")
         _require(not self.bfloats or self.bfloats.dot.a is bf16, name, "bfloats are multiplied as bfloat16")
         is_exact = integers.fallback is not None or not integers.dot.saturates_pairs
         _require(is_exact, name, "a dot that saturates on 8-bit weights needs a fallback")
@@ -196,6 +202,7 @@ class Isa:
             ),
             integers=self.integers.as_twin(),
             floats=self.floats.as_twin(),
+            shorts=self.shorts.as_twin(),
             bfloats=self.bfloats and self.bfloats.as_twin(),
             blocks=self.blocks and self.blocks.as_twin(),
             nibbles=self.nibbles and self.nibbles.as_twin(),

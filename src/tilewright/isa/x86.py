@@ -23,13 +23,27 @@ def _set_float_mode(mode: Value) -> None:
     mode.fn.run("llvm.x86.sse.ldmxcsr", mxcsr)
 
 
-X86 = Architecture("x86_64", "x86-64", "v", _pause, _float_mode, _set_float_mode, default_float_mode=0x1F80)
+X86 = Architecture(
+    "x86_64",
+    "x86-64",
+    "v",
+    _pause,
+    _float_mode,
+    _set_float_mode,
+    default_float_mode=0x1F80,
+    hints=("fast-dpwssd",),  # or LLVM splits each in two, for a latency that a tile's many sums hide anyway
+)
 _ALL_WIDTHS = (8, 16, 32, 64)
 
 
 def _vpdpbusd(acc: Value, a: Value, b: Value) -> Value:
     # LLVM 20 declares the bytes as dwords. Later releases still read that form.
     name = f"llvm.x86.avx512.vpdpbusd.{32 * acc.lanes}"
+    return acc.fn.intrinsic(name, acc, acc, b.view(i32), a.view(i32))
+
+
+def _vpdpwssd(acc: Value, a: Value, b: Value) -> Value:
+    name = f"llvm.x86.avx512.vpdpwssd.{32 * acc.lanes}"
     return acc.fn.intrinsic(name, acc, acc, b.view(i32), a.view(i32))
 
 
@@ -61,6 +75,7 @@ VNNI_256 = replace(VNNI_512, lanes=8)
 VPMADDUBSW = Dot("vpmaddubsw", i8, u8, i32, lanes=8, depth=4, saturates_pairs=True, instruction=_vpmaddubsw)
 VPMADDWD = Dot("vpmaddwd", i16, i16, i32, lanes=8, depth=2, instruction=_pmaddwd)
 PMADDWD = replace(VPMADDWD, name="pmaddwd", lanes=4)
+VPDPWSSD = Dot("vpdpwssd", i16, i16, i32, lanes=16, depth=2, instruction=_vpdpwssd)
 VDPBF16PS = Dot("vdpbf16ps", bf16, bf16, f32, lanes=16, depth=2, instruction=_vdpbf16ps)
 FMA_512 = Dot("vfmadd", f32, f32, f32, lanes=16)
 FMA_256 = replace(FMA_512, lanes=8, instruction=_multiply_add)
@@ -74,6 +89,7 @@ PORTABLE = Isa(
     registers=16,
     integers=Tiling(PMADDWD, rows=4, columns=8, step=4),
     floats=Tiling(MULPS, rows=4, columns=8, step=2),
+    shorts=PMADDWD,
 )
 AVX2 = Isa(
     "avx2",
@@ -87,6 +103,7 @@ AVX2 = Isa(
     blocks=Tiling(VPMADDWD, rows=4, columns=16, step=4),
     nibbles=Tiling(VPMADDUBSW, rows=4, columns=16, step=8),
     floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
+    shorts=VPMADDWD,
 )
 AVXVNNI = replace(
     AVX2,
@@ -95,6 +112,7 @@ AVXVNNI = replace(
     integers=Tiling(VNNI_256, rows=6, columns=16, step=8),
     blocks=None,
     nibbles=None,
+    shorts=replace(VPDPWSSD, lanes=8),
 )
 AVX512VNNI = Isa(
     "avx512vnni",
@@ -114,6 +132,7 @@ AVX512VNNI = Isa(
     blocks=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
     nibbles=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),
+    shorts=VPDPWSSD,
 )
 AVX512BF16 = replace(
     AVX512VNNI,

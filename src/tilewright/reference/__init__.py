@@ -1,6 +1,7 @@
 """Every operation on plain NumPy arrays. These define the results, and share no code with the kernels."""
 
 from tilewright.reference.activations import activate, gated, gelu, gelu_tanh, sigmoid, silu, tanh
+from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, quantize_blocks
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
@@ -14,12 +15,15 @@ from tilewright.reference.products import (
 )
 from tilewright.reference.quantization import quantize
 from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, topk
+from tilewright.reference.rotary import rotary, rotary_angles
 from tilewright.reference.rotation import rotate, unrotate
 
 __all__ = [
     "activate",
     "argmax",
     "argmin",
+    "as_cached",
+    "attention",
     "block_matmul",
     "dequantize_blocks",
     "epilogue",
@@ -37,6 +41,8 @@ __all__ = [
     "quantized_matmul",
     "reshape_lhs",
     "reshape_rhs",
+    "rotary",
+    "rotary_angles",
     "rotate",
     "sigmoid",
     "silu",

@@ -41,7 +41,7 @@ class Compilation:
 
 def optimize(fn: Function, isa: Isa, triple: str | None = None) -> Compilation:
     triple = triple or triple_for(isa)
-    machine = target_machine(triple, isa.architecture.baseline_cpu, isa.features)
+    machine = target_machine(triple, isa.architecture.baseline_cpu, isa.features + isa.architecture.hints)
     fn.module.triple, fn.module.data_layout = machine.triple, str(machine.target_data)
     module = llvm.parse_assembly(str(fn.module), llvm.create_context())
     module.verify()

@@ -1,0 +1,69 @@
+"""The product of a few rows with a page's keys or values."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from tilewright.dtypes import DType, f16, f32, i16, i32, i64
+from tilewright.ir import Function, Ptr, Value, Var, fma, minimum
+from tilewright.kernels.attention.pages import LANES
+from tilewright.runtime import Subroutine
+
+_WIDEST = 4  # vectors in a tile
+
+
+@dataclass(frozen=True)
+class Multiply(Subroutine):
+    """`c[i, j] = sum(a[i, k] * b[k, j] for k in range(length))`, where `j` counts vectors.
+
+    Floats are fused, in order and from zero, and `a` is float32. With int16, `a` is too, and `c` gets int32's bits.
+    Row `i` is `i * a_stride` bytes after `a`, and `b[k, j]` is at `b + k * b_step + j * b_stride`.
+    Each element has a sum of its own, so the shape of a tile changes no bit.
+    """
+
+    dtype: DType  # of b
+
+    parameters = (Ptr(f32), i64, Ptr(), i64, Ptr(), i64, i64, i64, i64, i64, Ptr())
+
+    @property
+    def depth(self) -> int:
+        """How many values of `k` lie side by side in each lane."""
+        return self.isa.shorts.depth if self.dtype is i16 else 1
+
+    def emit(self, fn: Function) -> None:
+        *_, rows, vectors, _, _ = fn.args
+        tiling = self.isa.floats
+        accumulators = tiling.rows * tiling.columns // LANES
+        tallest = min(tiling.rows, accumulators)
+        with fn.loop(0, rows, tallest) as row:
+            for height in range(1, tallest + 1):
+                widest = min(accumulators // height, _WIDEST)
+                with fn.when(minimum(rows - row, tallest).eq(height)), fn.loop(0, vectors, widest) as column:
+                    for width in range(1, widest + 1):
+                        with fn.when(minimum(vectors - column, widest).eq(width)):
+                            self._tile(fn, row, column, height, width)
+
+    def _tile(self, fn: Function, row: Value, column: Value, height: int, width: int) -> None:
+        c, c_stride, a, a_stride, b, b_step, b_stride, _, _, length, ahead = fn.args
+        operand, accumulator = (i16, i32) if self.dtype is i16 else (f32, f32)
+        lanes, depth = self.isa.lanes(f32), self.depth
+        a_rows = [a.skip((row + i) * a_stride).view(operand) for i in range(height)]
+        b_vectors = [b.view(self.dtype) + (column + j) * b_stride for j in range(width)]
+        b_columns = [vector + lane * depth for vector in b_vectors for lane in range(0, LANES, lanes)]
+        sums = {(i, j): Var(fn.const(accumulator, 0, lanes)) for i in range(height) for j in range(len(b_columns))}
+        # The operand with fewer registers stays in them, and the other passes through one.
+        order = list(sums) if height > len(b_columns) else sorted(sums, key=lambda place: place[::-1])
+        with fn.loop(0, length, depth) as k:
+            if self.dtype is f16:
+                for line in range(0, width * LANES, 32):
+                    (ahead.view(f16) + (column * length + k * width) * LANES + line).prefetch()
+            factor = cache(lambda i: (a_rows[i] + k).load(depth).repeat(lanes))
+            vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes * depth).to(operand))
+            for i, j in order:
+                sums[i, j].value = self._multiply_add(sums[i, j].value, factor(i), vector(j))
+        for (i, j), total in sums.items():
+            (c + (row + i) * c_stride + column * LANES + j * lanes).store(total.value.view(f32))
+
+    def _multiply_add(self, total: Value, a: Value, b: Value) -> Value:
+        if self.dtype is i16:
+            return self.isa.shorts(total, a, b)
+        return self.isa.architecture.opaque(fma(a, b, total))

@@ -1,0 +1,201 @@
+"""The keys and values of a sequence's earlier tokens, and the way that new ones join them."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.ir import ceil_div, round_up
+from tilewright.kernels.attention.cached import Header, Piece, Run
+from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
+from tilewright.ops.calls import Bindable, Composite, Source, View
+
+_CACHE_LINE = 64
+_MOST_NEW_TOKENS = 1 << 24  # pages come one by one, so a count that is a mistake would be slow to run out of memory
+
+
+def _at_least(least: int, name: str, number: Any) -> int:
+    try:
+        whole = operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}") from None
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, not {whole}")
+    return whole
+
+
+class _Pages:
+    """The pages of every layer and head, for 128 positions. They never move."""
+
+    def __init__(self, elements: int) -> None:
+        memory = np.zeros(elements + _CACHE_LINE // 2, np.float16)
+        start = -memory.ctypes.data % _CACHE_LINE // 2
+        self.data = memory[start : start + elements]
+        self.address = self.data.ctypes.data
+
+
+class Cache:
+    """One sequence's keys and values, in float16, for `layers` layers of `heads` heads of `size` values each.
+
+    It starts empty, and takes memory for 128 tokens at a time. `extending` adds tokens, and `len` counts them.
+    """
+
+    def __init__(self, layers: int, heads: int, size: int) -> None:
+        self._shape = (_at_least(1, "layers", layers), _at_least(1, "heads", heads), _at_least(1, "size", size))
+        self._length = 0
+        self._pages: list[_Pages] = []
+        self._lock = threading.Lock()
+        self._header: Array | None = None  # that of the latest step, which has the cache to itself while it is open
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        return f"<Cache{self._shape} of {self._length} tokens>"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(pages.data.nbytes for pages in self._pages)
+
+    def truncate(self, length: int) -> None:
+        """Forget all but the first `length` tokens."""
+        length = _at_least(0, "length", length)
+        with self._idle():
+            if length > self._length:
+                raise ValueError(f"a cache of {self._length} tokens cannot be truncated to {length}")
+            self._set_length(length)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._idle():
+            return {"shape": self._shape, "length": self._length, "pages": [pages.data for pages in self._pages]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Cache.__init__(self, *state["shape"])
+        self._make_room(state["length"])
+        for pages, data in zip(self._pages, state["pages"], strict=True):
+            pages.data[...] = data
+        self._length = state["length"]
+
+    @contextmanager
+    def _idle(self) -> Iterator[None]:
+        with self._lock:
+            if self._header is not None and Header(*self._header).is_open:
+                raise ValueError("the cache is being extended: it is given twice, or an `extending` block has it")
+            yield
+
+    def _make_room(self, length: int) -> None:
+        layers, heads, size = self._shape
+        while len(self._pages) * PAGE < length:
+            self._pages.append(_Pages(layers * heads * page_elements(size, size)))
+
+    def _set_length(self, length: int) -> None:
+        self._length = length
+        del self._pages[ceil_div(length, PAGE) :]
+
+
+@dataclass(frozen=True)
+class StepTables(Composite):
+    """A step, as a lowering or a program that is being recorded sees it."""
+
+    positions: View
+    lengths: View
+    header: View
+    runs: View
+    pieces: View
+    pages: View
+
+
+class Step(Bindable):
+    """New tokens on their way into some caches. They lie end to end, in the caches' order.
+
+    `positions` has each token's position in its own sequence, and `lengths` the number of tokens for each cache.
+    """
+
+    def __init__(self, header: Array, caches: list[Cache], counts: list[int]) -> None:
+        positions: list[int] = []
+        runs: list[Run[int]] = []
+        pieces: list[Piece[int]] = []
+        self._held: list[_Pages] = []  # the addresses stay good for as long as anyone has the step
+        for cache, count in zip(caches, counts, strict=True):
+            for start, stop in _runs(len(cache), len(cache) + count):
+                cuts = [*range(0, stop, PAGE), stop] if count == 1 else [0, stop]
+                runs.append(Run(len(positions), stop - start, start, len(self._held), len(pieces), len(cuts) - 1))
+                pieces += (Piece(len(runs) - 1, *keys) for keys in pairwise(cuts))
+                positions += range(start, stop)
+            self._held += cache._pages
+        self.positions = _table(positions)
+        self.lengths = _table(counts)
+        self._header = header
+        self._runs = _table(runs).reshape(-1, len(Run._fields))
+        self._pieces = _table(pieces).reshape(-1, len(Piece._fields))
+        self._pages = _table([pages.address for pages in self._held])
+
+    def _bind(self, source: Source) -> StepTables:
+        names = ("positions", "lengths", "_header", "_runs", "_pieces", "_pages")
+        return StepTables(*(source.attribute(name).array() for name in names))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a step holds the addresses of its caches, so it cannot be copied or pickled")
+
+
+def _runs(start: int, stop: int) -> Iterable[tuple[int, int]]:
+    """Cut positions where a page's blocks meet."""
+    return pairwise([start, *range(round_up(start + 1, LANES), stop, LANES), stop]) if start < stop else ()
+
+
+def _table(numbers: list[Any]) -> Array:
+    table = np.array(numbers, np.int64)
+    table.flags.writeable = False
+    return table
+
+
+@contextmanager
+def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
+    """Make room in each cache for its count of new tokens, and give the `step` that `cached_attention` takes.
+
+    The tokens are kept if the block ends normally. After an exception, every cache is as it was.
+    """
+    caches, counts = _checked(caches, counts)
+    header = np.array(Header(1, *caches[0]._shape), np.int64)
+    before: dict[Cache, int] = {}
+    try:
+        for cache in caches:
+            with cache._idle():
+                before[cache] = len(cache)
+                cache._header = header
+        for cache, count in zip(caches, counts, strict=True):
+            cache._make_room(len(cache) + count)
+        yield Step(header, caches, counts)
+        for cache, count in zip(caches, counts, strict=True):
+            cache._length += count
+    except BaseException:
+        for cache, length in before.items():
+            cache._set_length(length)
+        raise
+    finally:
+        header[0] = 0  # one store frees every cache, so Ctrl-C cannot come between two
+
+
+def _checked(caches: Iterable[Cache], counts: Iterable[int]) -> tuple[list[Cache], list[int]]:
+    if not isinstance(caches, Iterable) or not isinstance(counts, Iterable):
+        raise TypeError("extending takes a list of caches and a list of counts, as in extending([cache], [3])")
+    caches = list(caches)
+    counts = [_at_least(0, "a count", count) for count in counts]
+    if not caches or len(caches) != len(counts):
+        raise ValueError(f"extending needs caches and a count for each, not {len(caches)} and {len(counts)}")
+    if sum(counts) > _MOST_NEW_TOKENS:
+        raise ValueError(f"the counts add up to {sum(counts)}; a step takes at most {_MOST_NEW_TOKENS} tokens")
+    for cache in caches:
+        if not isinstance(cache, Cache):
+            raise TypeError(f"only a Cache can be extended, not {type(cache).__name__}")
+        if cache._shape != caches[0]._shape:
+            raise ValueError(f"the caches' layers, heads and size differ: {caches[0]._shape} and {cache._shape}")
+    return caches, counts

@@ -1,0 +1,16 @@
+"""The types of a transformer's operations: any floats in and out, and float32 in between."""
+
+from tilewright.dtypes import FLOATS, DType, f32
+from tilewright.ops.arrays import element_type
+from tilewright.ops.calls import Shape, Trace, View
+
+
+def float_type(x: View, name: str) -> DType:
+    return element_type(x.dtype, name, FLOATS)
+
+
+def float_result(trace: Trace, out: View | None, shape: Shape, *inputs: DType) -> View:
+    """The caller's `out`, of any float type. Else a new array of the inputs' type, or of float32 for a mix."""
+    if out is not None:
+        return trace.result(out, shape, float_type(out, "out"))
+    return trace.temporary(shape, inputs[0] if len(set(inputs)) == 1 else f32)
