@@ -1,13 +1,14 @@
 """A product's options: their checks and defaults."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.dtypes import FLOATS, DType, f32
+from tilewright.dtypes import BY_NAME, FLOATS, DType, f32
 from tilewright.kernels.activations import Activation
-from tilewright.ops.arrays import as_float
+from tilewright.ops.arrays import as_float, element_type
 
 
 class Activate(NamedTuple):
@@ -31,6 +32,19 @@ def float_result(a: DType, b: DType) -> DType:
     """The type of the float operands' product if none is asked for: their own, or float32 for a mix."""
     floats = {dtype for dtype in (a, b) if dtype in FLOATS}
     return floats.pop() if len(floats) == 1 else f32
+
+
+def asked_type(out: np.dtype[Any] | None, out_dtype: Any, allowed: Sequence[DType]) -> DType | None:
+    """The result's type, if the type of `out` or an `out_dtype` of NumPy's or PyTorch's names one."""
+    of_out = None if out is None else element_type(out, "out", allowed)
+    if out_dtype is None:
+        return of_out
+    name = str(out_dtype).removeprefix("torch.") if type(out_dtype).__module__ == "torch" else out_dtype
+    is_our_name = isinstance(name, str) and name in BY_NAME  # NumPy may not know bfloat16 yet
+    named = element_type(BY_NAME[name].numpy if is_our_name else np.dtype(name), "out_dtype", allowed)
+    if of_out not in (None, named):
+        raise TypeError(f"out is {of_out} and out_dtype is {named}; they must agree")
+    return named
 
 
 def real_number(value: Any, name: str) -> float:

@@ -17,6 +17,7 @@ from tilewright.reference.quantization import quantize
 from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, topk
 from tilewright.reference.rotary import rotary, rotary_angles
 from tilewright.reference.rotation import rotate, unrotate
+from tilewright.reference.rows import layer_norm, normalize, pool, rms_norm, softmax
 
 __all__ = [
     "activate",
@@ -35,17 +36,22 @@ __all__ = [
     "integer_matmul",
     "interleave4x4",
     "interleave_blocked",
+    "layer_norm",
     "minmax",
+    "normalize",
+    "pool",
     "quantize",
     "quantize_blocks",
     "quantized_matmul",
     "reshape_lhs",
     "reshape_rhs",
+    "rms_norm",
     "rotary",
     "rotary_angles",
     "rotate",
     "sigmoid",
     "silu",
+    "softmax",
     "square_abs",
     "tanh",
     "topk",

@@ -1,0 +1,81 @@
+"""Norms over the last axis. A row is read from memory once, and its later passes find it in the cache."""
+
+from dataclasses import dataclass
+
+from tilewright.dtypes import f32
+from tilewright.ir import SUM_LANES, Function, OrderedSum, Pointer, Value, maximum, sqrt
+from tilewright.kernels.rowwise.rows import Row, RowKernel
+from tilewright.runtime import Arguments, In, Scalar, Signature
+
+
+def _sum_of_squares(x: Row, center: Value | None = None) -> Value:
+    """Not fused: the additions' latency sets the pace anyway, and a CPU with no fused multiply-add stays fast."""
+    squares = OrderedSum(x.data.fn)
+    for values, _, count in x.vectors(SUM_LANES):
+        deviations = values if center is None else values - center
+        squares.add(deviations * deviations, count)
+    return squares.total()
+
+
+def _mean(x: Row) -> Value:
+    """Measured from the first value, so that a constant row has exactly that mean, however large it is."""
+    first = x.data[0].to(f32)
+    differences = OrderedSum(x.data.fn)
+    for values, _, count in x.vectors(SUM_LANES):
+        differences.add(values - first, count)
+    return first + differences.total() / x.length.to(f32)
+
+
+@dataclass(frozen=True)
+class _Norm(RowKernel):
+    has_weight: bool = False
+    has_bias: bool = False
+    cycles_per_vector = 6
+
+    @property
+    def signature(self) -> Signature:
+        return (
+            *super().signature,
+            In("weight", f32, "n", dense=True) if self.has_weight else None,
+            In("bias", f32, "n", dense=True) if self.has_bias else None,
+            Scalar("eps", f32),
+        )
+
+    def _write(self, args: Arguments, x: Row, out: Pointer, divisor: Value, center: Value | None = None) -> None:
+        """`(x - center) * (1 / divisor) * weight + bias`."""
+        lanes = self.isa.lanes(f32)
+        factor = 1.0 / divisor
+        for values, i, count in x.vectors(lanes):
+            y = (values if center is None else values - center) * factor
+            if self.has_weight:
+                y *= args.weight.at(i).load(lanes, count)
+            if self.has_bias:
+                y += args.bias.at(i).load(lanes, count)
+            (out + i).store(y.to(self.out), count)
+
+
+@dataclass(frozen=True)
+class LayerNorm(_Norm):
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`. The variance has a pass of its own, so it never cancels."""
+
+    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
+        mean = _mean(x)
+        variance = _sum_of_squares(x, mean) / x.length.to(f32)
+        self._write(args, x, out, sqrt(variance + args.eps), mean)
+
+
+@dataclass(frozen=True)
+class RmsNorm(_Norm):
+    """`x / sqrt(mean(x ** 2) + eps) * weight`."""
+
+    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
+        mean_square = _sum_of_squares(x) / x.length.to(f32)
+        self._write(args, x, out, sqrt(mean_square + args.eps))
+
+
+@dataclass(frozen=True)
+class Normalize(_Norm):
+    """`x / max(length of x, eps)`."""
+
+    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
+        self._write(args, x, out, maximum(args.eps, sqrt(_sum_of_squares(x))))
