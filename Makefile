@@ -13,7 +13,7 @@ test: .venv/has-test
 
 # The new CPU adds only dot instructions, so it runs only the products that use them.
 ARM_PYTEST := .arm/python -m pytest -q -p no:cacheprovider -p native_compiler --host-python $(CURDIR)/$(BIN)/python
-ARM_TESTS := tests/isa/test_host.py tests/isa/test_digests.py tests/kernels/test_registry.py
+ARM_TESTS := tests/isa/test_host.py $(wildcard tests/isa/test_digests*.py) tests/kernels/test_registry.py
 
 test-arm: .venv/has-test
 	tools/setup-arm.sh $(BIN)/python
