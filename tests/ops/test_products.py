@@ -1,6 +1,5 @@
 """What `matmul`, `gemm` and `@` take, give and refuse."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -147,9 +146,9 @@ def test_scratch_does_not_grow_with_the_rows(python, order, threads):
         tracemalloc.start()
         tw.matmul(x, w, out=out)
         print(tracemalloc.get_traced_memory()[1])
+        assert (out == 2048).all()
     """
     assert 1 << 16 < int(python(script, TILEWRIGHT_NUM_THREADS=threads).stdout) < 32 << 20
-    assert (out == 2048).all()
 
 
 def test_a_failed_allocation_is_a_memory_error(python):

@@ -63,6 +63,10 @@ class Prepacked(Composite):
     def laid_out(self, trace: Trace, layout: Layout) -> View:
         raise NotImplementedError
 
+    def columns(self) -> View:
+        """The matrix itself. Only one of floats with a few long columns keeps it."""
+        raise NotImplementedError
+
 
 Factor: TypeAlias = View | Codes | Prepacked
 

@@ -6,6 +6,7 @@ from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
 from tilewright.ops.calls import Trace, View, merged_axes
 from tilewright.ops.factors import Codes, Factor, Prepacked, lay_out
 from tilewright.ops.selftest import vouch_for
+from tilewright.ops.thin import is_thin, multiply_thin, sums_in_lanes
 
 
 def multiply(
@@ -22,13 +23,16 @@ def multiply(
     by_row = _by_row(trace, a, len(b.shape), arrays)
     for dot in recipe.tiling.dots:
         vouch_for(trace.isa, dot)
-    if isinstance(b, Prepacked):
-        packed = b.laid_out(trace, recipe.layout)
-    else:
-        packed = lay_out(trace, recipe.layout, _distinct_matrices(b))
-    if all(extent == 1 for extent in packed.shape[:-1]):
+    if not isinstance(b, Prepacked):
+        b = _distinct_matrices(b)
+    elif recipe.weights.dtype.is_float and sums_in_lanes(*b.shape):
+        b = b.columns()
+    if len(b.shape) == 2:
         by_row = _stacked(by_row)
-        packed = packed[(0,) * (packed.ndim - 1)]
+    if not isinstance(b, Prepacked) and is_thin(recipe, by_row["out"].shape[-2], b):
+        multiply_thin(trace, recipe, epilogue, by_row, b, numbers)
+        return
+    packed = b.laid_out(trace, recipe.layout) if isinstance(b, Prepacked) else lay_out(trace, recipe.layout, b)
     trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, **by_row, **numbers)
 
 
@@ -61,5 +65,6 @@ def _distinct_matrices(b: View | Codes) -> View | Codes:
         slice(1) if all(part.strides[axis] == 0 or part.shape[axis] == 1 for part in parts) else slice(None)
         for axis in range(len(b.shape) - 2)
     ]
-    parts = [part[tuple(once)] for part in parts]
+    is_shared = slice(None) not in once and all(b.shape[:-2])
+    parts = [part[(0,) * len(once) if is_shared else tuple(once)] for part in parts]
     return Codes(*parts) if isinstance(b, Codes) else parts[0]

@@ -16,8 +16,10 @@ from tilewright.ops.factors import Codes, Inputs, Packing, Prepacked, lay_out
 from tilewright.ops.operand import Operand
 from tilewright.ops.quantized import Quantized, QuantizedView
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
+from tilewright.ops.thin import sums_in_lanes
 
 _packing = cache(Packing)  # a prepared call knows one by its address
+_COLUMNS = "columns"  # in place of a layout, for a few long columns of floats: they are read as they are
 
 
 class Packed(Operand):
@@ -32,7 +34,10 @@ class Packed(Operand):
         self._shape = tuple(b.shape)
         self._scales = b.scales.copy() if isinstance(b, Quantized) else None
         self._layout = _usual_layout(self._packing, self._shape[0])
-        self._bytes = {_key(self._layout): _packed_bytes(b, self._layout)}
+        if self._packing.dtype.is_float and sums_in_lanes(*self.shape):
+            self._bytes = {_COLUMNS: np.array(b, order="F")}
+        else:
+            self._bytes = {_key(self._layout): _packed_bytes(b, self._layout)}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,6 +66,8 @@ class Packed(Operand):
 
     def unpack(self) -> Any:
         """A copy of what was packed, exactly: a `Quantized`, or an array."""
+        if _COLUMNS in self._bytes:
+            return self._bytes[_COLUMNS].copy()
         matrix = _restore(self._layout, self._bytes[_key(self._layout)], *self.shape)
         return matrix if self._scales is None else Quantized(matrix, self.scales)
 
@@ -78,8 +85,10 @@ class Packed(Operand):
         shape = tuple(extent.integer() for extent in source.attribute("_shape").items())
         return _PackedView(source.attribute("_packing").constant(), shape, partial(self._bind_bytes, source))
 
-    def _bind_bytes(self, source: Source, layout: Layout) -> View:
+    def _bind_bytes(self, source: Source, layout: Layout | None) -> View:
         """A layout that the matrix has not had yet is made once, and kept."""
+        if layout is None:
+            return source.attribute("_bytes").item(_COLUMNS).array()
         if _key(layout) not in self._bytes:
             self._bytes.setdefault(_key(layout), _packed_bytes(self.unpack(), layout))
         return source.attribute("_bytes").item(_key(layout)).array()
@@ -99,10 +108,13 @@ def pack(b: Any, *, inputs: Inputs = "row") -> Packed:
 
 @dataclass(frozen=True)
 class _PackedView(Prepacked):
-    bind_bytes: Callable[[Layout], View] = field(compare=False)
+    bind_bytes: Callable[[Layout | None], View] = field(compare=False)
 
     def laid_out(self, trace: Trace, layout: Layout) -> View:
         return self.bind_bytes(layout)
+
+    def columns(self) -> View:
+        return self.bind_bytes(None)
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,10 @@ class _PackedLater(Prepacked):
         if layout not in self.layouts:
             self.layouts[layout] = lay_out(trace, layout, self.matrix)
         return self.layouts[layout]
+
+    def columns(self) -> View:
+        assert isinstance(self.matrix, View)
+        return self.matrix
 
     def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
         return partial(Packed, inputs=self.packing.inputs), (self.matrix,)

@@ -1,5 +1,6 @@
 """A panel of A of any height times a strip of weights of any width, by the tiles that suit them."""
 
+import os
 from dataclasses import dataclass
 
 from tilewright.dtypes import i64
@@ -9,7 +10,7 @@ from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import Tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Subroutine
-import os
+
 # Enough columns for the epilogue to get going, and so few that its stores drain while the next tile multiplies.
 USUAL_STRIP = 64
 _BUSY_ACCUMULATORS = int(os.environ.get("BUSY", 8))  # two dots a cycle, with a latency of four

@@ -1,15 +1,15 @@
 """The second stage: a panel of A times a strip of packed weights, with every sum in a register.
 
-    for each K block:                          often there is only one
-        accumulators = the rows' starts
-        for each step of the block:
-            accumulators += dot(a, b)          for every row and column of the tile
-        totals += accumulators, scaled         by whatever scales belong to the block
-    product = totals, scaled                   by whatever scales belong to a whole row or column
+for each K block:                          often there is only one
+    accumulators = the rows' starts
+    for each step of the block:
+        accumulators += dot(a, b)          for every row and column of the tile
+    totals += accumulators, scaled         by whatever scales belong to the block
+product = totals, scaled                   by whatever scales belong to a whole row or column
 """
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -20,8 +20,10 @@ from tilewright.kernels.gemm.excess import USE_FALLBACK
 from tilewright.kernels.gemm.panel import KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Weights, byte_offset
-import os
-_PREFETCH_BYTES = int(os.environ.get("PF", 4096))  # covers the latency of memory at the rate at which a tile uses weights up
+
+_PREFETCH_BYTES = int(
+    os.environ.get("PF", 4096)
+)  # covers the latency of memory at the rate at which a tile uses weights up
 
 Place = tuple[int, int]  # the first row and column that an accumulator holds
 Grid = dict[Place, Var]
@@ -133,7 +135,8 @@ class Tile:
         step = max(tiling.step * dot.depth // tiling.dot.depth, layout.interleave)
         first_group = self._first_group(block)
         prefetches = tiling.prefetches and self.width <= tiling.columns  # the CPU keeps up with a wide tile's streams
-        if os.environ.get("PFALL"): prefetches = True
+        if os.environ.get("PFALL"):
+            prefetches = True
         if prefetches and self.recipe.weights.block:
             for column in range(0, self.width, tiling.columns):
                 self.weights.from_block(block.index).scales(column).skip(_PREFETCH_BYTES).prefetch()
