@@ -29,6 +29,13 @@ EVERY_ISA = [
 ]
 
 
+_PRELUDE = """
+import numpy as np, tilewright as tw
+x = np.random.default_rng(0).standard_normal((64, 512), np.float32)
+def layer(): return tw.pack(tw.quantize(np.tile(x.T, 16), 'column'))
+"""
+
+
 def _fail_a_skip_in_ci(report):
     """CI installs every optional package, so a skip there means that something went untested."""
     if report.skipped and os.environ.get("CI"):
@@ -68,10 +75,7 @@ def _restore_threads():
 def python():
     """Runs a script in a fresh interpreter in which `x @ layer()` is a product worth threads."""
 
-    def run(script, *, timeout=120, **environment):
-        prelude = "import numpy as np, tilewright as tw\n"
-        prelude += "x = np.random.default_rng(0).standard_normal((64, 512), np.float32)\n"
-        prelude += "def layer(): return tw.pack(tw.quantize(np.tile(x.T, 16), 'column'))\n"
+    def run(script, *, timeout=120, prelude=_PRELUDE, **environment):
         merged = {**os.environ, **environment}
         return subprocess.run(
             [sys.executable, "-c", prelude + textwrap.dedent(script)],

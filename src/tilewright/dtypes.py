@@ -1,11 +1,14 @@
 """The element types."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from tilewright.forks import import_late
+
+if TYPE_CHECKING:
+    import ml_dtypes  # noqa: F401  (so that PyInstaller finds it)
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 

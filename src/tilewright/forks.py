@@ -1,15 +1,24 @@
-"""Work that a `fork` waits for. A child has no other threads, so it would find their locks held for good."""
+"""Work that neither a `fork` nor Ctrl-C may cut in two: compiling, linking and importing.
+
+A forked child has no other threads, so it would find their locks held for good. An exception from a signal's handler
+is lost if it falls in a finalizer, and llvmlite and importlib run finalizers as they work.
+"""
 
 import importlib
 import logging  # noqa: F401  (its fork hook takes a lock that imports need; older hooks run after ours)
 import os
+import signal
 from _thread import RLock, get_native_id  # gevent leaves these two as they are
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
-from types import ModuleType
-from typing import TypeVar
+from types import FrameType, ModuleType
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+# Those whose handlers raise: Ctrl-C, a service's shutdown, and a timeout.
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGALRM")]
 
 # A thread holds a lock of its own while it works. One lock for all could deadlock with Python's import locks.
 _working: dict[int, RLock] = {}
@@ -17,17 +26,63 @@ _forking = RLock()
 
 
 def undivided(work: Callable[[], T]) -> T:
-    """Calls `work`, so that another thread's `fork` falls before it or after it."""
-    with _working.setdefault(get_native_id(), RLock()):
-        with _forking:  # one that has begun goes first
-            pass
-        return work()
+    """Calls `work`, so that a signal's handler, or another thread's `fork`, runs before it or after it."""
+
+    def keep_forks_waiting() -> T:
+        with _working.setdefault(get_native_id(), RLock()):
+            with _forking:  # one that has begun goes first
+                pass
+            return work()
+
+    return _with_signals_held(keep_forks_waiting)
 
 
 @cache
 def import_late(name: str) -> ModuleType:
     """For a module that is imported when first needed, and so perhaps while other threads run."""
     return undivided(partial(importlib.import_module, name))
+
+
+class cached_property(Generic[T]):
+    """Like that of `functools`, which on Python 3.11 holds a lock while it computes."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+        return value
+
+
+def _with_signals_held(work: Callable[[], T]) -> T:
+    """A signal that comes a second time is let through, so that work which hangs can still be ended."""
+    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    held: dict[int, FrameType | None] = {}
+    is_working = True
+
+    def hold(number: Any, frame: FrameType | None) -> None:
+        if is_working and number not in held:
+            held[number] = frame
+        else:
+            held.pop(number, None)
+            handlers[number](number, frame)
+
+    try:
+        with suppress(ValueError):  # this is not the main thread, so no handler runs in it
+            for number in handlers:
+                signal.signal(number, hold)
+        return work()
+    finally:
+        is_working = False
+        with suppress(ValueError):
+            for number, handler in handlers.items():
+                if signal.getsignal(number) is hold:  # else a module that was imported has set its own
+                    signal.signal(number, handler)
+        while held:
+            hold(*held.popitem())
 
 
 def _held_by_another_thread() -> RLock | None:
@@ -38,7 +93,7 @@ def _held_by_another_thread() -> RLock | None:
     return None
 
 
-def _before_fork() -> None:
+def _wait_for_other_threads() -> None:
     _forking.acquire()
     while lock := _held_by_another_thread():
         _forking.release()  # that thread's work may nest, or wait for a third thread's
@@ -48,5 +103,6 @@ def _before_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_forking.release, after_in_child=_forking.release)
+    os.register_at_fork(before=partial(_with_signals_held, _wait_for_other_threads))
+    os.register_at_fork(after_in_parent=_forking.release, after_in_child=_forking.release)
     os.register_at_fork(after_in_child=_working.clear)

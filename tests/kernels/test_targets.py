@@ -71,7 +71,7 @@ def routines(family, isa, triple):
         return Gemm(isa, recipe, Epilogue(*epilogue))
 
     row, entries = quantized_recipe(isa, f32, "row", 1), [k for k in kernels().values() if k.isa == isa.name]
-    runtime = [pool.Work(baseline()), pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
+    runtime = [pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
     dots = [dot for tiling in isa.tilings for dot in tiling.dots]
     probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
     if triple in (MACOS, WINDOWS):
@@ -149,7 +149,8 @@ def faults(routine, triple, fn=None):
     if isinstance(routine, Strip):
         compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
         return list(tile_faults(routine, compilation.assembly()))
-    allowed = {*capi.PYTHON_API, *capi.NUMPY_API, "tilewright_pool", "tilewright_workspaces", *fn.callees}
+    allowed = {*capi.PYTHON_API, *capi.NUMPY_API, *fn.callees}
+    allowed |= {"tilewright_pool", "tilewright_workspaces", "tilewright_yield"}
     if triple == WINDOWS:
         allowed.add("__chkstk")  # it probes large frames, and MCJIT finds it among the system's libraries
     undefined = undefined_in_mach_o if triple == MACOS else undefined_in_elf

@@ -1,5 +1,6 @@
 """Threads, forks, signals and exits."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from tilewright.dtypes import i64
 from tilewright.isa import baseline
 from tilewright.ops.calls import run_once
 from tilewright.runtime import InOut, Job, Kernel, Scalar
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
 
 
 @dataclass(frozen=True)
@@ -58,17 +61,53 @@ def test_many_callers_at_once():
         assert all(callers.map(call, range(3000)))
 
 
+@on_linux
 def test_idle_workers_sleep(python):
     script = """
-        import threading, time
+        import os, time
         x @ layer()
         start = time.process_time()
         time.sleep(1)
-        print(threading.active_count(), time.process_time() - start < 0.02)
+        print(len(os.listdir("/proc/self/task")), time.process_time() - start < 0.02)
     """
     assert python(script, TILEWRIGHT_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).stdout == "4 True\n"
 
 
+@on_linux
+@pytest.mark.parametrize("order", ["patch; import tilewright", "import tilewright; patch"])
+def test_workers_are_real_threads_under_gevent(python, order):
+    pytest.importorskip("gevent")
+    script = f"""
+        import os, gevent.monkey, numpy as np
+        {order.replace("patch", "gevent.monkey.patch_all()")}
+        greenlets = [gevent.spawn(tilewright.max, np.arange(10**7, dtype=np.float32)) for _ in range(2)]
+        print(*(int(greenlet.get()) for greenlet in greenlets), len(os.listdir("/proc/self/task")))
+    """
+    result = python(script, prelude="", TILEWRIGHT_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)
+    assert (result.stdout, result.stderr) == ("9999999 9999999 2\n", "")
+
+
+@on_linux
+def test_threads_beyond_the_cores_sleep_through_short_jobs(python):
+    script = """
+        import os, pathlib
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        tw.set_num_threads(16)
+        def turns_on_the_core():
+            others = [task for task in pathlib.Path("/proc/self/task").iterdir() if int(task.name) != os.getpid()]
+            lines = [line for task in others for line in (task / "status").read_text().splitlines()]
+            return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+        w = layer()
+        x @ w
+        before = turns_on_the_core()
+        for _ in range(500):
+            x @ w
+        print(len(os.listdir("/proc/self/task")) > 4, turns_on_the_core() - before < 100)
+    """
+    assert python(script, OPENBLAS_NUM_THREADS=1).stdout == "True True\n"
+
+
+@on_linux
 def test_forks_while_another_thread_multiplies(python):
     script = """
         import os, threading
@@ -81,17 +120,17 @@ def test_forks_while_another_thread_multiplies(python):
         other.start()
         for _ in range(20):
             if not (child := os.fork()):
-                os._exit(not (np.array_equal(x @ w, want) and threading.active_count() == 3))
+                os._exit(not (np.array_equal(x @ w, want) and len(os.listdir("/proc/self/task")) == 3))
             wrong.append(os.waitpid(child, 0)[1])
         done.set()
         other.join()
         print(any(wrong))
     """
-    assert python(script, TILEWRIGHT_NUM_THREADS=3).stdout == "False\n"
+    assert python(script, TILEWRIGHT_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1).stdout == "False\n"
 
 
 ENDLESS = """
-        import os, signal, threading, time
+        import signal, threading, time
         w = tw.pack(tw.Quantized(np.ones((1 << 16, 512), np.int8), 1.0))
         rows = np.broadcast_to(np.ones(1 << 16, np.float32), (1 << 17, 1 << 16))  # minutes of work
         rows[:64] @ w
@@ -102,7 +141,7 @@ ENDLESS = """
 def test_ctrl_c_ends_a_long_product(python, threads):
     script = """
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         out = np.zeros((len(rows), 512), np.float32)
         try:
             tw.matmul(rows, w, out=out)

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tilewright.forks import undivided
+
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_LINUX = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 _ARM_MACOS = {"dotprod": "hw.optional.arm.FEAT_DotProd", "i8mm": "hw.optional.arm.FEAT_I8MM"}
 
 
 def architecture() -> str:
-    name: str = llvm.get_process_triple().partition("-")[0]
+    name: str = undivided(llvm.get_process_triple).partition("-")[0]
     return "aarch64" if name == "arm64" else name
 
 
@@ -30,13 +32,13 @@ def features() -> frozenset[str]:
     if architecture() == "aarch64" and system == "Linux":  # LLVM reads /proc, which is wrong under emulation
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
         return frozenset({"neon", *(name for name, (key, bit) in _ARM_LINUX.items() if getauxval(key) >> bit & 1)})
-    found = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    found = {name for name, present in undivided(llvm.get_host_cpu_features).items() if present}
     return frozenset(found | {"neon"} if architecture() == "aarch64" else found)
 
 
 def cpu_name() -> str:
     model = re.search(r"^model name\s*: (.+)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
-    return f"{model[1] if model else platform.processor() or architecture()} ({llvm.get_host_cpu_name()})"
+    return f"{model[1] if model else platform.processor() or architecture()} ({undivided(llvm.get_host_cpu_name)})"
 
 
 @cache
@@ -49,16 +51,20 @@ def level2_bytes() -> int:
     return min(size or 512 << 10, 2 << 20)  # a larger one is shared by a cluster of cores
 
 
+def schedulable_cores() -> int:
+    """The cores that affinity allows."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores that affinity and the container's CPU quota allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([cores, *_quotas(root)]))
+    return max(1, min([schedulable_cores(), *_quotas(root)]))
 
 
 def _quotas(root: Path) -> list[int]:
     """The whole cores allowed by our control group and by each of its ancestors, in cgroup v2 or v1."""
     mounts = root / "sys/fs/cgroup"
-    quotas = []
+    quotas: list[int] = []
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:

@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
+
+import platformdirs
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -14,8 +15,6 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 @cache
 def directory() -> Path | None:
     """Where compiled kernels are kept, or None, with one warning, if there is no safe place."""
-    import platformdirs
-
     try:
         chosen = os.environ.get("TILEWRIGHT_CACHE_DIR")
         path = Path(chosen or platformdirs.user_cache_dir("tilewright", appauthor=False)).expanduser().absolute()
@@ -49,7 +48,10 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     if (folder := directory()) is None:
         return
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as staging:
-        draft = Path(staging, key)
-        draft.write_bytes(_checksum(key, code) + code)
-        draft.replace(folder / key)
+    draft = folder / f"{key}-{os.urandom(8).hex()}.tmp"  # `tempfile` retries for hours where Windows denies access
+    with contextlib.suppress(OSError):
+        try:
+            draft.write_bytes(_checksum(key, code) + code)
+            draft.replace(folder / key)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -10,9 +10,9 @@ PYTHON_API = (
     *("PyErr_CheckSignals", "PyErr_Clear", "PyErr_Format", "PyErr_NoMemory", "PyExc_ValueError"),
     *("PyEval_RestoreThread", "PyEval_SaveThread", "PyMem_RawFree", "PyMem_RawMalloc"),
     *("PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong", "PyTuple_New", "PyTuple_SetItem"),
-    *("PyObject_CallNoArgs", "PyObject_CallObject", "PyObject_GetAttr", "PyObject_GetItem"),
+    *("PyObject_CallObject", "PyObject_GetAttr", "PyObject_GetItem"),
     *("Py_DecRef", "Py_IncRef", "_Py_NotImplementedStruct"),
-    *("PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
+    *("PyThread_acquire_lock", "PyThread_allocate_lock", "PyThread_release_lock", "PyThread_start_new_thread"),
 )
 # By their places in NumPy's table, which its ABI fixes.
 NUMPY_API = {"PyArray_Type": 2, "PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}

@@ -23,13 +23,13 @@ from tilewright.ir import (
 from tilewright.isa import Architecture
 from tilewright.runtime.kernel import PLAN, REFUSAL_VALUES, Launch
 from tilewright.runtime.linker import Subroutine
-from tilewright.runtime.pool import WAKE_NANOSECONDS, shared_state, wake
+from tilewright.runtime.pool import WAKE_NANOSECONDS, Hire, shared_state, sleep, wake
 from tilewright.runtime.queue import MAX_TASKS, Drain, JobQueue, TaskRange, worker
 from tilewright.runtime.workspace import Block, Workspace
 
 _NANOSECONDS_WITH_GIL = 5_000  # a call this short keeps the GIL, which may take 5 ms to get back
 _NANOSECONDS_PER_WAVE = 40_000_000  # between two looks at Python's signals; a job may take ten times its estimate
-_SPINS_BEFORE_NAP = 1 << 16
+_NANOSECONDS_TO_TAKE_TURNS = 3_000_000  # about a scheduler's time slice
 
 
 class Call(ctypes.Structure):
@@ -106,9 +106,8 @@ class _Dispatcher:
             self._refuse()
         with fn.when(launch.tasks[0] > 0):
             threads = clamp(launch.threads[0], 1, minimum(launch.tasks[0], launch.thread_limit[0]))
-            self._spawn_workers(threads)
-            with fn.when(self.call.failed[0].eq(0)):
-                self._reserve_scratch(threads)
+            self._hire_workers(threads)
+            self._reserve_scratch(threads)
             self._run_in_waves(threads)
 
     @property
@@ -135,13 +134,12 @@ class _Dispatcher:
         fn.run_variadic("PyErr_Format", (value_error, Pointer.at(launch.refusal[0])), values)
         self.call.failed[0] = 1
 
-    def _spawn_workers(self, threads: Value) -> None:
-        fn, pool = self.fn, shared_state(self.fn)
-        with fn.when((threads > pool.spawned[0]) & ~self._borrows_team, likely=False):
+    def _hire_workers(self, threads: Value) -> None:
+        fn = self.fn
+        are_too_few = threads > maximum(shared_state(fn).places[0], 1)
+        with fn.when(are_too_few & ~self._borrows_team, likely=False):
             return_to_python(fn, self.call)
-            result = fn.call("PyObject_CallNoArgs", Ptr(), Pointer.at(pool.spawn[0]))
-            self.call.failed[0] = result.address.eq(0).to(i64)
-            fn.run("Py_DecRef", result)  # which passes over null
+            Hire(self.routine.isa).call(fn, threads)
 
     def _reserve_scratch(self, threads: Value) -> None:
         each = round_up(clamp(self.launch.scratch_bytes[0], 8, 1 << 52), 128)
@@ -188,7 +186,7 @@ class _Dispatcher:
                     with on_ours:
                         self._wake_workers(queue, threads)
                         Drain(self.routine.isa).call(fn, queue.base, 0)
-                        self._wait(queue, count)
+                        self._wait(queue, count, threads)
 
     def _post(self, queue: Struct, first: Value, count: Value, threads: Value) -> None:
         queue.kernel[0] = self.kernel.address
@@ -214,24 +212,32 @@ class _Dispatcher:
 
     def _wake_workers(self, queue: Struct, threads: Value) -> None:
         """Wake the sleepers once the work that they have missed would have paid for it."""
-        fn = self.fn
+        fn, pool = self.fn, shared_state(self.fn)
+        nanoseconds = self.launch.nanoseconds[0]
+        # Threads beyond the cores must take turns with the others, which only a long job has time for.
+        threads = select(nanoseconds // threads < _NANOSECONDS_TO_TAKE_TURNS, minimum(threads, pool.cores[0]), threads)
         sleepers = Var(fn.index(0))
         with fn.loop(1, threads) as thread:
             sleepers.value += worker(queue, thread).asleep.atomic_load()
-        missed = shared_state(fn).missed_nanoseconds
-        missed[0] = select(sleepers.value > 0, missed[0] + self.launch.nanoseconds[0], 0)
+        missed = pool.missed_nanoseconds
+        missed[0] = select(sleepers.value > 0, missed[0] + nanoseconds, 0)
         with fn.when(missed[0] >= WAKE_NANOSECONDS):
             missed[0] = 0
             with fn.loop(1, threads) as thread:
                 wake(fn, worker(queue, thread))
 
-    def _wait(self, queue: Struct, count: Value) -> None:
+    def _wait(self, queue: Struct, count: Value, threads: Value) -> None:
+        """Spin for as long as a worker's last task should take. After that, it may be waiting for this very core."""
         fn = self.fn
-        spins = Var(fn.index(0))
+
+        def is_done() -> Value:
+            return queue.done.atomic_load().eq(count)
+
+        share = minimum(self.launch.nanoseconds[0] // threads, _NANOSECONDS_TO_TAKE_TURNS)
+        spins = Var(shared_state(fn).spins[0] * (share // WAKE_NANOSECONDS + 2))
         with fn.forever() as leave:
-            leave.when(queue.done.atomic_load().eq(count))
+            leave.when(is_done())
             self.routine.isa.architecture.pause(fn)
-            spins.value += 1
-            with fn.when(spins.value > _SPINS_BEFORE_NAP):  # the worker may be waiting for this very core
-                nap = Pointer.at(shared_state(fn).nap[0])
-                fn.call("PyThread_acquire_lock_timed", i32, nap, 50, fn.const(i32, 0))
+            spins.value -= 1
+            with fn.when(spins.value < 0):
+                sleep(fn, worker(queue, fn.index(0)), is_done)

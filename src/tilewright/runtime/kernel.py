@@ -8,10 +8,10 @@ import ctypes
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tilewright.dtypes import i64
+from tilewright.forks import cached_property
 from tilewright.ir import Function, Pointer, Ptr, Struct, Value, clamp
 from tilewright.ir.function import Exit
 from tilewright.runtime.linker import Routine

@@ -1,17 +1,17 @@
 """Generated functions, and their way into this process: from the cache if they are there, else compiled."""
 
 import hashlib
-import os
 import re
-import threading
+from _thread import RLock  # gevent leaves it as it is
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cache, partial
 from typing import ClassVar
 
 import llvmlite.binding as llvm
 
 from tilewright.dtypes import DType
+from tilewright.forks import cached_property, undivided
 from tilewright.ir import Function, Pointer, Ptr, Value
 from tilewright.isa import Isa, baseline
 from tilewright.runtime import cache as disk
@@ -68,10 +68,9 @@ class Subroutine(Routine):
         return fn.symbol(self.symbol)
 
 
-_lock = threading.RLock()
+_lock = RLock()
 _addresses: dict[str, int] = {}
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a compile
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_unlinked: dict[str, tuple[bytes, list[Routine]]] = {}  # compiled, and waiting for their callees
 
 
 def define(symbol: str, address: int) -> None:
@@ -82,10 +81,35 @@ def define(symbol: str, address: int) -> None:
 
 def address_of(routine: Routine) -> int:
     """Where the routine's code is, with all that it calls."""
+    if routine.symbol not in _addresses:
+        # One function at a time, so that Ctrl-C and forks do not wait for all of them.
+        for callee in undivided(partial(_load_or_compile, routine)):
+            address_of(callee)
+        undivided(partial(_store_and_link, routine))
+    return _addresses[routine.symbol]
+
+
+def _load_or_compile(routine: Routine) -> list[Routine]:
+    """Gives the callees that have to be linked before it can be."""
     with _lock:
-        if not _load(routine.symbol):
-            _build(routine)
-        return _addresses[routine.symbol]
+        if routine.symbol not in _unlinked:
+            if _load(routine.symbol):
+                return []
+            _unlinked[routine.symbol] = _compile(routine)
+        _, callees = _unlinked[routine.symbol]
+        return callees
+
+
+def _store_and_link(routine: Routine) -> None:
+    with _lock:
+        if routine.symbol in _addresses:
+            return
+        code, callees = _unlinked[routine.symbol]
+        _, is_shareable = fingerprint(routine)
+        if is_shareable:
+            symbols = " ".join(callee.symbol for callee in callees)
+            disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
+        _link(routine.symbol, code)
 
 
 def _load(symbol: str) -> bool:
@@ -99,17 +123,6 @@ def _load(symbol: str) -> bool:
         return False
     _link(symbol, code)
     return True
-
-
-def _build(routine: Routine) -> None:
-    code, callees = _compile(routine)
-    for callee in callees:
-        address_of(callee)
-    _, is_shareable = fingerprint(routine)
-    if is_shareable:
-        symbols = " ".join(callee.symbol for callee in callees)
-        disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
-    _link(routine.symbol, code)
 
 
 def _compile(routine: Routine) -> tuple[bytes, list[Routine]]:
@@ -127,6 +140,7 @@ def _link(symbol: str, code: bytes) -> None:
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _addresses[symbol] = engine.get_function_address(symbol)
+    _unlinked.pop(symbol, None)
 
 
 def _key(symbol: str) -> str:
@@ -136,6 +150,14 @@ def _key(symbol: str) -> str:
 
 @cache
 def _engine() -> llvm.ExecutionEngine:
+    try:
+        llvm.check_jit_execution()  # else the first call would crash
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            "this process may not execute the machine code that tilewright generates. "
+            "Lift the restriction, such as systemd's MemoryDenyWriteExecute or SELinux's deny_execmem",
+        ) from None
     for name, address in capi.addresses().items():
         define(name, address)
     isa = baseline()  # an engine takes its target machine for good, so it gets one of its own

@@ -1,20 +1,22 @@
-"""The worker threads: Python daemon threads, parked in a generated loop, and started when first needed."""
+"""The worker threads, which are started when first needed, and run nothing but generated code.
 
-import contextlib
+Python does not know of them. So they never take the GIL, gevent cannot turn them into greenlets, and there is no
+Python step in starting or stopping them at which a signal or a fork could fall.
+"""
+
 import ctypes
 import os
-import sys
-import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import threadpoolctl
 
 from tilewright.dtypes import i32, i64
-from tilewright.ir import Function, Pointer, Struct, Value, Var, select
+from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, select
 from tilewright.isa import baseline, host
-from tilewright.runtime.capi import keep_forever, python_api, zeroed_forever
+from tilewright.runtime.capi import zeroed_forever
 from tilewright.runtime.linker import Subroutine, address_of, define
 from tilewright.runtime.queue import MAX_THREADS, Drain, JobQueue, TaskRange, words, worker
 
@@ -23,34 +25,38 @@ WAKE_NANOSECONDS = 100_000  # about what it takes to wake a sleeper, and so also
 
 class Pool(ctypes.Structure):
     _fields_ = (
-        # `spawn` is the Python function that starts workers. `nap` is a lock that stays held, to sleep on.
-        *words("limit", "spawned", "spawn", "stopping", "spins", "nap", "gomp_parallel", "cache_bytes"),
-        *words("missed_nanoseconds"),
-        ("own", JobQueue),
+        *words("limit", "cores", "spins", "cache_bytes"),
         ("borrowed", JobQueue),  # for jobs on another library's OpenMP threads
+        # The rest is about threads, so a forked child starts with zeros. OpenMP does not survive a fork either.
+        *words("places", "stopping", "gomp_parallel"),  # `places` counts the caller's, and workers that did not start
+        *words("alive", "missed_nanoseconds"),
+        ("own", JobQueue),
     )
 
 
-def _held_lock() -> int:
-    lock: int = python_api("PyThread_allocate_lock", ctypes.c_void_p)()
-    python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
-    return lock
-
-
 _state = Pool.from_address(zeroed_forever(ctypes.sizeof(Pool)))
-define("tilewright_pool", ctypes.addressof(_state))
-_workers: list[threading.Thread] = []
-_lock = threading.RLock()
 
 
 def shared_state(fn: Function) -> Struct:
     return Struct(fn.symbol("tilewright_pool"), Pool)
 
 
+def place_of(thread: Value) -> Struct:
+    return worker(Struct(shared_state(thread.fn).own, JobQueue), thread)
+
+
 def wake(fn: Function, sleeper: Struct) -> None:
     """Whoever clears `asleep` releases the wake lock, so it is released once for each sleep."""
-    with fn.when(sleeper.asleep.atomic("xchg", 0).ne(0)):
+    with fn.when(sleeper.asleep.atomic_load().ne(0)), fn.when(sleeper.asleep.atomic("xchg", 0).ne(0)):
         fn.run("PyThread_release_lock", Pointer.at(sleeper.wake_lock[0]))
+
+
+def sleep(fn: Function, sleeper: Struct, is_needed: Callable[[], Value]) -> None:
+    """Until another thread calls `wake`, which it must do after it makes `is_needed` true."""
+    sleeper.asleep.atomic("xchg", 1)
+    with fn.when(is_needed()):  # it came as we lay down
+        wake(fn, sleeper)
+    fn.call("PyThread_acquire_lock", i32, Pointer.at(sleeper.wake_lock[0]), fn.const(i32, 1))
 
 
 @dataclass(frozen=True)
@@ -61,43 +67,75 @@ class Work(Subroutine):
 
     def emit(self, fn: Function) -> None:
         thread, pool = fn.args[0], shared_state(fn)
-        queue = Struct(pool.own, JobQueue)
-        mine = worker(queue, thread)
+        mine = place_of(thread)
+        architecture = self.isa.architecture
 
         def has_tasks() -> Value:
             return TaskRange(mine.tasks.atomic_load()).is_open_to(thread)
 
-        architecture = self.isa.architecture  # a thread starts with the mode of whoever started it
+        def must_stop() -> Value:
+            return pool.stopping.atomic_load().ne(0)
+
+        # A thread starts with the mode of whoever started it.
         architecture.set_float_mode(fn.index(architecture.default_float_mode))
         idle = Var(fn.index(0))
         with fn.forever() as leave:
-            leave.when(pool.stopping.atomic_load().ne(0))
+            leave.when(must_stop())
             with fn.when(has_tasks()):
                 Drain(self.isa).call(fn, pool.own, thread)
+                wake(fn, place_of(fn.index(0)))
                 idle.value = 0
-            self.isa.architecture.pause(fn)
+            architecture.pause(fn)
             idle.value += 1
-            with fn.when(idle.value > pool.spins[0]):  # a call that has the queue has more launches to come
-                idle.value = select(queue.busy.atomic_load().ne(0), 0, idle.value)
-            with fn.when(idle.value > pool.spins[0]):
-                mine.asleep.atomic("xchg", 1)
-                with fn.when(has_tasks() | pool.stopping.atomic_load().ne(0)):  # it came as we lay down
-                    wake(fn, mine)
-                fn.call("PyThread_acquire_lock", i32, Pointer.at(mine.wake_lock[0]), fn.const(i32, 1))
+            has_core = thread < pool.cores[0]  # one that has none would spin in the place of one that works
+            with fn.when(idle.value > select(has_core, pool.spins[0], 0)):
                 idle.value = 0
+                more_launches = Struct(pool.own, JobQueue).busy.atomic_load().ne(0)
+                with fn.branch(has_core & more_launches) as (stay, rest):
+                    with stay:
+                        fn.call("tilewright_yield", i32)
+                    with rest:
+                        sleep(fn, mine, lambda: has_tasks() | must_stop())
+        pool.alive.atomic("add", -1)
 
 
 @dataclass(frozen=True)
-class Dismiss(Subroutine):
-    """(workers): tell them to end."""
+class Hire(Subroutine):
+    """(threads): start workers until there are that many, with the caller. It needs the GIL."""
 
     parameters = (i64,)
 
     def emit(self, fn: Function) -> None:
         pool = shared_state(fn)
+        with fn.loop(pool.places[0], fn.args[0]) as thread:
+            place = place_of(thread)
+            with fn.when(place.wake_lock[0].eq(0)):
+                lock = fn.call("PyThread_allocate_lock", Ptr())
+                fn.call("PyThread_acquire_lock", i32, lock, fn.const(i32, 0))
+                place.wake_lock[0] = lock.address
+            with fn.when(thread > 0):
+                # If the system has no more threads, the others take this one's tasks.
+                identity = fn.call("PyThread_start_new_thread", i32, Work(self.isa).address(fn), thread)
+                pool.alive.atomic("add", identity.ne(-1).to(i64))
+            pool.places[0] = thread + 1
+
+
+@dataclass(frozen=True)
+class Dismiss(Subroutine):
+    """(): end the workers. It needs the GIL."""
+
+    parameters = ()
+
+    def emit(self, fn: Function) -> None:
+        pool = shared_state(fn)
         pool.stopping.atomic("xchg", 1)
-        with fn.loop(1, fn.args[0] + 1) as thread:
-            wake(fn, worker(Struct(pool.own, JobQueue), thread))
+        with fn.loop(1, pool.places[0]) as thread:
+            wake(fn, place_of(thread))
+        with fn.forever() as leave:
+            leave.when(pool.alive.atomic_load().eq(0))
+            fn.call("tilewright_yield", i32)
+        pool.stopping.atomic("xchg", 0)
+        pool.places[0] = 0
 
 
 @dataclass(frozen=True)
@@ -111,12 +149,9 @@ class Spin(Subroutine):
             self.isa.architecture.pause(fn)
 
 
-def _without_gil(routine: type[Subroutine]) -> Any:
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(routine(baseline())))
-
-
 def _spins_in(nanoseconds: int) -> int:
-    spin, count, times = _without_gil(Spin), 2000, []
+    spin = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(address_of(Spin(baseline())))
+    count, times = 2000, []
     for _ in range(3):
         start = time.perf_counter_ns()
         spin(count)
@@ -124,46 +159,13 @@ def _spins_in(nanoseconds: int) -> int:
     return count * nanoseconds // max(min(times), 1000)
 
 
-def _spawn() -> None:
-    """Generated code calls this when a job could use more threads than there are."""
-    if sys.is_finalizing():  # a new thread would never start, and the caller takes the tasks of those missing
-        return
-    work, _ = _without_gil(Work), _without_gil(Dismiss)  # now, so that a fork has nothing to compile
-    _state.spins = _state.spins or _spins_in(WAKE_NANOSECONDS)
-    with _lock:
-        with contextlib.suppress(RuntimeError):  # the system has no more threads: the others take their tasks
-            while (thread := len(_workers) + 1) < _state.limit:
-                place = _state.own.workers[thread]
-                place.wake_lock = place.wake_lock or _held_lock()
-                new = threading.Thread(target=work, args=(thread,), name=f"tilewright-{thread}", daemon=True)
-                _workers.append(new)  # first, so that an interrupt cannot leave two workers in one place
-                new.start()
-        _state.spawned = _state.limit
-
-
-def _before_fork() -> None:
-    _lock.acquire()
-    if _workers:
-        _without_gil(Dismiss)(len(_workers))
-        for thread in filter(threading.Thread.is_alive, _workers):
-            thread.join()
-        _workers.clear()
-    _state.stopping, _state.spawned = 0, 1
-
-
-def _after_fork_in_child() -> None:
-    # Another thread of the parent may have been in the middle of a job. OpenMP does not survive a fork.
-    if _state.own.busy:
-        for place in _state.own.workers:
-            place.tasks = 0
-    _state.own.busy = _state.gomp_parallel = 0
-    _lock.release()
-
-
 def settle() -> None:
     """Fill in what generated code reads."""
     get_limit()
     _state.cache_bytes = host.level2_bytes()
+    _state.spins = _spins_in(WAKE_NANOSECONDS)
+    if hasattr(os, "register_at_fork"):  # Python warns of a fork that other threads are alive for
+        os.register_at_fork(before=ctypes.PYFUNCTYPE(None)(address_of(Dismiss(baseline()))))
 
 
 def get_limit() -> int:
@@ -173,6 +175,7 @@ def get_limit() -> int:
 
 
 def set_limit(threads: int) -> None:
+    _state.cores = host.schedulable_cores()
     _state.limit = max(1, min(threads, MAX_THREADS))
 
 
@@ -208,8 +211,11 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
 
 _first_pid = os.getpid()
-keep_forever(_spawn)
-_state.spawned, _state.spawn, _state.nap = 1, id(_spawn), _held_lock()
+_yield = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+define("tilewright_yield", ctypes.c_size_t.from_buffer(_yield).value)
+define("tilewright_pool", ctypes.addressof(_state))
 threadpoolctl.register(_Controller)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_after_fork_in_child)
+    _about_threads = ctypes.addressof(_state) + Pool.places.offset
+    _size = ctypes.sizeof(Pool) - Pool.places.offset
+    os.register_at_fork(after_in_child=partial(ctypes.memset, _about_threads, 0, _size))

@@ -5,10 +5,10 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from tilewright.dtypes import DType, f64
+from tilewright.forks import cached_property
 from tilewright.ir import Pointer, Value, select
 
 BATCH = "batch"

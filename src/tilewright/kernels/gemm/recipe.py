@@ -1,9 +1,9 @@
 """How a product of two given formats runs on an instruction set."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from tilewright.dtypes import DType, bf16, f32, i8, u8
+from tilewright.forks import cached_property
 from tilewright.isa import Isa, Tiling
 from tilewright.kernels.gemm.formats import InputFormat, WeightFormat
 from tilewright.kernels.gemm.weights import Layout

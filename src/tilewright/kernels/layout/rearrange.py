@@ -15,9 +15,9 @@ steps get windows of their own, which keeps the ragged ones small:
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from tilewright.dtypes import UNSIGNED, DType
+from tilewright.forks import cached_property
 from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum, round_up, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.layout.digits import Blocks, Spelling, box_of_runs

@@ -7,10 +7,10 @@ neighbours in the source, each in its own half of the registers, so that both ar
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import TypeAlias
 
+from tilewright.forks import cached_property
 from tilewright.ir import Function, Value, concat, minimum, regroup
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.layout.digits import Index, Spelling, box_of_runs
