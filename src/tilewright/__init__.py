@@ -26,7 +26,7 @@ from tilewright.ops import (
     topk,
     use_isa,
 )
-from tilewright.programs import program
+from tilewright.programs import profile, program
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "min",
     "minmax",
     "pack",
+    "profile",
     "program",
     "quantize",
     "save",

@@ -4,6 +4,7 @@ The function runs once, on `Recorded` values, and leaves a `Tape` of its operati
 lowerings on one trace, which gives one prepared call. Arguments that miss its requirements play the tape again.
 """
 
+from tilewright.programs.profiles import profile
 from tilewright.programs.program import program
 
-__all__ = ["program"]
+__all__ = ["profile", "program"]
