@@ -7,6 +7,8 @@ from tilewright.ir import Value, exp, fma, maximum, minimum, polynomial, select
 
 Activation: TypeAlias = Literal["clamp", "gelu", "gelu_tanh", "sigmoid", "silu", "tanh"]
 
+CURVE_VECTORS = 4  # at a time. A curve is one long chain of steps, and four chains keep the CPU's units busy.
+
 # Highest power first.
 GELU_TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
 EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
@@ -34,9 +36,10 @@ def silu(x: Value) -> Value:
     t = maximum(-32.0, -x)
     rounded = t * 1.442695 + _ROUNDER
     n = rounded - _ROUNDER
-    rest = (t - n * 0.693359375) - n * -2.1219444e-4
+    # The two products that may be fused are exact, so the bits are the same either way.
+    rest = n.times_plus(-0.693359375, t) - n * -2.1219444e-4
     power_of_two = ((rounded.view(i32) + 127) << 23).view(f32)
-    return x / (1.0 + _horner(EXP, rest) * power_of_two)
+    return x / _horner(EXP, rest).times_plus(power_of_two, 1.0)
 
 
 def gelu_tanh(x: Value) -> Value:

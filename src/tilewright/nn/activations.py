@@ -7,7 +7,7 @@ from tilewright.nn.floats import float_result, float_type
 from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.ops.options import parse_activation
 
-_SHORT_ROW = 32
+_SHORT_ROW = 64
 
 
 def activate(x: Any, activation: str | tuple[float, float] | None, *, out: Any = None) -> Any:

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import f32, u8
 from tilewright.ir import Function, Pointer, Value, minimum, select
+from tilewright.kernels.activations import CURVE_VECTORS
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
 from tilewright.kernels.gemm.epilogue import Epilogue
@@ -178,7 +179,7 @@ class _Block:
         return places
 
     def _finish_patch(self, sums: Matrix, places: dict[str, Matrix], rows: Value, columns: Value) -> None:
-        lanes = 2 * self.kernel.isa.lanes(f32)
+        lanes = (2 if self.kernel.epilogue.is_light else CURVE_VECTORS) * self.kernel.isa.lanes(f32)
         for j, count in self.fn.sweep(columns, lanes):
             with self.fn.loop(rows) as i:
                 self.kernel.epilogue.store(self.args, places, sums.at(i, j).load(lanes), i, j, count)

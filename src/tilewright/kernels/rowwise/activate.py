@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32
 from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum
-from tilewright.kernels.activations import CURVES, Activation
+from tilewright.kernels.activations import CURVE_VECTORS, CURVES, Activation
 from tilewright.kernels.rowwise.walk import share_grid, walk_grid
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature
 
@@ -36,7 +36,7 @@ class Activate(Kernel):
         return share_grid(machine, args.batch, ceil_div(args.n, _RUN), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        lanes = self.isa.lanes(f32)
+        lanes = CURVE_VECTORS * self.isa.lanes(f32)
         with walk_grid(job, index) as (row, run):
             left = run * _RUN
             for i, count in fn.sweep(minimum(args.n - left, _RUN), lanes):
