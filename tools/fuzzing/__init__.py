@@ -1,6 +1,6 @@
 """The fuzzer's families. Each draws what a round keeps, and gives a function that makes a few checked calls."""
 
-from fuzzing import entries, products, programs, reductions
+from fuzzing import entries, nn, products, programs, reductions
 
 FAMILIES = {
     family.__name__: family
@@ -11,6 +11,9 @@ FAMILIES = {
         reductions.extremes,
         reductions.places,
         reductions.layouts,
+        nn.rows,
+        nn.attention,
+        nn.cached_attention,
         programs.chains,
         entries.tester_cases,
     )

@@ -15,6 +15,7 @@ Step = Callable[[list], object]  # makes a new value from all earlier ones
 
 _CALLS_PER_CHAIN = 25
 _SAMPLE_ROWS = 3
+_MOST_COLUMNS = 100
 
 
 def chains(dice: Dice, judge: Judge) -> Callable[[], None]:
@@ -22,7 +23,7 @@ def chains(dice: Dice, judge: Judge) -> Callable[[], None]:
     activation = dice.pick(*ACTIVATIONS)
 
     def draw() -> None:
-        width = dice.size(100, 1)
+        width = dice.size(_MOST_COLUMNS, 1)
         chain = _Chain(dice, [dice.values((_SAMPLE_ROWS, width), dtype) for _ in range(2)], activation)
         program = tw.program(chain.run)
         for _ in range(_CALLS_PER_CHAIN):
@@ -30,7 +31,8 @@ def chains(dice: Dice, judge: Judge) -> Callable[[], None]:
             arguments = [dice.values((rows, width), dtype) for _ in range(2)]
             want = chain.run(*arguments)
             call = partial(program, *map(dice.place, arguments))
-            judge.check(f"{chain} on {dtype} {rows}x{width}", call, want, multiplies=rows * chain.row_multiplies)
+            multiplies = rows * chain.row_elements * (_MOST_COLUMNS + 2 * rows)  # as if every step were of each kind
+            judge.check(f"{chain} on {dtype} {rows}x{width}", call, want, multiplies=multiplies)
 
     return draw
 
@@ -45,7 +47,7 @@ class _Chain:
         self._steps: list[Step] = []
         self._names: list[str] = []
         kinds = [self._product, self._product, self._arithmetic, self._update, self._slice, self._regroup]
-        kinds += [self._extreme, self._top, self._layout]
+        kinds += [self._extreme, self._top, self._layout, self._row_wise, self._look_up, self._attention]
         for _ in range(dice.size(16, 1)):
             kind = dice.pick(*kinds)
             source = dice.pick(len(samples) - 1, dice.below(len(samples)))
@@ -53,7 +55,7 @@ class _Chain:
             self._names.append(f"{kind.__name__.lstrip('_')}({source})")
             samples.append(self._steps[-1](samples))
         self._results = [-1, *(dice.below(len(samples)) for _ in range(dice.below(3)))]
-        self.row_multiplies = 100 * sum(sample.shape[1] for sample in samples)
+        self.row_elements = sum(sample.shape[1] for sample in samples)
 
     def __str__(self) -> str:
         return ", ".join(self._names)
@@ -71,7 +73,7 @@ class _Chain:
 
     def _product(self, source: int, width: int) -> Step:
         dice = self._dice
-        columns = dice.pick(width, dice.size(100, 1))
+        columns = dice.pick(width, dice.size(_MOST_COLUMNS, 1))
         weights = dice.values((width, columns), self._samples[0].dtype, special=False)
         weights *= weights.dtype.type(width**-0.5)
         right = dice.pick(lambda w: w, tw.pack, lambda w: tw.pack(tw.quantize(w, "column")))(weights)
@@ -128,6 +130,31 @@ class _Chain:
         shape = width // inner, inner
         packed_width = prod(extent + extent % 2 for extent in shape)
         return lambda values: tw.layout.reshape_lhs(values[source].reshape(-1, *shape), 2, 2).reshape(-1, packed_width)
+
+    def _row_wise(self, source: int, width: int) -> Step:
+        other = self._like(source)
+        row = self._dice.values((width,), self._samples[0].dtype)
+        return self._dice.pick(
+            lambda values: tw.nn.layer_norm(values[source], row, row),
+            lambda values: tw.nn.rms_norm(values[source], row),
+            lambda values: tw.nn.softmax(values[source]),
+            lambda values: tw.nn.gated(values[source], values[other], activation=self._activation),
+        )
+
+    def _look_up(self, source: int, width: int) -> Step:
+        table = self._dice.values((width, self._dice.size(_MOST_COLUMNS, 1)), self._samples[0].dtype)
+        return lambda values: tw.nn.embedding(tw.argmax(values[source], 1), table)
+
+    def _attention(self, source: int, width: int) -> Step:
+        size = self._divisor(width)
+        operands = source, self._like(source), self._like(source)
+        causal = self._dice.chance(0.5)
+
+        def step(values: list) -> object:
+            q, k, v = (values[place].reshape(-1, width // size, size) for place in operands)
+            return tw.nn.attention(q, k, v, causal=causal).reshape(-1, width)
+
+        return step
 
     def _divisor(self, width: int) -> int:
         return self._dice.pick(*(n for n in range(1, width + 1) if width % n == 0))
