@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32
-from tilewright.ir import SUM_LANES, Function, OrderedSum, Pointer, Value, maximum, sqrt
-from tilewright.kernels.rowwise.rows import Row, RowKernel
+from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, maximum, sqrt
+from tilewright.kernels.rowwise.rows import Band, Row, RowKernel
 from tilewright.runtime import Arguments, In, Scalar, Signature
 
 
@@ -30,7 +30,7 @@ def _mean(x: Row) -> Value:
 class _Norm(RowKernel):
     has_weight: bool = False
     has_bias: bool = False
-    cycles_per_vector = 6
+    cycles_per_vector = 7
 
     @property
     def signature(self) -> Signature:
@@ -41,41 +41,54 @@ class _Norm(RowKernel):
             Scalar("eps", f32),
         )
 
-    def _write(self, args: Arguments, x: Row, out: Pointer, divisor: Value, center: Value | None = None) -> None:
-        """`(x - center) * (1 / divisor) * weight + bias`."""
+    def _write(self, args: Arguments, band: Band, factors: Pointer, means: Pointer | None = None) -> None:
+        """`(x - mean) * factor * weight + bias`."""
         lanes = self.isa.lanes(f32)
-        factor = 1.0 / divisor
-        for values, i, count in x.vectors(lanes):
-            y = (values if center is None else values - center) * factor
-            if self.has_weight:
-                y *= args.weight.at(i).load(lanes, count)
-            if self.has_bias:
-                y += args.bias.at(i).load(lanes, count)
-            (out + i).store(y.to(self.out), count)
+        with band.rows() as (row, x):
+            out = band.out(row)
+            factor = factors[row]
+            mean = None if means is None else means[row]
+            for values, i, count in x.vectors(lanes):
+                y = (values if mean is None else values - mean) * factor
+                if self.has_weight:
+                    y *= args.weight.at(i).load(lanes, count)
+                if self.has_bias:
+                    y += args.bias.at(i).load(lanes, count)
+                (out + i).store(y.to(self.out), count)
 
 
 @dataclass(frozen=True)
 class LayerNorm(_Norm):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`. The variance has a pass of its own, so it never cancels."""
 
-    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
-        mean = _mean(x)
-        variance = _sum_of_squares(x, mean) / x.length.to(f32)
-        self._write(args, x, out, sqrt(variance + args.eps), mean)
+    def passes(self, args: Arguments, band: Band) -> None:
+        means, factors = band.numbers(), band.numbers()
+        with band.rows() as (row, x):
+            means[row] = _mean(x)
+        with band.rows() as (row, x):
+            variance = _sum_of_squares(x, means[row]) / x.length.to(f32)
+            factors[row] = 1.0 / sqrt(variance + args.eps)
+        self._write(args, band, factors, means)
 
 
 @dataclass(frozen=True)
 class RmsNorm(_Norm):
     """`x / sqrt(mean(x ** 2) + eps) * weight`."""
 
-    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
-        mean_square = _sum_of_squares(x) / x.length.to(f32)
-        self._write(args, x, out, sqrt(mean_square + args.eps))
+    def passes(self, args: Arguments, band: Band) -> None:
+        factors = band.numbers()
+        with band.rows() as (row, x):
+            mean_square = _sum_of_squares(x) / x.length.to(f32)
+            factors[row] = 1.0 / sqrt(mean_square + args.eps)
+        self._write(args, band, factors)
 
 
 @dataclass(frozen=True)
 class Normalize(_Norm):
     """`x / max(length of x, eps)`."""
 
-    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
-        self._write(args, x, out, maximum(args.eps, sqrt(_sum_of_squares(x))))
+    def passes(self, args: Arguments, band: Band) -> None:
+        factors = band.numbers()
+        with band.rows() as (row, x):
+            factors[row] = 1.0 / maximum(args.eps, sqrt(_sum_of_squares(x)))
+        self._write(args, band, factors)

@@ -1,14 +1,22 @@
-"""The base of kernels that turn each whole row into another."""
+"""The base of kernels that turn each whole row into another.
+
+A pass over a row ends in a long wait, as its lanes are folded and a root or a quotient is taken. So each pass covers a
+band of a few rows, and the CPU starts on the next of them while it waits.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
 from tilewright.dtypes import DType, f32
-from tilewright.ir import Function, Pointer, Value
+from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum
 from tilewright.kernels.rowwise.walk import share_grid, walk_grid
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+
+BAND_ROWS = 4
+_BAND_VALUES = 4096  # so that the later passes find the band in L1
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,31 @@ class Row:
         """As `fn.sweep`, with each vector's values in float32 before its index and count."""
         for i, count in self.data.fn.sweep(self.length, lanes):
             yield (self.data + i).load(lanes, count).to(f32), i, count
+
+
+@dataclass(frozen=True)
+class Band:
+    """`height` rows from `top` on, of one `matrix` of the batch."""
+
+    args: Arguments
+    matrix: Value
+    top: Value
+    height: Value
+
+    @contextmanager
+    def rows(self) -> Iterator[tuple[Value, Row]]:
+        """A loop over each row's place in the band, and its input."""
+        with self.top.fn.loop(self.height) as place:
+            yield place, Row(self.args.x.at(self.matrix, self.top + place), self.args.n)
+
+    def out(self, place: Value) -> Pointer:
+        """A row of the output, which may be that of the input."""
+        pointer: Pointer = self.args.out.at(self.matrix, self.top + place)
+        return pointer
+
+    def numbers(self) -> Pointer:
+        """Room for a float32 for each row, which one pass leaves for the next."""
+        return self.top.fn.stack(f32, BAND_ROWS)
 
 
 @dataclass(frozen=True)
@@ -35,13 +68,18 @@ class RowKernel(Kernel):
         return In("x", self.x, "... m n", dense=True, in_place="out"), Out("out", self.out, "... m n", dense=True)
 
     @abstractmethod
-    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
-        """Emit the code of one row. `out` may be `x`."""
+    def passes(self, args: Arguments, band: Band) -> None:
+        """Emit the code of one band."""
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        cycles = args.n * self.cycles_per_vector // self.isa.lanes(f32) + 60  # the rest is the folding of lanes
-        return share_grid(machine, args.batch, args.m, args.batch * args.m * cycles // 4)
+        height = clamp(_BAND_VALUES // args.n, 1, BAND_ROWS)
+        cycles = args.n * self.cycles_per_vector // self.isa.lanes(f32) + 40  # the rest is the folding of lanes
+        return share_grid(
+            machine, args.batch, ceil_div(args.m, height), args.batch * args.m * cycles // 3, height=height
+        )
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with walk_grid(job, index) as (matrix, row):
-            self.row(fn, args, Row(args.x.at(matrix, row), args.n), args.out.at(matrix, row))
+        height = job.values["height"]
+        with walk_grid(job, index) as (matrix, band):
+            top = band * height
+            self.passes(args, Band(args, matrix, top, minimum(args.m - top, height)))

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32
-from tilewright.ir import SUM_LANES, Function, OrderedSum, Pointer, Value, Var, exp, maximum, select
-from tilewright.kernels.rowwise.rows import Row, RowKernel
+from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, Var, exp, maximum, select
+from tilewright.kernels.rowwise.rows import Band, Row, RowKernel
 from tilewright.runtime import Arguments
 
 
@@ -29,18 +29,30 @@ class Softmax(RowKernel):
 
     cycles_per_vector = 16
 
-    def row(self, fn: Function, args: Arguments, x: Row, out: Pointer) -> None:
-        keeps_powers = self.out is f32
-        largest = _largest(x)
-        total = OrderedSum(fn)
+    def passes(self, args: Arguments, band: Band) -> None:
+        maxima, factors = band.numbers(), band.numbers()
+        with band.rows() as (row, x):
+            maxima[row] = _largest(x)
+        with band.rows() as (row, x):
+            factors[row] = 1.0 / self._sum_powers(x, maxima[row], band.out(row))
+        with band.rows() as (row, x):
+            self._write(x, maxima[row], factors[row], band.out(row))
+
+    @property
+    def _keeps_powers(self) -> bool:
+        return self.out is f32
+
+    def _sum_powers(self, x: Row, largest: Value, out: Pointer) -> Value:
+        total = OrderedSum(out.fn)
         for values, i, count in x.vectors(SUM_LANES):
             powers = exp(values - largest)
             total.add(powers, count)
-            if keeps_powers:
+            if self._keeps_powers:
                 (out + i).store(powers, count)
+        return total.total()
 
-        factor = 1.0 / total.total()
-        source = Row(out, x.length) if keeps_powers else x
+    def _write(self, x: Row, largest: Value, factor: Value, out: Pointer) -> None:
+        source = Row(out, x.length) if self._keeps_powers else x
         for values, i, count in source.vectors(self.isa.lanes(f32)):
-            powers = values if keeps_powers else exp(values - largest)
+            powers = values if self._keeps_powers else exp(values - largest)
             (out + i).store((powers * factor).to(self.out), count)

@@ -10,24 +10,24 @@ _TASKS_PER_THREAD = 4  # so that a thread which starts late holds the others up 
 _LONGEST_TASK_NANOSECONDS = 50_000
 
 
-def share_grid(machine: Machine, height: Value, width: Value, nanoseconds: Value) -> Job:
-    """The job for `height` x `width` pieces that take so long in all."""
+def share_grid(machine: Machine, down: Value, across: Value, nanoseconds: Value, **values: Value) -> Job:
+    """The job for `down` x `across` pieces that take so long in all. It hands any other `values` to its tasks."""
     threads = machine.threads_for(nanoseconds)
     wanted = maximum(select(threads > 1, threads * _TASKS_PER_THREAD, 1), nanoseconds // _LONGEST_TASK_NANOSECONDS)
-    pieces = height * width
+    pieces = down * across
     stretch = ceil_div(pieces, wanted)
-    values = {"pieces": pieces, "width": width, "stretch": stretch}
+    values |= {"pieces": pieces, "across": across, "stretch": stretch}
     return Job(ceil_div(pieces, stretch), nanoseconds, threads, values=values)
 
 
 @contextmanager
 def walk_grid(job: Job, task: Value) -> Iterator[tuple[Value, Value]]:
     """A loop over the two indices of each of a task's pieces."""
-    pieces, width, stretch = (job.values[name] for name in ("pieces", "width", "stretch"))
+    pieces, across, stretch = (job.values[name] for name in ("pieces", "across", "stretch"))
     first = task * stretch
-    outer, inner = map(Var, divmod(first, width))  # counted on from here, since a division is slow beside a short row
+    outer, inner = map(Var, divmod(first, across))  # counted on from here, since a division is slow beside a short row
     with task.fn.loop(minimum(stretch, pieces - first)):
         yield outer.value, inner.value
-        wraps = inner.value + 1 == width
+        wraps = inner.value + 1 == across
         outer.value = select(wraps, outer.value + 1, outer.value)
         inner.value = select(wraps, 0, inner.value + 1)
