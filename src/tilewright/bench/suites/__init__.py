@@ -12,6 +12,8 @@ NAMES = (
     "products",
     "modes",
     "limits",
+    "calls",
+    "thin",
     "minmax",
     "topk",
     "square_abs",
