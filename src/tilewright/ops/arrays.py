@@ -31,8 +31,8 @@ def as_array(x: object, name: str) -> Array:
 
 
 def as_float(value: Any, name: str) -> float:
-    if type(value) is float:
-        return value
+    if type(value) in (float, int):
+        return float(value)
     is_number = hasattr(value, "__float__") and np.ndim(value) == 0
     if not is_number or isinstance(value, str | bytes) or "complex" in str(getattr(value, "dtype", "")):
         raise TypeError(f"{name} has type {type(value).__name__}; it must be a real number")
@@ -56,7 +56,7 @@ def output_array(out: object, name: str) -> Array:
     if type(out) is np.ndarray:
         return out
     if tensors.is_tensor(out):
-        return tensors.to_output(out)
+        return tensors.to_output(out, name)
     if isinstance(out, np.ndarray):
         return np.asarray(out)
     raise TypeError(f"{name} has type {type(out).__name__}; it must be a NumPy array or a tensor")

@@ -11,28 +11,43 @@ from tilewright.dtypes import Array, bf16
 from tilewright.runtime import pool
 
 
+def tensor_type() -> Any:
+    """What `isinstance` takes to tell a tensor. Until PyTorch is imported, nothing is one."""
+    return getattr(sys.modules.get("torch"), "Tensor", ())
+
+
 def is_tensor(x: object) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(x, tensor_type())
 
 
 def to_array(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
-    if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
-        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
-        raise TypeError(f"{name} is a {kind} tensor on {tensor.device}; it must be a dense tensor on the CPU")
-    is_bfloat16 = tensor.dtype is torch.bfloat16
-    bits = tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor
+    array: Array
     try:
-        array: Array = bits.numpy(force=True)  # on the CPU, that copies only a negated view
-    except TypeError:
-        raise TypeError(f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold") from None
-    return array.view(bf16.numpy) if is_bfloat16 else array
+        if not tensor.is_cpu:
+            raise TypeError
+        if tensor.dtype is torch.bfloat16:
+            array = tensor.detach().resolve_neg().view(torch.int16).numpy().view(bf16.numpy)
+        else:
+            array = tensor.numpy(force=True)  # on the CPU, that copies only a negated view
+    except (TypeError, RuntimeError) as error:
+        raise _why_not_an_array(tensor, name, error) from None
+    return array
 
 
-def to_output(tensor: Any) -> Array:
-    array = to_array(tensor, "out")
+def _why_not_an_array(tensor: Any, name: str, error: Exception) -> Exception:
+    if not tensor.is_cpu or tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        return TypeError(f"{name} is a {kind} tensor on {tensor.device}; it must be a dense tensor on the CPU")
+    if isinstance(error, TypeError):
+        return TypeError(f"{name} is {str(tensor.dtype).removeprefix('torch.')}, which NumPy cannot hold")
+    return error
+
+
+def to_output(tensor: Any, name: str) -> Array:
+    array = to_array(tensor, name)
     if tensor.is_neg():
-        raise ValueError("out is a negated view, such as the imaginary part of a conjugate; it must hold its values")
+        raise ValueError(f"{name} is a negated view, such as a conjugate's imaginary part; it must hold its values")
     note_write(tensor)
     return array
 
@@ -44,7 +59,7 @@ def note_write(tensor: Any) -> None:
 
 def from_array(array: Array) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype.type.__name__ == "bfloat16":
+    if array.itemsize == 2 and array.dtype.type.__name__ == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,13 @@ class Kind:
     bind: Callable[[Source], Any] = Source.bound  # from that, to what the lowering sees
     is_optional: bool = False  # None passes as it is
     is_written: bool = False
-    gives_tensors: bool = False  # if it is a tensor, so is the result
+    gives_tensors: bool = False  # a tensor is read as an array, and the result is then a tensor too
+    ready: tuple[type, ...] = ()  # types that `convert` would give back as they are
+
+    def is_ready(self, given: type) -> bool:
+        if given is NoneType:
+            return self.is_optional
+        return given in self.ready or (Bindable in self.ready and issubclass(given, Bindable))
 
 
 def optional(kind: Kind) -> Kind:
@@ -61,8 +68,8 @@ def _bind_option(source: Source) -> Any:
 
 ARRAY = Kind(as_array, gives_tensors=True)
 BITS = Kind(as_plain_array, gives_tensors=True)  # an array whose byte order is left as it is
-OPERAND = Kind(_as_operand, gives_tensors=True)  # an array, or a `Bindable` such as `Quantized`
+OPERAND = Kind(_as_operand, gives_tensors=True, ready=(Bindable,))  # an array, or an object such as `Quantized`
 OUTPUT = Kind(output_array, is_optional=True, is_written=True)
-REAL = Kind(as_float, Source.real)
+REAL = Kind(as_float, Source.real, ready=(float,))
 INTEGER = Kind(_as_integer, Source.integer)
-OPTION = Kind(as_option, _bind_option, is_optional=True)  # any other argument
+OPTION = Kind(as_option, _bind_option, is_optional=True, ready=(bool, int, float))  # any other argument

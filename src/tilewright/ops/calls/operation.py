@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ from tilewright.runtime.interpreter import entry
 
 Interceptor: TypeAlias = Callable[["Callee", tuple[Any, ...]], Any]
 
+_ARRAYS = (np.ndarray, np.generic)
 _MOST_PREPARED = 64  # for one operation; the least recently used goes first
 _interceptor: ContextVar[Interceptor | None] = ContextVar("tilewright.interceptor", default=None)
 interceptor = _interceptor.get
@@ -97,8 +98,16 @@ class Converted:
         self.originals: dict[int, object] = {}  # by the address of the array that stands for each
         self.write_backs: list[tuple[Array, Array]] = []
 
+    def written(self, given: object, value: Any, is_array: bool) -> Any:
+        """Note that `value` is written in place of `given`. An array with its bytes swapped is written as a copy."""
+        if is_array and not value.dtype.isnative:
+            swapped, value = as_output(value), value.astype(value.dtype.newbyteorder("="))
+            self.write_backs.append((swapped, value))
+        self.originals[id(value)] = given
+        return value
+
     def as_given(self, result: Any) -> Any:
-        if isinstance(result, np.ndarray | np.generic):
+        if isinstance(result, _ARRAYS):
             if id(result) in self.originals:
                 return self.originals[id(result)]
             return tensors.from_array(np.asarray(result)) if self.gives_tensors else result
@@ -122,21 +131,29 @@ class Operation(Callee):
             raise TypeError(f"{lowering.__name__} has no parameter {', '.join(unknown)}")
         self.lowering = lowering
         self.parameters = [(name, kinds.get(name, OPTION)) for name in names]
+        self._unready = lru_cache(_MOST_PREPARED)(self._find_unready)
+
+    def _find_unready(self, *types: type) -> list[tuple[int, str, Kind]]:
+        """The arguments that may need converting, when they have these types."""
+        return [
+            (place, name, kind)
+            for place, (given, (name, kind)) in enumerate(zip(types, self.parameters, strict=True))
+            if not kind.is_ready(given)
+        ]
 
     def convert(self, args: tuple[Any, ...]) -> Converted:
-        converted = Converted()
-        values = []
-        for given, (name, kind) in zip(args, self.parameters, strict=True):
-            value = given if given is None and kind.is_optional else kind.convert(given, name)
-            if kind is OUTPUT and value is not None and not value.dtype.isnative:
-                swapped, value = as_output(value), value.astype(value.dtype.newbyteorder("="))
-                converted.write_backs.append((swapped, value))
-            if value is not given:
-                if kind.is_written:
-                    converted.originals[id(value)] = given
-                elif kind.gives_tensors and tensors.is_tensor(given):
-                    converted.gives_tensors = True
-            values.append(value)
+        """Every call with a tensor comes this way, so it is kept lean."""
+        converted, values = Converted(), list(args)
+        tensor = tensors.tensor_type()
+        for place, name, kind in self._unready(*map(type, args)):
+            given = args[place]
+            if kind.gives_tensors and isinstance(given, tensor):
+                values[place] = tensors.to_array(given, name)
+                converted.gives_tensors = True
+            elif kind.is_written:
+                values[place] = converted.written(given, kind.convert(given, name), kind is OUTPUT)
+            else:
+                values[place] = kind.convert(given, name)
         converted.args = tuple(values)
         return converted
 
