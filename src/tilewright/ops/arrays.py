@@ -9,6 +9,8 @@ import numpy as np
 from tilewright.dtypes import Array, DType, from_numpy
 from tilewright.ops import tensors
 
+_REALS = (float, int, np.floating, np.integer)
+
 
 def as_plain_array(x: Any, name: str) -> Array:
     """`x` as an array of no subclass, read in place where it can be."""
@@ -31,7 +33,7 @@ def as_array(x: object, name: str) -> Array:
 
 
 def as_float(value: Any, name: str) -> float:
-    if type(value) in (float, int):
+    if isinstance(value, _REALS):
         return float(value)
     is_number = hasattr(value, "__float__") and np.ndim(value) == 0
     if not is_number or isinstance(value, str | bytes) or "complex" in str(getattr(value, "dtype", "")):

@@ -9,7 +9,7 @@ from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
 from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.kernels.gemm.formats import longest_k
 from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Trace, View, broadcast_shapes, operation
+from tilewright.ops.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Prepacked
 from tilewright.ops.multiply import multiply
 from tilewright.ops.options import float_result, parse_activation
@@ -47,11 +47,11 @@ def gemm(
     return _gemm(a, b, c, alpha, beta, activation, residual, out, out_dtype)
 
 
-def _as_addend(x: Any, name: str) -> Array:
-    return np.asarray(x, np.float64) if type(x) in (int, float) else as_array(x, name)
+def _as_addend(x: Any, name: str) -> Array | float:
+    return float(x) if type(x) in (int, float) else as_array(x, name)
 
 
-_ADDEND = Kind(_as_addend, is_optional=True, gives_tensors=True)
+_ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensors=True)
 
 
 @operation(a=OPERAND, b=OPERAND, out=OUTPUT)

@@ -22,6 +22,7 @@ class Op(IntEnum):
     MINIMUM = auto()
     MAXIMUM = auto()
     AND = auto()
+    TO_REAL = auto()  # the bits of x as a float64
     REAL_AT_MOST = auto()  # 1 if x <= y as float64, else 0
     LOAD = auto()  # the word at address x + y
 

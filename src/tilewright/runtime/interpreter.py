@@ -35,6 +35,7 @@ _ARITHMETIC: dict[Op, Callable[[Value, Value], Value]] = {
     Op.MINIMUM: minimum,
     Op.MAXIMUM: maximum,
     Op.AND: lambda x, y: x & y,
+    Op.TO_REAL: lambda x, y: x.to(f64).view(i64),
     Op.REAL_AT_MOST: lambda x, y: (x.view(f64) <= y.view(f64)).to(i64),
     Op.LOAD: lambda x, y: Pointer.at(x + y, i64).load(),
 }

@@ -37,6 +37,10 @@ def _as_operand(x: Any, name: str) -> Any:
     return x if isinstance(x, Bindable) else as_array(x, name)
 
 
+def _as_real(number: Any, name: str) -> float:
+    return number if type(number) is int and abs(number) < 1 << 62 else as_float(number, name)
+
+
 def _as_integer(number: Any, name: str) -> int:
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"{name} must be an integer, not {type(number).__name__}")
@@ -70,6 +74,6 @@ ARRAY = Kind(as_array, gives_tensors=True)
 BITS = Kind(as_plain_array, gives_tensors=True)  # an array whose byte order is left as it is
 OPERAND = Kind(_as_operand, gives_tensors=True, ready=(Bindable,))  # an array, or an object such as `Quantized`
 OUTPUT = Kind(output_array, is_optional=True, is_written=True)
-REAL = Kind(as_float, Source.real, ready=(float,))
+REAL = Kind(_as_real, Source.real, ready=(float,))
 INTEGER = Kind(_as_integer, Source.integer)
 OPTION = Kind(as_option, _bind_option, is_optional=True, ready=(bool, int, float))  # any other argument

@@ -87,10 +87,28 @@ class Source:
         return symbol(self.trace.script, self.trace.script.once(Op.INTEGER, self._register), self.value)
 
     def real(self) -> Real | float:
+        """Of a float, or of an int that fits in a word."""
+        value, script = float(self.value), self.trace.script
         if self._register is None:
-            return cast(float, self.value)
+            return value
+        if type(self.value) is int:
+            bits = symbol(script, script.once(Op.TO_REAL, word(self.integer())), bits_of(value))
+        else:
+            self._require_type()
+            bits = self._load(capi.FLOAT_VALUE, bits_of(value))
+        return Real(cast(Symbol, bits), value)
+
+    def array_or_float(self) -> View:
+        """A Python float is read where it lies, as an array with no axes."""
+        if type(self.value) is not float:
+            return self.array()
         self._require_type()
-        return Real(cast(Symbol, self._load(capi.FLOAT_VALUE, bits_of(self.value))), self.value)
+        script, address = self.trace.script, id(self.value)
+        owner = self._register or script.refer_to(self.value)
+        start = symbol(script, self._register, address) if self._register else address
+        memory = Memory(self.trace.dense_copy, owner, start + capi.FLOAT_VALUE, flags=0)
+        memory.whole = View(memory, np.dtype(np.float64), (), ())
+        return memory.whole
 
     def constant(self) -> Any:
         """The object itself. Later calls must have the same one, or an equal number, tuple or list."""
