@@ -136,9 +136,12 @@ class Pointer:
                     rest.value = value.take(min(lane, value.lanes - 1) for lane in range(length, 2 * length))
             value = rest.value
 
-    def prefetch(self) -> None:
-        """Start to fetch this cache line. Any address will do."""
-        self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (0, 3, 1)))
+    def prefetch(self, level: Literal[1, 2] = 1) -> None:
+        """Start to fetch this line into a level of the cache. Any address will do.
+
+        Level 2 suits a stream from memory: more of those fetches can be under way, and no load waits behind them.
+        """
+        self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (0, 4 - level, 1)))
 
     def atomic_load(self) -> Value:
         loaded = self.fn.builder.load_atomic(self.raw, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))

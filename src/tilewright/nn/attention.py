@@ -13,6 +13,7 @@ from tilewright.nn.cache import Step, StepTables
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
 from tilewright.ops.calls import ARRAY, INTEGER, OUTPUT, REAL, Real, Trace, View, operation, optional, smaller
+from tilewright.ops.selftest import vouch_for
 
 _FLOAT32_MAX = 3.4028234e38
 
@@ -99,6 +100,8 @@ def _attention(
     out = float_result(trace, out, (*q.shape[:-1], v.shape[-1]), *types)
     bias_type = None if bias is None else float_type(bias, "bias")
     operands = i16 if inputs == "int16" else f32
+    if operands is i16:
+        vouch_for(trace.isa, trace.isa.shorts)
     trace.launch(
         Attention(trace.isa, *types, float_type(out, "out"), bias_type, ragged=lengths is not None, inputs=operands),
         q=q.with_axes(4),

@@ -2,8 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +42,17 @@ class Bias(NamedTuple):
 
 
 class _Band(ABC):
+    """LLVM is not asked to move work out of loops, so each step finds a row's addresses before its inner loop.
+
+    Folding a vector's lanes is a long chain of latencies. In a loop of its own, the chains of many rows overlap.
+    """
+
     def __init__(self, isa: Isa, queries: Queries, page: Pointer, keys: Value, scores: Pointer, ahead: Pointer) -> None:
         self.fn = page.fn
         self.multiply = Multiply(isa, page.dtype)
         self.queries = queries
         self.page = Page(page, queries.size, queries.value_size)
-        self.ahead = ahead
+        self.ahead = Page(ahead.view(page.dtype), queries.size, queries.value_size)
         self.keys = keys
         self.scores = scores  # (rows, PAGE). They become the weights
         self.rows = queries.tokens * queries.group
@@ -60,54 +64,67 @@ class _Band(ABC):
         queries = (self.queries.rows, width * f32.size)
         keys = (self.page.keys + self.start * width, LANES, width * LANES)
         extents = (self.rows, ceil_div(self.stop - self.start, LANES), self.queries.size)
-        self.multiply.call(self.fn, *scores, *queries, *keys, *extents, self.page.values)
+        self.multiply.call(self.fn, *scores, *queries, *keys, *extents, self.ahead.keys)
 
     def mask_and_find_tops(self, bias: Bias | None) -> None:
         fn = self.fn
         with fn.loop(self.queries.group) as head, fn.loop(self.queries.tokens) as token:
             row = token * self.queries.group + head
-            first, stop = self.queries.visible(token, self.keys)
+            places = self.scores + row * PAGE
+            read = self._score_reader(row)
             terms = bias.dense_row(head, token, self.start, self.stop) if bias else None
-            ranks = Var(fn.const(u32, range(LANES)) + (self.start - first).to(u32))  # earlier keys' wrap around
             tops = Var(fn.const(f32, _LOWEST, LANES))
-            with self._each_vector(row) as (key, place):
-                scores = self._as_scores(place.load(LANES), row, key)
+            for key, is_visible in self._sweep(*self.queries.visible(token, self.keys)):
+                scores = read(places, key)
                 if terms is not None:
-                    scores = _with_bias(scores, (terms + key).load(LANES, self.stop - key).to(f32))
-                scores = select(ranks.value < (stop - first).to(u32), scores, -math.inf)
-                place.store(scores)
+                    count = None if is_visible is None else self.stop - key
+                    scores = _with_bias(scores, (terms + key).load(LANES, count).to(f32))
+                if is_visible is not None:
+                    scores = select(is_visible, scores, -math.inf)
+                (places + key).store(scores)
                 tops.value = maximum(scores, tops.value)  # passes over NaN
-                ranks.value += LANES
-            (self.queries.partial(row) + TOP).store(_greatest_lane(tops.value))
+            (self.queries.partial(row) + TOP).store(tops.value)
+        with fn.loop(self.rows) as row:
+            top = self.queries.partial(row) + TOP
+            top.store(_greatest_lane(top.load(LANES)))
+
+    def _sweep(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value | None]]:
+        """Each vector of the band's keys, with a mask of those from `first` to `stop`, or at the start with None."""
+        fn = self.fn
+        edge = select(first > self.start, self.start, maximum(stop & -LANES, self.start))
+        with fn.loop(self.start, edge, LANES) as key:
+            yield key, None
+        with fn.loop(edge, self.stop, LANES) as key:
+            ranks = fn.const(u32, range(LANES)) + (key - first).to(u32)  # those of earlier keys wrap around
+            yield key, ranks < (stop - first).to(u32)
 
     @abstractmethod
-    def _as_scores(self, products: Value, row: Value, key: Value) -> Value: ...
-
-    @contextmanager
-    def _each_vector(self, row: Value) -> Iterator[tuple[Value, Pointer]]:
-        """Its first key, and its place among the row's scores."""
-        with self.fn.loop(self.start, self.stop, LANES) as key:
-            yield key, self.scores + row * PAGE + key
+    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
+        """A function from a row's products and a key to a vector of scores."""
 
     def _multiply_values(self, weights: Pointer) -> None:
         width = padded(self.queries.value_size)
         results = (self.queries.partials + VALUES, partial_elements(self.queries.value_size))
         values = (self.page.values + self.start * width, width, LANES * self.multiply.depth)
         extents = (self.rows, width // LANES, self.stop - self.start)
-        self.multiply.call(self.fn, *results, weights + self.start, PAGE * f32.size, *values, *extents, self.ahead)
+        self.multiply.call(
+            self.fn, *results, weights + self.start, PAGE * f32.size, *values, *extents, self.ahead.values
+        )
 
 
 class FloatBand(_Band):
-    def _as_scores(self, products: Value, row: Value, key: Value) -> Value:
-        return products
+    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
+        return lambda products, key: (products + key).load(LANES)
 
     def weigh(self) -> None:
-        with self.fn.loop(self.rows) as row:
+        fn = self.fn
+        with fn.loop(self.rows) as row:
+            places = self.scores + row * PAGE
             top = (self.queries.partial(row) + TOP).load(LANES)
-            sums = Var(self.fn.const(f32, 0, LANES))
-            with self._each_vector(row) as (_, place):
-                weights = exp2(place.load(LANES) - top)
-                place.store(weights)
+            sums = Var(fn.const(f32, 0, LANES))
+            with fn.loop(self.start, self.stop, LANES) as key:
+                weights = exp2((places + key).load(LANES) - top)
+                (places + key).store(weights)
                 sums.value += weights
             (self.queries.partial(row) + SUMS).store(sums.value)
 
@@ -142,10 +159,17 @@ class ShortBand(_Band):
 
     def __init__(self, isa: Isa, queries: Queries, page: Pointer, keys: Value, scores: Pointer, ahead: Pointer) -> None:
         super().__init__(isa, queries, page, keys, scores, ahead)
-        self.page: ShortPage = ShortPage(page, queries.size, queries.value_size)
+        short_page = ShortPage(page, queries.size, queries.value_size)
+        self.key_scales = short_page.key_scales
+        self.value_scales = short_page.value_scales
 
-    def _as_scores(self, products: Value, row: Value, key: Value) -> Value:
-        return products.view(i32).to(f32) * (self.page.key_scales + key).load(LANES) * self.queries.scale(row).load()
+    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
+        scale = self.queries.scale(row).load().repeat(LANES)
+
+        def read(products: Pointer, key: Value) -> Value:
+            return (products + key).view(i32).load(LANES).to(f32) * (self.key_scales + key).load(LANES) * scale
+
+        return read
 
     def _weight_scale(self, row: Value) -> Pointer:
         return self.queries.scale(row) + 1
@@ -153,21 +177,26 @@ class ShortBand(_Band):
     def weigh(self) -> None:
         fn = self.fn
         with fn.loop(self.rows) as row:
+            places = self.scores + row * PAGE
             top = (self.queries.partial(row) + TOP).load(LANES)
             sums = Var(fn.const(f32, 0, LANES))
             scaled_sums = Var(fn.const(f32, 0, LANES))
-            with self._each_vector(row) as (key, place):
-                weights = exp2(place.load(LANES) - top, rough=True)
-                scaled = weights * (self.page.value_scales + key).load(LANES)
-                place.store(scaled)
+            with fn.loop(self.start, self.stop, LANES) as key:
+                weights = exp2((places + key).load(LANES) - top, rough=True)
+                scaled = weights * (self.value_scales + key).load(LANES)
+                (places + key).store(scaled)
                 sums.value += weights
                 scaled_sums.value += scaled
             (self.queries.partial(row) + SUMS).store(sums.value)
-            self._weight_scale(row).store(maximum(sum_lanes(scaled_sums.value) * (1 / LARGEST_CODE), LEAST_SCALE))
+            (self.queries.partial(row) + VALUES).store(scaled_sums.value)  # whose place is still free
         with fn.loop(self.rows) as row:
-            reciprocal = 1.0 / self._weight_scale(row).load()
-            with self._each_vector(row) as (key, place):
-                ((self.scores + row * PAGE).view(i16) + key).store(as_codes(place.load(LANES), reciprocal))
+            total = sum_lanes((self.queries.partial(row) + VALUES).load(LANES))
+            self._weight_scale(row).store(maximum(total * (1 / LARGEST_CODE), LEAST_SCALE))
+        with fn.loop(self.rows) as row:
+            places = self.scores + row * PAGE
+            reciprocal = (1.0 / self._weight_scale(row).load()).repeat(LANES)
+            with fn.loop(self.start, self.stop, LANES) as key:
+                (places.view(i16) + key).store(as_codes((places + key).load(LANES), reciprocal))
 
     def sum_values(self) -> None:
         self._multiply_values(self.scores.view(i16))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from tilewright.dtypes import DType, f16, f32, i64
-from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels.attention.attend import Attend, Scratch, nanoseconds
 from tilewright.kernels.attention.pages import LANES, PAGE, Page, Rows, page_elements
 from tilewright.kernels.attention.partials import Divide, Merge
@@ -155,11 +155,13 @@ class AttendPieces(Kernel):
         )
         start = maximum(queries.reach(piece.stop)[0], piece.start)
         start = minimum(start, (piece.stop - 1) & -PAGE)  # a piece behind the window still writes its empty partials
-        next_page = self._first_page(args, minimum(index + 1, args.piece_count * args.key_heads - 1))
+        next_tasks_page = self._first_page(args, minimum(index + 1, args.piece_count * args.key_heads - 1))
         with fn.loop(start, piece.stop, PAGE) as key:
             page = _page(args, run, key, key_head)
+            following = _page(args, run, minimum(key + PAGE, piece.stop - 1), key_head)
+            ahead = Pointer.at(select(key + PAGE < piece.stop, following.address, next_tasks_page.address))
             Attend(self.isa, f16)(
-                page, next_page, minimum(piece.stop - key, PAGE), key > start, workspace, queries.from_key(key)
+                page, ahead, minimum(piece.stop - key, PAGE), key > start, workspace, queries.from_key(key)
             )
 
 

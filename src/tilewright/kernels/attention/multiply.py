@@ -18,6 +18,7 @@ class Multiply(Subroutine):
     Floats are fused, in order and from zero, and `a` is float32. With int16, `a` is too, and `c` gets int32's bits.
     Row `i` is `i * a_stride` bytes after `a`, and `b[k, j]` is at `b + k * b_step + j * b_stride`.
     Each element has a sum of its own, so the shape of a tile changes no bit.
+    For a cache's float16, which streams from memory, it meanwhile fetches as much from `ahead` as it reads of `b`.
     """
 
     dtype: DType  # of b
@@ -55,7 +56,7 @@ class Multiply(Subroutine):
         with fn.loop(0, length, depth) as k:
             if self.dtype is f16:
                 for line in range(0, width * LANES, 32):
-                    (ahead.view(f16) + (column * length + k * width) * LANES + line).prefetch()
+                    (ahead.view(f16) + (column * length + k * width) * LANES + line).prefetch(level=2)
             factor = cache(lambda i: (a_rows[i] + k).load(depth).repeat(lanes))
             vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes * depth).to(operand))
             for i, j in order:

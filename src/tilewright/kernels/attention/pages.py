@@ -40,6 +40,11 @@ class Rows(NamedTuple):
         return self.data.skip(row * self.stride)
 
 
+def fetch_next_head(place: Pointer, size: Value) -> None:
+    """Heads lie side by side, and tasks take them in order. Their rows are too far apart for the CPU to foresee."""
+    (place + size).prefetch()
+
+
 @dataclass(frozen=True)
 class Page:
     keys: Pointer
@@ -80,10 +85,12 @@ class StoreRows(Subroutine):
         target, target_stride, source, source_stride, rows, size, scale = fn.args
         targets = Rows(target.view(self.target), target_stride)
         sources = Rows(source.view(self.source), source_stride)
-        for column, count in fn.sweep(size, LANES):
-            with fn.loop(rows) as row:
-                scaled = (sources.at(row) + column).load(LANES, count).to(f32) * scale
-                (targets.at(row) + column).store(_as_stored(scaled, self.target))
+        scales = scale.repeat(LANES)
+        with fn.loop(rows) as row:
+            source_row, target_row = sources.at(row), targets.at(row)
+            for i, count in fn.sweep(size, LANES):
+                fetch_next_head(source_row + i, size)
+                (target_row + i).store(_as_stored((source_row + i).load(LANES, count).to(f32) * scales, self.target))
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,10 @@ class StoreKeys(Subroutine):
                     vector = select(is_earlier, place.load(LANES), vector)
                 place.store(vector)
 
+            if self.source.is_float:  # codes come from a buffer
+                with fn.loop(0, size, LANES) as i:
+                    for key in keys:
+                        fetch_next_head(key + i, size)
             squares = size & -_SIDE
             with fn.loop(0, squares, _SIDE) as start:
                 pieces = [(key + start).load(_SIDE) for key in keys]

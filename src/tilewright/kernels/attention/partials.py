@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType, f32, i32, i64
 from tilewright.ir import Function, Ptr, Value, fma, maximum, polynomial, select, sum_lanes
 from tilewright.ir.values import Size
-from tilewright.kernels.attention.pages import LANES, padded
+from tilewright.kernels.attention.pages import LANES, fetch_next_head, padded
 from tilewright.runtime import Subroutine
 
 TOP = 0
@@ -80,8 +80,9 @@ class Divide(Subroutine):
             partial = partials + (token * group + head) * partial_elements(value_size)
             result = out.skip(token * token_stride + head * head_stride).view(self.dtype)
             weight = sum_lanes((partial + SUMS).load(LANES))
-            reciprocal = select(weight.eq(0.0), 0.0, 1.0 / weight)
+            reciprocal = select(weight.eq(0.0), 0.0, 1.0 / weight).repeat(LANES)
             for i, count in fn.sweep(value_size, LANES):
+                fetch_next_head(result + i, value_size)
                 # Adding 0 makes -0 into +0: a zero's sign is all that the masked keys of a tile can change.
                 mean = fma((partial + VALUES + i).load(LANES), reciprocal, 0.0)
                 (result + i).store(mean.to(self.dtype), count)

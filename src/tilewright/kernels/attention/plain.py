@@ -16,7 +16,7 @@ from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar,
 
 # Queries in a task. Each task lays its pages out anew, which costs as much as about 4 of them.
 _FEWEST_ROWS = 32
-_MOST_ROWS = 256
+_MOST_ROWS = 512
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import UNSIGNED, DType, f32, i16, i32, i64
 from tilewright.ir import Function, Pointer, Ptr, Value, Var, ceil_div, fma, interleave, maximum, minimum, select, sqrt
 from tilewright.isa import Isa
-from tilewright.kernels.attention.pages import LANES, PAGE, Page, Rows, StoreKeys, padded
+from tilewright.kernels.attention.pages import LANES, PAGE, Page, Rows, StoreKeys, fetch_next_head, padded
 from tilewright.runtime import Subroutine
 
 LARGEST_CODE = 32767.0
@@ -92,12 +92,15 @@ class QuantizeRows(Subroutine):
         # Two loops, since in one a row's chain of latencies would be too long for the next rows to overlap it.
         with fn.loop(rows) as row:
             magnitudes = Var(fn.const(i32, 0, LANES))  # as integers, among which NaN is the greatest
+            source = sources.at(row)
             for i, count in fn.sweep(size, LANES):
-                magnitude = abs((sources.at(row) + i).load(LANES, count).to(f32))
+                fetch_next_head(source + i, size)
+                magnitude = abs((source + i).load(LANES, count).to(f32))
                 magnitudes.value = maximum(magnitudes.value, magnitude.view(i32))
             greatest = magnitudes.value.reduce("max").view(f32)
             scales.at(row).store(maximum(greatest * step, LEAST_SCALE) + (greatest - greatest))
         with fn.loop(rows) as row:
-            reciprocal = 1.0 / scales.at(row).load()
+            source, target = sources.at(row), codes.at(row)
+            reciprocal = (1.0 / scales.at(row).load()).repeat(LANES)
             for i, count in fn.sweep(size, LANES):
-                (codes.at(row) + i).store(as_codes((sources.at(row) + i).load(LANES, count).to(f32), reciprocal))
+                (target + i).store(as_codes((source + i).load(LANES, count).to(f32), reciprocal))
