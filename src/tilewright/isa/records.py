@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 from tilewright.dtypes import DType, bf16, f32, i8, i16, i32, u8
 from tilewright.ir import Function, Target, Value, clamp
@@ -40,6 +40,7 @@ class Dot:
     depth: int = 1
     rows: int = 1
     saturates_pairs: bool = False  # the sum of each two adjacent products is clamped to int16
+    keeps_pairs: bool = False  # and each such sum is added to an int16 of its own, of which a lane holds two
     instruction: Callable[[Value, Value, Value], Value] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -78,6 +79,8 @@ class Dot:
             sums = sums[0::2] + sums[1::2]
             if self.saturates_pairs and 2 * sums.lanes == len(terms):
                 sums = clamp(sums, -32768, 32767)
+            if self.keeps_pairs:
+                return (acc.view(i16) + sums.to(i16)).view(i32)
         return acc + sums
 
     def as_twin(self) -> Self:
@@ -93,10 +96,13 @@ class Tiling:
     columns: int
     step: int  # values of K in one turn of the inner loop; packing pads K to a multiple
     fallback: Dot | None = None  # for rows that would saturate `dot` too often
+    carry: Dot | None = None  # adds up the int16 sums of a dot that keeps pairs, after each turn
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
-    prefetches: bool = True  # it asks for its weights ahead, since the CPU's own prefetcher falls behind
+    # How far ahead it asks for its weights, and into which cache: enough to cover the latency of memory.
+    prefetch_bytes: int = 4096
+    prefetch_level: Literal[1, 2] = 1
 
     def __post_init__(self) -> None:
         dot, name = self.dot, self.name
@@ -107,6 +113,7 @@ class Tiling:
         is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
         _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
         _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
+        _require(dot.keeps_pairs == bool(self.carry), name, "a dot has a carry exactly when it keeps pairs")
         if fallback := self.fallback:
             _require(dot.saturates_pairs, name, "only a dot that saturates has a fallback")
             is_widened = (fallback.b, fallback.lanes, fallback.rows) == (i16, dot.lanes, dot.rows)
@@ -122,11 +129,11 @@ class Tiling:
 
     @property
     def dots(self) -> tuple[Dot, ...]:
-        return (self.dot, self.fallback) if self.fallback else (self.dot,)
+        return tuple(filter(None, (self.dot, self.fallback, self.carry)))
 
     def as_twin(self) -> Self:
-        dot, *fallback = (dot.as_twin() for dot in self.dots)
-        return replace(self, dot=dot, fallback=fallback[0] if fallback else None)
+        fallback = self.fallback and self.fallback.as_twin()
+        return replace(self, dot=self.dot.as_twin(), fallback=fallback, carry=self.carry and self.carry.as_twin())
 
 
 @dataclass(frozen=True, eq=False)

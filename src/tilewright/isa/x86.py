@@ -63,16 +63,23 @@ def _multiply_add(acc: Value, a: Value, b: Value) -> Value:
     return X86.opaque(a.times_plus(b, acc))
 
 
+def _pairs(a: Value, b: Value) -> Value:
+    return a.fn.intrinsic("llvm.x86.avx2.pmadd.ub.sw", a.view(i16), b, a)
+
+
 def _vpmaddubsw(acc: Value, a: Value, b: Value) -> Value:
-    ones = acc.fn.const(i16, 1, 16)
-    pairs = acc.fn.intrinsic("llvm.x86.avx2.pmadd.ub.sw", ones, b, a)
-    return _pmaddwd(acc, ones, pairs)
+    return _pmaddwd(acc, acc.fn.const(i16, 1, 16), _pairs(a, b))
+
+
+def _vpmaddubsw_in_pairs(acc: Value, a: Value, b: Value) -> Value:
+    return X86.opaque(acc.view(i16) + _pairs(a, b)).view(i32)
 
 
 # The weights take the unsigned side, so the offset of 128 is undone by row sums, for any grouping of K.
 VNNI_512 = Dot("vpdpbusd", i8, u8, i32, lanes=16, depth=4, instruction=_vpdpbusd)
 VNNI_256 = replace(VNNI_512, lanes=8)
 VPMADDUBSW = Dot("vpmaddubsw", i8, u8, i32, lanes=8, depth=4, saturates_pairs=True, instruction=_vpmaddubsw)
+VPMADDUBSW_PAIRS = replace(VPMADDUBSW, name="vpmaddubsw16", keeps_pairs=True, instruction=_vpmaddubsw_in_pairs)
 VPMADDWD = Dot("vpmaddwd", i16, i16, i32, lanes=8, depth=2, instruction=_pmaddwd)
 PMADDWD = replace(VPMADDWD, name="pmaddwd", lanes=4)
 VPDPWSSD = Dot("vpdpwssd", i16, i16, i32, lanes=16, depth=2, instruction=_vpdpwssd)
@@ -100,8 +107,10 @@ AVX2 = Isa(
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
     integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, fallback=VPMADDWD),
-    blocks=Tiling(VPMADDWD, rows=4, columns=16, step=4),
-    nibbles=Tiling(VPMADDUBSW, rows=4, columns=16, step=8),
+    # In a short block, looking for the pairs that would saturate costs more than widening them all.
+    blocks=Tiling(VPMADDWD, rows=4, columns=16, step=8),
+    # int16 holds the sum of 16 products with nibbles, so only one multiplication in eight needs a second.
+    nibbles=Tiling(VPMADDUBSW_PAIRS, rows=4, columns=16, step=32, carry=VPMADDWD),
     floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
     shorts=VPMADDWD,
 )
@@ -111,9 +120,12 @@ AVXVNNI = replace(
     features=(*AVX2.features, "avxvnni"),
     integers=Tiling(VNNI_256, rows=6, columns=16, step=8),
     blocks=None,
-    nibbles=None,
+    nibbles=Tiling(VNNI_256, rows=5, columns=16, step=32),  # a row less leaves registers to unpack in
     shorts=replace(VPDPWSSD, lanes=8),
 )
+# 8x32 is as fast as 6x64 on many rows, and with it up to 8 rows pass over the weights only once.
+_BYTES_512 = Tiling(VNNI_512, rows=8, columns=32, step=8, prefetch_bytes=16384, prefetch_level=2)
+_BLOCKS_512 = replace(_BYTES_512, step=32)  # the usual block needs no loop
 AVX512VNNI = Isa(
     "avx512vnni",
     X86,
@@ -127,11 +139,10 @@ AVX512VNNI = Isa(
         truncates=True,
     ),
     registers=32,
-    # 24 accumulators + 4 of B + 1 of A. On Zen 4, prefetches cost a few rows a third of the memory's bandwidth.
-    integers=Tiling(VNNI_512, rows=6, columns=64, step=4, prefetches=False),
-    blocks=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
-    nibbles=Tiling(VNNI_512, rows=6, columns=32, step=8, prefetches=False),
-    floats=Tiling(FMA_512, rows=6, columns=64, step=2),
+    integers=_BYTES_512,
+    blocks=_BLOCKS_512,
+    nibbles=_BLOCKS_512,
+    floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
     shorts=VPDPWSSD,
 )
 AVX512BF16 = replace(

@@ -73,7 +73,8 @@ def _move_excess(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> Non
 
 def _widen(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
     fn = base.fn
-    dot, fallback = panel.tiling.dots
+    dot, fallback = panel.tiling.dot, panel.tiling.fallback
+    assert fallback
     with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, panel.chunk) as k:
         values = panel.at(base, dot, row, k).load(panel.chunk)
         panel.at(base, fallback, row, k).store(values.to(fallback.a))

@@ -1,16 +1,19 @@
 """The first stage: packs rows of A into a panel, and scales, rotates and quantizes them on the way."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.dtypes import DType, f32, i8, i32, i64
-from tilewright.ir import Function, Pointer, Ptr, Value, Var, concat, maximum, round_up, select
+from tilewright.dtypes import f32, i8, i32, i64
+from tilewright.ir import Function, Pointer, Ptr, Value, Var, maximum, minimum, round_up, select
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.excess import split_excess
 from tilewright.kernels.gemm.panel import MAX_ROWS, KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
+from tilewright.kernels.partials import Partials, fold_to
 from tilewright.runtime import Subroutine
 
 
@@ -42,26 +45,43 @@ class PackRows(Subroutine):
         packer.pack(source)
 
 
+@dataclass(frozen=True)
+class _Bundle:
+    """Up to `MAX_ROWS` pieces whose scales and sums are worked out together. A piece is one row of one K block."""
+
+    count: Value
+    piece: Callable[[Value], tuple[Value, KBlock]]
+
+    @contextmanager
+    def pieces(self) -> Iterator[tuple[Value, Value, KBlock]]:
+        """A loop that gives each piece's place in the bundle, its row and its block."""
+        with self.count.fn.loop(self.count) as place:
+            yield place, *self.piece(place)
+
+
 class _Packer:
     def __init__(self, recipe: Recipe, panel: Panel, base: Pointer, rows: Value) -> None:
         self.recipe = recipe
         self.panel = panel
         self.base = base
-        self.rows = rows
         self.fn = base.fn
+        self.rows = rows
+        self.whole_rows = _Bundle(rows, lambda row: (row, panel.whole(base)))
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
         self.lanes = min(self.fn.target.vector_bytes // f32.size, panel.chunk)
         self.multipliers = self.fn.stack(f32, MAX_ROWS)
-        self.magnitudes = _RowVectors(self.fn, i32, self.lanes)
-        self.sums = _RowVectors(self.fn, recipe.tiling.dot.acc, self.lanes)
+        self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_ROWS)
+        self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_ROWS)
 
     def transform(self, source: Matrix, channel_scales: Pointer, target: Matrix) -> None:
+        """Scale and rotate the rows. Those that get one scale are measured on the way."""
         inputs = self.recipe.inputs
         with self.fn.loop(self.rows) as row:
             greatest = Var(self.fn.const(i32, 0, self.lanes))
 
             def read(k: Value, lanes: int, count: Value | None) -> Value:
-                values = self._read(source, row, k, lanes, count, prefetch=True).to(f32)
+                self._prefetch(source, row, k, lanes)
+                values = source.at(row, k).load(lanes, count).to(f32)
                 return values * (channel_scales + k).load(lanes, count) if inputs.channel_scales else values
 
             def write(k: Value, values: Value, count: Value | None) -> None:
@@ -73,72 +93,105 @@ class _Packer:
             self.magnitudes.put(row, greatest.value)
 
     def pack(self, source: Matrix) -> None:
-        recipe, whole = self.recipe, self.panel.whole(self.base)
-        inputs = recipe.inputs
+        inputs, weights = self.recipe.inputs, self.recipe.weights
         if self.quantizes and not inputs.block:
             if not inputs.is_transformed:
-                self._measure(source, whole)
-            self._choose_scales(whole)
-        totals = Var(self.fn.const(f32 if inputs.multiplied.is_float else i64, 0, MAX_ROWS))
-        with self.panel.blocks(self.base) as block:
+                self._measure(source, self.whole_rows)
+            self._choose_scales(self.whole_rows)
+        row_totals = self.fn.stack(f32 if inputs.multiplied.is_float else i64, MAX_ROWS)
+        if weights.offsets and not weights.block:
+            row_totals.store(self.fn.const(row_totals.dtype, 0, MAX_ROWS))
+        with self._bundles() as bundle:
             if self.quantizes and inputs.block:
-                self._measure(source, block)
-                self._choose_scales(block)
-            with self.fn.loop(self.rows) as row:
-                self._pack_row(source, row, block)
-            sums = self.sums.fold(lambda x, y: x + y)
-            if recipe.tiling.dot.acc is i32 and recipe.layout.bias:
-                block.starts.store(sums * -recipe.layout.bias)
-            if recipe.weights.offsets and recipe.weights.block:
-                self._store_sums(block, sums)
-            elif recipe.weights.offsets:
-                totals.value += sums.to(totals.value.dtype)
-            if recipe.tiling.fallback:
+                self._measure(source, bundle)
+                self._choose_scales(bundle)
+            with bundle.pieces() as (place, row, block):
+                multiplier = self.multipliers[place if inputs.block else row] if self.quantizes else None
+                self.sums.put(place, self._pack_piece(source, row, block, multiplier))
+            self._note_sums(bundle, row_totals)
+        if weights.offsets and not weights.block:
+            with self.whole_rows.pieces() as (_, row, block):
+                self._store_sum(row, block, row_totals[row])
+        if self.recipe.tiling.fallback:
+            with self.panel.blocks(self.base) as block:
                 split_excess(self.panel, self.base, block, self.rows)
-        if recipe.weights.offsets and not recipe.weights.block:
-            self._store_sums(whole, totals.value)
 
-    def _measure(self, source: Matrix, block: KBlock) -> None:
+    @contextmanager
+    def _bundles(self) -> Iterator[_Bundle]:
+        """A loop over all pieces. Blocks are bundled along a row, so that a single row fills the lanes too."""
+        if self.recipe.k_block is None:
+            yield self.whole_rows
+            return
+        blocks = self.panel.count_blocks()
+        with self.fn.loop(self.rows) as row, self.fn.loop(0, blocks, MAX_ROWS) as first:
+            count = minimum(blocks - first, MAX_ROWS)
+            yield _Bundle(count, lambda place: (row, self.panel.block(self.base, first + place)))
+
+    def _measure(self, source: Matrix, bundle: _Bundle) -> None:
         chunk = self.panel.chunk
-        with self.fn.loop(self.rows) as row:
+        with bundle.pieces() as (place, row, block):
             greatest = Var(self.fn.const(i32, 0, chunk))
             for k, count in self.fn.sweep(block.length, chunk):
                 values = source.at(row, block.first + k).load(chunk, count)
                 greatest.value = maximum(greatest.value, quantize.magnitude(values))
-            self.magnitudes.put(row, _fold_to(self.lanes, greatest.value, maximum))
+            self.magnitudes.put(place, fold_to(self.lanes, greatest.value, maximum))
 
-    def _choose_scales(self, block: KBlock) -> None:
+    def _choose_scales(self, bundle: _Bundle) -> None:
         absmax = self.magnitudes.fold(maximum)
-        block.scales.store(quantize.scale_of(absmax))
         self.multipliers.store(quantize.multiplier_of(absmax))
+        scales = _in_memory(quantize.scale_of(absmax))
+        with bundle.pieces() as (place, row, block):
+            block.scales[row] = scales[place]
 
-    def _pack_row(self, source: Matrix, row: Value, block: KBlock) -> None:
+    def _pack_piece(self, source: Matrix, row: Value, block: KBlock, multiplier: Value | None) -> Value:
+        """Write its values into the panel, and give a vector that adds up to their sum."""
         dot, chunk = self.recipe.tiling.dot, self.panel.chunk
-        multiplier = self.multipliers[row] if self.quantizes else None
         total = Var(self.fn.const(dot.acc, 0, self.lanes))
         for k, count in self.fn.sweep(block.length, chunk):
-            values = self._read(source, row, block.first + k, chunk, count, not self.recipe.inputs.is_transformed)
+            if not self.recipe.inputs.is_transformed:
+                self._prefetch(source, row, block.first + k, chunk)
+            values = source.at(row, block.first + k).load(chunk, count)
             if dot.acc is i32:
                 values = _codes(values, count, multiplier)
-            total.value += _fold_to(self.lanes, values.to(dot.acc), lambda x, y: x + y)
+            total.value += fold_to(self.lanes, values.to(dot.acc), operator.add)
             if dot.acc is i32:
                 values = quantize.to_bytes(values)
             if multiplier is not None:
                 values = select(multiplier > 0.0, values, 0)
-            piece = dot.depth if dot.rows > 1 else chunk
-            for i in range(0, chunk, piece):
-                self.panel.at(self.base, dot, row, block.first + k + i).store(values[i : i + piece].to(dot.a))
-        self.sums.put(row, total.value if multiplier is None else select(multiplier > 0.0, total.value, 0))
+            run = dot.depth if dot.rows > 1 else chunk
+            for i in range(0, chunk, run):
+                self.panel.at(self.base, dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
+        return total.value if multiplier is None else select(multiplier > 0.0, total.value, 0)
 
-    def _read(self, source: Matrix, row: Value, k: Value, lanes: int, count: Value | None, prefetch: bool) -> Value:
-        if prefetch:  # the next panel's, while this one is worked on
-            for line in range(0, lanes * source.data.dtype.size, 64):
-                source.at(row + self.recipe.tiling.rows, k).skip(line).prefetch()
-        return source.at(row, k).load(lanes, count)
+    def _note_sums(self, bundle: _Bundle, row_totals: Pointer) -> None:
+        """The weights' bias and their offsets each meet the sum of a row."""
+        recipe = self.recipe
+        bias = recipe.layout.bias if recipe.tiling.dot.acc is i32 else 0
+        if not (bias or recipe.weights.offsets):
+            return
+        sums = _in_memory(self.sums.fold(operator.add))
+        with bundle.pieces() as (place, row, block):
+            if bias:
+                block.starts[row] = sums[place] * -bias
+            if recipe.weights.offsets and recipe.weights.block:
+                self._store_sum(row, block, sums[place])
+            elif recipe.weights.offsets:
+                row_totals[row] += sums[place].to(row_totals.dtype)
 
-    def _store_sums(self, block: KBlock, sums: Value) -> None:
-        sums = sums.to(f32)
-        block.sums.store(sums * block.scales.load(MAX_ROWS) if self.recipe.inputs.quantized else sums)
+    def _store_sum(self, row: Value, block: KBlock, total: Value) -> None:
+        block.sums[row] = total.to(f32) * block.scales[row] if self.recipe.inputs.quantized else total
+
+    def _prefetch(self, source: Matrix, row: Value, k: Value, length: int) -> None:
+        """The next panel's values, while this one's are worked on."""
+        for line in range(0, length * source.data.dtype.size, 64):
+            source.at(row + self.recipe.tiling.rows, k).skip(line).prefetch()
+
+
+def _in_memory(vector: Value) -> Pointer:
+    """So that a loop can pick its lanes."""
+    place = vector.fn.stack(vector.dtype, vector.lanes)
+    place.store(vector)
+    return place
 
 
 def _codes(values: Value, count: Value | None, multiplier: Value | None) -> Value:
@@ -147,40 +200,3 @@ def _codes(values: Value, count: Value | None, multiplier: Value | None) -> Valu
         return quantize.encode(values, multiplier)
     codes = values.to(i32) + byte_offset(values.dtype, i8)
     return codes if count is None else select(values.fn.first_lanes(count, values.lanes), codes, 0)
-
-
-def _fold_to(lanes: int, values: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    while values.lanes > lanes:
-        half = values.lanes // 2
-        values = combine(values[:half], values[half:])
-    return values
-
-
-class _RowVectors:
-    """A vector of partial results for each row. Folding all together takes a third of the shuffles of each alone."""
-
-    def __init__(self, fn: Function, dtype: DType, lanes: int) -> None:
-        self._lanes = lanes
-        self._vectors = fn.stack(dtype, MAX_ROWS * lanes)
-        self._vectors.store(fn.const(dtype, 0, MAX_ROWS * lanes))
-
-    def put(self, row: Value, vector: Value) -> None:
-        (self._vectors + row * self._lanes).store(vector)
-
-    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
-        """A lane for each row."""
-        lanes = self._lanes
-        vectors = [(self._vectors + row * lanes).load(lanes) for row in range(MAX_ROWS)]
-        width = lanes  # of each row's part of a vector
-        while width > 1:
-            width //= 2
-            pairs = zip(vectors[0::2], vectors[1::2], strict=True) if len(vectors) > 1 else [(vectors[0], None)]
-            vectors = [_halve(first, second, width, combine) for first, second in pairs]
-        return concat(vectors)
-
-
-def _halve(first: Value, second: Value | None, width: int, combine: Callable[[Value, Value], Value]) -> Value:
-    lanes = range(first.lanes * (1 if second is None else 2))
-    low = first.take((lane for lane in lanes if not lane & width), second)
-    high = first.take((lane for lane in lanes if lane & width), second)
-    return combine(low, high)

@@ -66,10 +66,10 @@ class Panel:
         dot = self.tiling.dot
         self.chunk = min(isa.packing_chunk(dot), self._k_block or 32)  # the packer writes whole chunks
         self._header_bytes = self._size_of_header(recipe)
-        self._rows_start = round_up(maximum(self._count_blocks(), 1) * self._header_bytes, 64)
+        self._rows_start = round_up(maximum(self.count_blocks(), 1) * self._header_bytes, 64)
         # The odd cache line keeps the rows out of each other's cache sets.
         self._stride = round_up(round_up(k, self.chunk) * dot.a.size, 64) | 64
-        copies = sum(each.a.size // dot.a.size for each in self.tiling.dots)
+        copies = 1 + (self.tiling.fallback.a.size // dot.a.size if self.tiling.fallback else 0)
         self.nbytes = self._rows_start + self._stride * (self.tiling.rows * copies)
 
     def _size_of_header(self, recipe: Recipe) -> Value:
@@ -78,7 +78,7 @@ class Panel:
         longest = minimum(self.k, self._k_block) if self._k_block else self.k
         return 5 * _FIELD_BYTES + 8 * (most_extra_steps(self.tiling.rows, longest) + 1)
 
-    def _count_blocks(self) -> Value:
+    def count_blocks(self) -> Value:
         return ceil_div(self.k, self._k_block) if self._k_block else self.k.fn.index(1)
 
     def whole(self, base: Pointer) -> KBlock:
@@ -98,7 +98,7 @@ class Panel:
         if self._k_block is None:
             yield self.whole(base)
             return
-        with base.fn.loop(self._count_blocks()) as index:
+        with base.fn.loop(self.count_blocks()) as index:
             yield self.block(base, index)
 
     def at(self, base: Pointer, dot: Dot, row: Value | int, k: Value | int) -> Pointer:

@@ -8,6 +8,8 @@ from tilewright.isa import Isa, Tiling
 from tilewright.kernels.gemm.formats import InputFormat, WeightFormat
 from tilewright.kernels.gemm.weights import Layout
 
+_LARGEST_PAIR = 2 * 15 * 128  # of products with nibbles: int16 holds it eight times over
+
 
 def tiling_for(isa: Isa, a: DType, weights: WeightFormat) -> Tiling:
     """The tiling that multiplies values of type `a` by such weights."""
@@ -34,9 +36,10 @@ class Recipe:
             raise ValueError(f"{self.name}: codes must be in the weights' blocks")
         if inputs.block and weights.offsets and not weights.block:
             raise ValueError(f"{self.name}: an offset for a whole column needs a scale for a whole row")
-        # A pair of products with nibbles is at most 2 * 15 * 128, which int16 holds.
         if tiling.dot.saturates_pairs and not (weights.nibbles or tiling.fallback):
             raise ValueError(f"{self.name}: {tiling.dot.name} can saturate on bytes, and has no fallback")
+        if tiling.carry and not (weights.nibbles and tiling.step // tiling.dot.depth * _LARGEST_PAIR < 2**15):
+            raise ValueError(f"{self.name}: a turn of {tiling.name} would overflow its int16 sums")
 
     @classmethod
     def on(cls, isa: Isa, inputs: InputFormat, weights: WeightFormat) -> "Recipe":
@@ -65,7 +68,8 @@ class Recipe:
             stored = u8 if dot.b is u8 else i8
         # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
         interleave = max(dot.depth, 2 if stored is bf16 else 1)
-        return Layout(self.weights, stored, self.tiling.columns, interleave, self.tiling.step)
+        step = min(self.tiling.step, self.weights.block or self.tiling.step)
+        return Layout(self.weights, stored, self.tiling.columns, interleave, step)
 
     @property
     def once_packed(self) -> "Recipe":

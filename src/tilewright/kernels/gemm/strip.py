@@ -3,22 +3,30 @@
 import os
 from dataclasses import dataclass
 
-from tilewright.dtypes import i64
+from tilewright.dtypes import f32, i64
 from tilewright.ir import Function, Ptr, Var, round_up
 from tilewright.isa import Tiling
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.tile import Tile
+from tilewright.kernels.gemm.tile import BUSY_ACCUMULATORS, Tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Subroutine
 
 # Enough columns for the epilogue to get going, and so few that its stores drain while the next tile multiplies.
 USUAL_STRIP = 64
-_BUSY_ACCUMULATORS = int(os.environ.get("BUSY", 8))  # two dots a cycle, with a latency of four
 
 
 def strip_columns(tiling: Tiling) -> int:
     """The most columns of one call: room for the widest tile."""
-    return max(USUAL_STRIP, _BUSY_ACCUMULATORS * tiling.dot.columns)
+    return max(USUAL_STRIP, _widest(tiling, tiling.dot.rows))
+
+
+def _widest(tiling: Tiling, height: int) -> int:
+    """A float sum has one order, so few rows keep the dot busy only if they span several panels.
+
+    Integers never do: memory gives one long stream half as much again as several short ones.
+    """
+    panels = BUSY_ACCUMULATORS * tiling.dot.lanes // (height * tiling.columns)
+    return tiling.columns << panels.bit_length() - 1 if panels and tiling.dot.acc is f32 else tiling.columns
 
 
 @dataclass(frozen=True)
@@ -50,14 +58,12 @@ class Strip(Subroutine):
 
     def _widths(self, height: int) -> list[tuple[int, int]]:
         """The tiles of this height, widest first, each with the fewest columns that it is used for."""
-        columns, lanes = self.recipe.tiling.columns, self.recipe.tiling.dot.lanes
-        widths = []
-        panels = _BUSY_ACCUMULATORS * lanes // (height * columns)
-        if panels > 1:  # few rows span several panels, to keep the dot busy
-            wide = columns << panels.bit_length() - 1
-            widths.append((wide, wide - columns + 1))
-        if self.recipe.weights.block:  # a narrow tile would save at most half a panel, and take long to compile
-            return [*widths, (columns, 1)]
+        tiling = self.recipe.tiling
+        columns, lanes, widest = tiling.columns, tiling.dot.lanes, _widest(tiling, height)
+        spanning = [(widest, widest - columns + 1)] if widest > columns else []
+        # A narrow tile takes long to compile, and is left out where it could save only a little.
+        if self.recipe.weights.block or (columns == 2 * lanes and height < tiling.rows):
+            return [*spanning, (columns, 1)]
         # A narrow tile of few rows waits on its accumulators, so a padded wide one soon takes less time.
         most_narrow = min(max(height - 1, 2) * lanes, columns - lanes)
-        return [*widths, (columns, most_narrow + 1), (lanes, 1)]
+        return [*spanning, (columns, most_narrow + 1), (lanes, 1)]

@@ -1,15 +1,15 @@
 """The second stage: a panel of A times a strip of packed weights, with every sum in a register.
 
-for each K block:                          often there is only one
-    accumulators = the rows' starts
-    for each step of the block:
-        accumulators += dot(a, b)          for every row and column of the tile
-    totals += accumulators, scaled         by whatever scales belong to the block
-product = totals, scaled                   by whatever scales belong to a whole row or column
+    for each K block:                          often there is only one
+        accumulators = the rows' starts
+        for each step of the block:
+            accumulators += dot(a, b)          for every row and column of the tile
+        totals += accumulators, scaled         by whatever scales belong to the block
+    product = totals, scaled                   by whatever scales belong to a whole row or column
 """
 
-import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -21,9 +21,8 @@ from tilewright.kernels.gemm.panel import KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Weights, byte_offset
 
-_PREFETCH_BYTES = int(
-    os.environ.get("PF", 4096)
-)  # covers the latency of memory at the rate at which a tile uses weights up
+BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
+_PREFETCHING_ROWS = 3  # fewer read so fast that the CPU's own prefetcher does better alone
 
 Place = tuple[int, int]  # the first row and column that an accumulator holds
 Grid = dict[Place, Var]
@@ -131,36 +130,52 @@ class Tile:
         return self.weights.group(block.first)
 
     def _along_k(self, accumulators: Grid, dot: Dot, block: KBlock) -> None:
-        tiling, layout = self.recipe.tiling, self.recipe.layout
-        step = max(tiling.step * dot.depth // tiling.dot.depth, layout.interleave)
-        first_group = self._first_group(block)
-        prefetches = tiling.prefetches and self.width <= tiling.columns  # the CPU keeps up with a wide tile's streams
-        if os.environ.get("PFALL"):
-            prefetches = True
-        if prefetches and self.recipe.weights.block:
-            for column in range(0, self.width, tiling.columns):
-                self.weights.from_block(block.index).scales(column).skip(_PREFETCH_BYTES).prefetch()
-        with self.fn.loop(0, block.length, step) as done:
-            groups = first_group.skip(layout.values_bytes(done))
-            if prefetches:
-                self._prefetch(groups, step)
-            places = {i: self.panel.at(self.base, dot, i, block.first + done) for i in range(0, self.height, dot.rows)}
-            turn = {i: place.load(step * dot.rows) for i, place in places.items()} if tiling.by_lane else None
-            for k in range(0, step, dot.depth):
-                start = k * dot.rows
-                rows = {i: turn[i][start:][: dot.rows * dot.depth] if turn else places[i] + start for i in places}
-                inside = k % layout.group_depth
-                self._step(accumulators, dot, rows, groups.skip(layout.values_bytes(k - inside)), inside)
-                if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
-                    self.fn.barrier()
-
-    def _prefetch(self, groups: Pointer, step: int) -> None:
-        """The lines that a later turn will read."""
         layout = self.recipe.layout
-        for column in range(0, self.width, layout.columns):
-            for line in range(0, layout.values_bytes(step), 64):
-                if line // (layout.interleave * layout.stored.size) % layout.columns < self.width:
-                    self.weights.beside(groups, column).skip(_PREFETCH_BYTES + line).prefetch()
+        step = max(layout.step * dot.depth // self.dot.depth, layout.interleave)
+        if self.recipe.weights.block:
+            self._prefetch(self.weights.from_block(block.index).block, layout.header_bytes)
+        if step == self.recipe.k_block:
+            self._turn([accumulators], dot, block, self.fn.index(0), step)
+            return
+        # Integers may be summed in any order, so a small tile keeps the dot busy with several sets of accumulators.
+        sets = min(BUSY_ACCUMULATORS // len(self.places), step // dot.depth) if dot.acc is i32 else 1
+        spares = [self._zeros() for _ in range(sets - 1)] if not self.recipe.k_block else []
+        with self.fn.loop(0, block.length, step) as done:
+            self._turn([accumulators, *spares], dot, block, done, step)
+        for spare, place in product(spares, self.places):
+            accumulators[place].value += spare[place].value
+
+    def _turn(self, sets: list[Grid], dot: Dot, block: KBlock, done: Value, step: int) -> None:
+        """One turn of the inner loop: `step` values of K, from `done` on within the block."""
+        tiling, layout = self.recipe.tiling, self.recipe.layout
+        groups = self._first_group(block).skip(layout.values_bytes(done))
+        places = {i: self.panel.at(self.base, dot, i, block.first + done) for i in range(0, self.height, dot.rows)}
+        loaded = {i: place.load(step * dot.rows) for i, place in places.items()} if tiling.by_lane else None
+        targets = [self._zeros()] if tiling.carry else sets
+        for k in range(0, step, dot.depth):
+            inside = k % layout.group_depth
+            group = groups.skip(layout.values_bytes(k - inside))
+            if layout.values_bytes(k) % 64 == 0 and not inside:
+                self._prefetch(group, layout.values_bytes(layout.group_depth))
+            start = k * dot.rows
+            rows = {i: loaded[i][start:][: dot.rows * dot.depth] if loaded else places[i] + start for i in places}
+            self._step(targets[k // dot.depth % len(targets)], dot, rows, group, inside)
+            if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
+                self.fn.barrier()
+        if carry := tiling.carry:
+            ones = self.fn.const(carry.a, 1, carry.lanes * carry.depth)
+            for place, pairs in targets[0].items():
+                sets[0][place].value = carry(sets[0][place].value, ones, pairs.value.view(carry.b))
+
+    def _zeros(self) -> Grid:
+        return {place: Var(self.fn.const(self.dot.acc, 0, self.dot.lanes)) for place in self.places}
+
+    def _prefetch(self, weights: Pointer, size: int) -> None:
+        """Ask for the lines that lie some way past these."""
+        tiling = self.recipe.tiling
+        if self.height >= _PREFETCHING_ROWS and self.width == tiling.columns:
+            for line in range(0, size, 64):
+                weights.skip(tiling.prefetch_bytes + line).prefetch(tiling.prefetch_level)
 
     def _extra_steps(self, accumulators: Grid, block: KBlock) -> None:
         first_group = self._first_group(block)
