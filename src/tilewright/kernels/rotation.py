@@ -1,15 +1,47 @@
 """The rotation that spreads an outlier over a run of 64 values, addition for addition as the reference has it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from tilewright.dtypes import f32
-from tilewright.ir import Value
+from tilewright.dtypes import DType, f32
+from tilewright.ir import Function, Pointer, Value, ceil_div, minimum
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 
 RUN = 64
 # These and the order of the butterflies are part of the file format.
 SIGNS = "++++++++--++--++++++----+-+-+-+---++++---++-+--+-+-++-+-+--++--+"
 
+_TASK_VALUES = 128 * RUN
+
 Vectors = list[Value]  # a run of float32, a register to each
+
+
+@dataclass(frozen=True)
+class Rotate(Kernel):
+    """Rotates each row of `x`, or with `inverse` rotates it back."""
+
+    dtype: DType
+    inverse: bool
+
+    @property
+    def signature(self) -> Signature:
+        return In("x", self.dtype, "... k", dense=True, in_place="out"), Out("out", f32, "... k", dense=True)
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        rows_in_task = ceil_div(fn.index(_TASK_VALUES), args.k)
+        tasks = ceil_div(args.batch, rows_in_task) * ceil_div(args.k, _TASK_VALUES)
+        return Job(tasks, nanoseconds=args.batch * (args.k + 16) // 8, values={"rows_in_task": rows_in_task})
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        band, part = divmod(index, ceil_div(args.k, _TASK_VALUES))
+        top, left = band * job.values["rows_in_task"], part * _TASK_VALUES
+        with fn.loop(top, minimum(top + job.values["rows_in_task"], args.batch)) as row:
+            transform_row(
+                minimum(args.k - left, _TASK_VALUES),
+                lambda k, lanes, count: args.x.at(row, left + k).load(lanes, count).to(f32),
+                lambda k, values, count: args.out.at(row, left + k).store(values, count),
+                unrotate if self.inverse else rotate,
+            )
 
 
 def rotate(run: Vectors) -> Vectors:

@@ -10,7 +10,8 @@ from tilewright.ir import Function, Pointer, Ptr, Value, Var, maximum, minimum, 
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.excess import split_excess
-from tilewright.kernels.gemm.panel import MAX_ROWS, KBlock, Panel
+from tilewright.isa.records import MAX_TILE_ROWS
+from tilewright.kernels.gemm.panel import KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
 from tilewright.kernels.partials import Partials, fold_to
@@ -47,7 +48,7 @@ class PackRows(Subroutine):
 
 @dataclass(frozen=True)
 class _Bundle:
-    """Up to `MAX_ROWS` pieces whose scales and sums are worked out together. A piece is one row of one K block."""
+    """Up to `MAX_TILE_ROWS` pieces whose scales and sums are worked out together. A piece is one row of one K block."""
 
     count: Value
     piece: Callable[[Value], tuple[Value, KBlock]]
@@ -69,9 +70,9 @@ class _Packer:
         self.whole_rows = _Bundle(rows, lambda row: (row, panel.whole(base)))
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
         self.lanes = min(self.fn.target.vector_bytes // f32.size, panel.chunk)
-        self.multipliers = self.fn.stack(f32, MAX_ROWS)
-        self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_ROWS)
-        self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_ROWS)
+        self.multipliers = self.fn.stack(f32, MAX_TILE_ROWS)
+        self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_TILE_ROWS)
+        self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_TILE_ROWS)
 
     def transform(self, source: Matrix, channel_scales: Pointer, target: Matrix) -> None:
         """Scale and rotate the rows. Those that get one scale are measured on the way."""
@@ -98,9 +99,9 @@ class _Packer:
             if not inputs.is_transformed:
                 self._measure(source, self.whole_rows)
             self._choose_scales(self.whole_rows)
-        row_totals = self.fn.stack(f32 if inputs.multiplied.is_float else i64, MAX_ROWS)
+        row_totals = self.fn.stack(f32 if inputs.multiplied.is_float else i64, MAX_TILE_ROWS)
         if weights.offsets and not weights.block:
-            row_totals.store(self.fn.const(row_totals.dtype, 0, MAX_ROWS))
+            row_totals.store(self.fn.const(row_totals.dtype, 0, MAX_TILE_ROWS))
         with self._bundles() as bundle:
             if self.quantizes and inputs.block:
                 self._measure(source, bundle)
@@ -123,8 +124,8 @@ class _Packer:
             yield self.whole_rows
             return
         blocks = self.panel.count_blocks()
-        with self.fn.loop(self.rows) as row, self.fn.loop(0, blocks, MAX_ROWS) as first:
-            count = minimum(blocks - first, MAX_ROWS)
+        with self.fn.loop(self.rows) as row, self.fn.loop(0, blocks, MAX_TILE_ROWS) as first:
+            count = minimum(blocks - first, MAX_TILE_ROWS)
             yield _Bundle(count, lambda place: (row, self.panel.block(self.base, first + place)))
 
     def _measure(self, source: Matrix, bundle: _Bundle) -> None:

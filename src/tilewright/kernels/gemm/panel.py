@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from tilewright.dtypes import f32, i32
 from tilewright.ir import Pointer, Value, ceil_div, maximum, minimum, round_up
 from tilewright.isa import Dot, Isa
+from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.gemm.recipe import Recipe
 
-MAX_ROWS = 8
-_FIELD_BYTES = 4 * MAX_ROWS
+_FIELD_BYTES = 4 * MAX_TILE_ROWS
 
 
 @dataclass(frozen=True)

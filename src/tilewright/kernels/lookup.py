@@ -1,0 +1,125 @@
+"""Looks up rows of a quantized table, or columns of a packed matrix, as float32."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+
+from tilewright.dtypes import f32, i8, i32, i64, u8
+from tilewright.ir import Function, Pointer, Value, ceil_div, concat, minimum, round_up
+from tilewright.kernels import rotation
+from tilewright.kernels.gemm.weights import Layout, Weights
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature
+
+_TASK_VALUES = 8192
+
+
+@dataclass(frozen=True)
+class _LookUp(Kernel):
+    """`out[i] = unrotate(entry ids[i] of the table) * input_scales`, without the steps that the table does not need."""
+
+    rotated: bool
+    input_scales: bool
+
+    @property
+    def signature(self) -> Signature:
+        return (
+            In("ids", i64, "n"),
+            Out("out", f32, "n k", dense=True),
+            In("input_scales", f32, "k", dense=True) if self.input_scales else None,
+            *self._table,
+        )
+
+    @property
+    @abstractmethod
+    def _table(self) -> Signature:
+        """Its arrays, and the number of its `entries`."""
+
+    @abstractmethod
+    def _read(self, args: Arguments, entry: Value, k: Value, lanes: int, count: Value | None) -> Value:
+        """A vector of an entry's values, from `k` on, which is a multiple of `lanes`."""
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        with fn.loop(args.n) as i:
+            entry = args.ids.at(i).load()
+            is_known = (entry >= 0) & (entry < args.entries)
+            machine.require(is_known, "ids has {}, which is out of range for a table of {} rows", entry, args.entries)
+        ids_in_task = ceil_div(fn.index(_TASK_VALUES), args.k)
+        nanoseconds = args.n * (args.k // 2 + 100)  # each entry misses the cache
+        return Job(ceil_div(args.n, ids_in_task), nanoseconds, values={"ids_in_task": ids_in_task})
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        first = index * job.values["ids_in_task"]
+        with fn.loop(first, minimum(first + job.values["ids_in_task"], args.n)) as i:
+
+            def write(k: Value, values: Value, count: Value | None) -> None:
+                if self.input_scales:
+                    values *= args.input_scales.at(k).load(values.lanes, count)
+                args.out.at(i, k).store(values, count)
+
+            read = partial(self._read, args, args.ids.at(i).load())
+            rotation.transform_row(args.k, read, write, rotation.unrotate if self.rotated else None)
+
+
+@dataclass(frozen=True)
+class LookUpRows(_LookUp):
+    """From `codes * scales + offsets`. One scale serves `block_rows` by `block_columns` codes.
+
+    `block_columns` is 1 for a kernel with `scaled_columns`, and else at least a vector's length, or all of a row.
+    """
+
+    offsets: bool
+    scaled_columns: bool
+
+    @property
+    def _table(self) -> Signature:
+        axes = "down k" if self.scaled_columns else "down across"
+        factors = partial(In, dtype=f32, axes=axes, dense=self.scaled_columns)
+        return (
+            In("codes", i8, "entries k", dense=True),
+            factors("scales"),
+            factors("offsets") if self.offsets else None,
+            Scalar("block_rows", i64),
+            Scalar("block_columns", i64),
+        )
+
+    def _read(self, args: Arguments, entry: Value, k: Value, lanes: int, count: Value | None) -> Value:
+        def factors(name: str) -> Value:
+            place = args.get(name).at(entry // args.block_rows, k // args.block_columns)
+            return place.load(lanes, count) if self.scaled_columns else place.load()
+
+        values = args.codes.at(entry, k).load(lanes, count).to(f32) * factors("scales")
+        return values + factors("offsets") if self.offsets else values
+
+
+@dataclass(frozen=True)
+class LookUpColumns(_LookUp):
+    """From a packed (K, entries) matrix."""
+
+    layout: Layout
+
+    @property
+    def _table(self) -> Signature:
+        return In("packed", u8, "size", dense=True), Scalar("entries", i64)
+
+    def _read(self, args: Arguments, entry: Value, k: Value, lanes: int, count: Value | None) -> Value:
+        layout, format = self.layout, self.layout.format
+        column = Weights.of(layout, args.packed.data, args.k).from_column(entry)
+        piece = min(layout.interleave, lanes)
+        starts = [k + start for start in range(0, lanes, piece)]
+        if count is not None:  # the lanes past the end are not stored, so any values will do for them
+            starts = [minimum(start, round_up(args.k, piece) - piece) for start in starts]
+        values = concat([self._piece(column, start, piece) for start in starts])
+        if not format.scales:
+            return values.to(f32)
+        block = column.from_block(k // (format.block or 1))
+        values = (values.to(i32) - layout.bias).to(f32) * block.scales().load().to(f32)
+        return values + block.offsets().load().to(f32) if format.offsets else values
+
+    def _piece(self, column: Weights, k: Value, lanes: int) -> Value:
+        """Values that lie side by side in a group, as they are stored."""
+        layout = self.layout
+        inside = k % layout.group_depth
+        values = (column.find_group(k - inside) + inside % layout.interleave).load(lanes)
+        if layout.format.nibbles:
+            return values.view(u8) >> (inside // layout.interleave * 4).to(u8) & 15
+        return values
