@@ -5,7 +5,6 @@ import pytest
 from tilewright.dtypes import f32, i8, u8
 from tilewright.isa import ISAS, arm, runnable, twin, x86
 from tilewright.kernels.gemm.formats import GROUP
-from tilewright.kernels.gemm.panel import MAX_ROWS
 from tilewright.kernels.gemm.strip import strip_columns
 
 
@@ -53,7 +52,6 @@ def test_impossible_records_are_refused(record, change, message):
 @pytest.mark.parametrize("record", ISAS, ids=lambda isa: isa.name)
 def test_tiles_fit_the_shared_generators(record):
     for tiling in record.tilings:
-        assert tiling.rows <= MAX_ROWS
         assert strip_columns(tiling) % tiling.columns == 0
         assert GROUP % tiling.step == 0
 

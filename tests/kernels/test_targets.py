@@ -21,9 +21,11 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
 from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
 from tilewright.isa import arm, baseline, x86
 from tilewright.kernels.gemm import Epilogue, Gemm
+from tilewright.kernels.gemm.formats import BY_COLUMN
 from tilewright.kernels.gemm.strip import Strip
 from tilewright.kernels.peak import Peak
 from tilewright.kernels.selftest import Trial
+from tilewright.ops.factors import Packing
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.runtime import capi, compiler, pool
 from tilewright.runtime.interpreter import Interpreter
@@ -70,7 +72,8 @@ def routines(family, isa, triple):
     def gemm(recipe, *epilogue):
         return Gemm(isa, recipe, Epilogue(*epilogue))
 
-    row, entries = quantized_recipe(isa, f32, "row", 1), [k for k in kernels().values() if k.isa == isa.name]
+    row = quantized_recipe(isa, f32, Packing(BY_COLUMN), 1)
+    entries = [k for k in kernels().values() if k.isa == isa.name]
     runtime = [pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
     dots = [dot for tiling in isa.tilings for dot in tiling.dots]
     probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
@@ -79,8 +82,11 @@ def routines(family, isa, triple):
         return [*runtime, *probes, gemm(row, f32, f32, "gelu"), *(k.generators[0] for k in sample)]
 
     found = [generator for k in entries for generator in k.generators]
-    found += [gemm(quantized_recipe(isa, f32, "row", 1 << 20), f32), gemm(plain_recipe(isa, u8, i8, i64), i64)]
-    found += [gemm(quantized_recipe(isa, a, "row", 1), a) for a in FLOATS]
+    found += [
+        gemm(quantized_recipe(isa, f32, Packing(BY_COLUMN), 1 << 20), f32),
+        gemm(plain_recipe(isa, u8, i8, i64), i64),
+    ]
+    found += [gemm(quantized_recipe(isa, a, Packing(BY_COLUMN), 1), a) for a in FLOATS]
     c_types = cycle([*FLOATS, None])
     found += [gemm(row, out, next(c_types), kind) for out in FLOATS for kind in ("clamp", "gelu", "silu")]
     older = [other for other in family[family.index(isa) + 1 :] if other is not arm.PORTABLE]

@@ -125,7 +125,7 @@ AVXVNNI = replace(
 )
 # 8x32 is as fast as 6x64 on many rows, and with it up to 8 rows pass over the weights only once.
 _BYTES_512 = Tiling(VNNI_512, rows=8, columns=32, step=8, prefetch_bytes=16384, prefetch_level=2)
-_BLOCKS_512 = replace(_BYTES_512, step=32)  # the usual block needs no loop
+
 AVX512VNNI = Isa(
     "avx512vnni",
     X86,
@@ -140,8 +140,8 @@ AVX512VNNI = Isa(
     ),
     registers=32,
     integers=_BYTES_512,
-    blocks=_BLOCKS_512,
-    nibbles=_BLOCKS_512,
+    blocks=replace(_BYTES_512, step=32),  # the usual block needs no loop
+    nibbles=replace(_BYTES_512, step=32),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
     shorts=VPDPWSSD,
 )

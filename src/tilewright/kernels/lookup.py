@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.dtypes import f32, i8, i32, i64, u8
-from tilewright.ir import Function, Pointer, Value, ceil_div, concat, minimum, round_up
+from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, concat, minimum, round_up
 from tilewright.kernels import rotation
+from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.weights import Layout, Weights
+from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature
 
 _TASK_VALUES = 8192
@@ -42,7 +44,7 @@ class _LookUp(Kernel):
         with fn.loop(args.n) as i:
             entry = args.ids.at(i).load()
             is_known = (entry >= 0) & (entry < args.entries)
-            machine.require(is_known, "ids has {}, which is out of range for a table of {} rows", entry, args.entries)
+            machine.require(is_known, "an id is {}, and the table has {} rows", entry, args.entries)
         ids_in_task = ceil_div(fn.index(_TASK_VALUES), args.k)
         nanoseconds = args.n * (args.k // 2 + 100)  # each entry misses the cache
         return Job(ceil_div(args.n, ids_in_task), nanoseconds, values={"ids_in_task": ids_in_task})
@@ -56,7 +58,8 @@ class _LookUp(Kernel):
                     values *= args.input_scales.at(k).load(values.lanes, count)
                 args.out.at(i, k).store(values, count)
 
-            read = partial(self._read, args, args.ids.at(i).load())
+            entry = clamp(args.ids.at(i).load(), 0, args.entries - 1)  # another thread may have changed it
+            read = partial(self._read, args, entry)
             rotation.transform_row(args.k, read, write, rotation.unrotate if self.rotated else None)
 
 
@@ -75,7 +78,7 @@ class LookUpRows(_LookUp):
         axes = "down k" if self.scaled_columns else "down across"
         factors = partial(In, dtype=f32, axes=axes, dense=self.scaled_columns)
         return (
-            In("codes", i8, "entries k", dense=True),
+            In("codes", i8, "entries k"),
             factors("scales"),
             factors("offsets") if self.offsets else None,
             Scalar("block_rows", i64),
@@ -84,10 +87,15 @@ class LookUpRows(_LookUp):
 
     def _read(self, args: Arguments, entry: Value, k: Value, lanes: int, count: Value | None) -> Value:
         def factors(name: str) -> Value:
-            place = args.get(name).at(entry // args.block_rows, k // args.block_columns)
+            place: Pointer = args.get(name).at(entry // args.block_rows, k // args.block_columns)
             return place.load(lanes, count) if self.scaled_columns else place.load()
 
-        values = args.codes.at(entry, k).load(lanes, count).to(f32) * factors("scales")
+        # A copy of a whole table whose rows are not dense would cost far more than the look-up.
+        buffer = Matrix.dense(k.fn.stack(i8, lanes), 0)
+        place = Matrix(args.codes.at(entry, k), *args.codes.strides)
+        length = k.fn.index(lanes if count is None else count)
+        codes = fetch(Copy(self.isa, i8.size), ~args.codes.has_dense_rows, buffer, place, 1, length).data
+        values = codes.load(lanes, count).to(f32) * factors("scales")
         return values + factors("offsets") if self.offsets else values
 
 

@@ -14,7 +14,7 @@ from tilewright.opencl.source.quantize import GROUP, quantize
 from tilewright.opencl.stream import Resident, Stream
 from tilewright.opencl.views import View
 from tilewright.ops import Packed, Quantized
-from tilewright.ops.quantized import scales_across
+from tilewright.ops.quantized import described, scales_across
 
 _INPUTS = ("row", "group", "float")
 _ROWS = Layout(1, 16, 1, True, False)  # a plain matrix, with its rows filled up to a multiple of 16
@@ -62,6 +62,8 @@ def upload(stream: Stream, name: str, x: Any, k_axis: int, *, keep: bool = False
     """A `Quantized`, or an array that `floats` returned, on the device."""
     if not isinstance(x, Quantized):
         return Operand(stream.view(name, x, keep=keep))
+    if features := described(x):
+        raise ValueError(f"{name} is quantized{features}, which OpenCL does not take; pass its dequantize()")
     scales = scales_across(x, k_axis if len(x.shape) > 1 else -1, name)
     return Operand(stream.view(name, x.codes, keep=keep), stream.view("the scales", scales, keep=keep))
 
@@ -89,6 +91,8 @@ def pack(
     """
     check_config(config)
     if isinstance(b, Packed):
+        if b.input_scales is not None:
+            raise ValueError("b has input_scales, which OpenCL does not take; multiply a by them, and pack b.unpack()")
         b, inputs = b.unpack(), inputs or b.inputs
     if (inputs := inputs or "row") not in _INPUTS:
         raise ValueError(f"inputs must be one of {_INPUTS}, not {inputs!r}")

@@ -1,56 +1,91 @@
-"""The two sides of a product as lowerings see them, and the steps that make a matrix ready to be one."""
+"""The two sides of a product, as lowerings see them."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from tilewright.dtypes import FLOATS, DType, f32, f64, i8, u8
+from tilewright.dtypes import FLOATS, f32, f64, i8
 from tilewright.kernels.even_scales import RequireEvenScales
-from tilewright.kernels.gemm import Layout, PackWeights
-from tilewright.kernels.quantize_lines import Encode, Factors, Measure
-from tilewright.ops.arrays import element_type
+from tilewright.kernels.gemm import Layout, WeightFormat
 from tilewright.ops.calls import Composite, Shape, Trace, View
+from tilewright.ops.coding import PLAIN, Coding
 
 Inputs: TypeAlias = Literal["row", "group", "float"]
-Per: TypeAlias = Literal["row", "column", "tensor"]
 
 QUANTIZABLE = (*FLOATS, f64)
 
 
 @dataclass(frozen=True)
+class Packing:
+    """All of a (K, N) right operand but its size and its values."""
+
+    weights: WeightFormat
+    inputs: Inputs = "row"
+    rotated: bool = False
+    has_input_scales: bool = False
+
+    @classmethod
+    def of_codes(cls, coding: Coding, has_offsets: bool) -> Self:
+        """With scales and offsets of 32 bits."""
+        weights = WeightFormat(i8, f32, f32 if has_offsets else None, coding.block_length, coding.bits == 4)
+        return cls(weights, rotated=coding.rotated is not None)
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.weights.scales is not None
+
+    @property
+    def coding(self) -> Coding:
+        return Coding.of(4 if self.weights.nibbles else 8, self.weights.block, -2, -2 if self.rotated else None)
+
+
+@dataclass(frozen=True)
 class Codes(Composite):
-    """int8 codes, and float32 scales that broadcast against them."""
+    """int8 codes, which stand for `codes * scales + offsets`. Without blocks, those two broadcast against them."""
 
     codes: View
     scales: View
+    offsets: View | None = None
+    coding: Coding = PLAIN
 
     @property
     def shape(self) -> Shape:
         return self.codes.shape
 
-    def scales_across(self, trace: Trace, k_axis: int, name: str) -> View:
-        """The scales with one element along K, so that they can be taken out of the sum."""
-        scales = self.scales.with_axes(max(self.codes.ndim, 2)).swapaxes(k_axis, -1)
-        if scales.shape[-1] == 0:
-            scales = trace.constant(np.zeros(1, np.float32)).broadcast_to((*scales.shape[:-1], 1))
-        elif scales.shape[-1] > 1:
-            trace.launch(RequireEvenScales(trace.isa, uneven_scales(k_axis, name)), scales=scales)
-        return scales[..., :1].swapaxes(k_axis, -1)
+    @property
+    def parts(self) -> list[View]:
+        """Each with as many axes as the codes."""
+        return [part.with_axes(self.codes.ndim) for part in (self.codes, self.scales, self.offsets) if part]
+
+    def mapped(self, change: Callable[[View], View], coding: Coding | None = None) -> Self:
+        """With the same change made to each of the `parts`."""
+        codes, scales, *offsets = map(change, self.parts)
+        return replace(
+            self, codes=codes, scales=scales, offsets=next(iter(offsets), None), coding=coding or self.coding
+        )
+
+    def by_block(self, trace: Trace, k_axis: int, name: str) -> tuple[View, View | None]:
+        """The scales and the offsets, with one element along K for each block, or else for all of K."""
+        self.coding.require_along(k_axis, name)
+        if self.coding.block_length:
+            return self.scales, self.offsets
+        scales = self._across(trace, self.scales, k_axis, uneven(k_axis, name))
+        return scales, self.offsets and self._across(trace, self.offsets, k_axis, uneven(k_axis, name, "offsets"))
+
+    def _across(self, trace: Trace, factors: View, k_axis: int, refusal: str) -> View:
+        factors = factors.with_axes(max(self.codes.ndim, 2)).swapaxes(k_axis, -1)
+        if factors.shape[-1] == 0:
+            factors = trace.constant(np.zeros(1, np.float32)).broadcast_to((*factors.shape[:-1], 1))
+        elif factors.shape[-1] > 1:
+            trace.launch(RequireEvenScales(trace.isa, refusal), scales=factors)
+        return factors[..., :1].swapaxes(k_axis, -1)
 
 
-def uneven_scales(k_axis: int, name: str) -> str:
+def uneven(k_axis: int, name: str, factors: str = "scales") -> str:
     per = "row" if k_axis == -1 else "column"
-    return f'the scales of {name} vary along K; quantize it per="{per}" or per="tensor"'
-
-
-@dataclass(frozen=True)
-class Packing:
-    """All of a `Packed` but its size and its values."""
-
-    dtype: DType
-    is_quantized: bool
-    inputs: Inputs
+    return f'the {factors} of {name} vary along K; quantize it per="{per}" or per="tensor"'
 
 
 @dataclass(frozen=True)
@@ -59,6 +94,7 @@ class Prepacked(Composite):
 
     packing: Packing
     shape: Shape
+    input_scales: View | None
 
     def laid_out(self, trace: Trace, layout: Layout) -> View:
         raise NotImplementedError
@@ -69,49 +105,3 @@ class Prepacked(Composite):
 
 
 Factor: TypeAlias = View | Codes | Prepacked
-
-
-def lay_out(trace: Trace, layout: Layout, b: View | Codes, out: View | None = None) -> View:
-    """The packed bytes of each (K, N) matrix of a batch. Floats are quantized if the layout is for codes."""
-    if layout.format.scales and isinstance(b, View):
-        b = quantize_lines(trace, b, "column")
-    values, scales = (b.codes, b.scales_across(trace, -2, "b")) if isinstance(b, Codes) else (b, None)
-    packed = trace.result(out, (*values.shape[:-2], layout.nbytes(*values.shape[-2:])), u8)
-    trace.launch(PackWeights(trace.isa, layout), b=values, scales=scales, packed=packed)
-    return packed
-
-
-def quantize_lines(trace: Trace, x: View, per: Per) -> Codes:
-    dtype = element_type(x.dtype, "x", QUANTIZABLE)
-    matrices = x.with_axes(2)
-    # Kernels run along the last axis, so that should be the one along which memory runs.
-    row_stride, column_stride = matrices.strides[-2:]
-    is_flipped = not matrices.has_dense_rows and matrices.shape[-2] > 1 and abs(row_stride) < abs(column_stride)
-    if is_flipped:
-        matrices = matrices.mT
-    by_column = per == ("row" if is_flipped else "column")
-
-    absmax = _measure(trace, matrices, dtype, by_column)
-    if per == "tensor":
-        absmax = _measure(trace, absmax.reshape((1, absmax.size)), f32, False).with_axes(absmax.ndim)
-    scales, multipliers = (trace.temporary(absmax.shape, f32) for _ in range(2))
-    factors = {"absmax": absmax, "scales": scales, "multipliers": multipliers}
-    trace.launch(Factors(trace.isa), **{name: _flat(view) for name, view in factors.items()})
-    codes = trace.temporary(matrices.shape, i8)
-    trace.launch(Encode(trace.isa, dtype, by_column), x=matrices, multipliers=multipliers, codes=codes)
-
-    scales = scales[..., None, :] if by_column else scales[..., None]
-    if is_flipped:
-        return Codes(codes.mT, scales.mT)
-    added = (0,) * (matrices.ndim - x.ndim)
-    return Codes(codes[added] if added else codes, scales[added])
-
-
-def _measure(trace: Trace, x: View, dtype: DType, by_column: bool) -> View:
-    absmax = trace.temporary((*x.shape[:-2], x.shape[-1 if by_column else -2]), f32)
-    trace.launch(Measure(trace.isa, dtype, by_column), x=x, absmax=absmax)
-    return absmax
-
-
-def _flat(dense: View) -> View:
-    return dense.restrided((dense.size,), (dense.itemsize,))

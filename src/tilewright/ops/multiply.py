@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
 from tilewright.ops.calls import Trace, View, merged_axes
-from tilewright.ops.factors import Codes, Factor, Prepacked, lay_out
+from tilewright.ops.factors import Codes, Factor, Prepacked
+from tilewright.ops.quantizing import to_codes
 from tilewright.ops.selftest import vouch_for
 from tilewright.ops.thin import is_thin, multiply_thin, sums_in_lanes
+from tilewright.ops.weights import lay_out
 
 
 def multiply(
@@ -24,7 +26,7 @@ def multiply(
     for dot in recipe.tiling.dots:
         vouch_for(trace.isa, dot)
     if not isinstance(b, Prepacked):
-        b = _distinct_matrices(b)
+        b = _like(trace, a, _distinct_matrices(b))
     elif recipe.weights.dtype.is_float and sums_in_lanes(*b.shape):
         b = b.columns()
     if len(b.shape) == 2:
@@ -33,7 +35,15 @@ def multiply(
         multiply_thin(trace, recipe, epilogue, by_row, b, numbers)
         return
     packed = b.laid_out(trace, recipe.layout) if isinstance(b, Prepacked) else lay_out(trace, recipe.layout, b)
-    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, **by_row, **numbers)
+    channel_scales = b.input_scales if isinstance(b, Prepacked) else None
+    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, channel_scales=channel_scales, **by_row, **numbers)
+
+
+def _like(trace: Trace, a: View | Codes, b: View | Codes) -> View | Codes:
+    """Floats that meet codes take their blocks and their rotation."""
+    if isinstance(a, Codes) and isinstance(b, View):
+        return to_codes(trace, b, "column", block=a.coding.block_length, rotate=bool(a.coding.rotated))
+    return b
 
 
 def _by_row(trace: Trace, a: View | Codes, b_axes: int, arrays: Mapping[str, View]) -> dict[str, View]:
@@ -46,7 +56,7 @@ def _by_row(trace: Trace, a: View | Codes, b_axes: int, arrays: Mapping[str, Vie
         by_row = {name: x[..., None, :] for name, x in by_row.items()}
 
     rows = by_row["out"].shape[:-1]
-    inputs = {"a": a.codes, "a_scales": a.scales_across(trace, -1, "a")} if isinstance(a, Codes) else {"a": a}
+    inputs = {"a": a.codes, "a_scales": a.by_block(trace, -1, "a")[0]} if isinstance(a, Codes) else {"a": a}
     return by_row | {name: x.broadcast_to((*rows, x.shape[-1])) for name, x in inputs.items()}
 
 
@@ -58,13 +68,13 @@ def _stacked(by_row: dict[str, View]) -> dict[str, View]:
 
 def _distinct_matrices(b: View | Codes) -> View | Codes:
     """`b` with at least two axes, and with a matrix that is broadcast along the batch given once."""
-    parts = [b.codes, b.scales.with_axes(b.codes.ndim)] if isinstance(b, Codes) else [b]
     if len(b.shape) == 1:
-        parts = [part[:, None] for part in parts]
-    once = [
+        return b.mapped(lambda part: part[:, None], b.coding.swapped) if isinstance(b, Codes) else b[:, None]
+    parts = b.parts if isinstance(b, Codes) else [b]
+    once = tuple(
         slice(1) if all(part.strides[axis] == 0 or part.shape[axis] == 1 for part in parts) else slice(None)
         for axis in range(len(b.shape) - 2)
-    ]
+    )
     is_shared = slice(None) not in once and all(b.shape[:-2])
-    parts = [part[(0,) * len(once) if is_shared else tuple(once)] for part in parts]
-    return Codes(*parts) if isinstance(b, Codes) else parts[0]
+    index = (0,) * len(once) if is_shared else once
+    return b.mapped(lambda part: part[index]) if isinstance(b, Codes) else b[index]

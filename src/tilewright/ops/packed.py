@@ -1,24 +1,35 @@
 """`Packed` and `pack`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, get_args
 
 import numpy as np
 
-from tilewright.dtypes import BYTES, FLOATS, Array, f32, i8
-from tilewright.kernels.gemm import Layout
+from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, f32
+from tilewright.kernels.gemm import Layout, WeightFormat
 from tilewright.ops.arrays import aligned_empty, as_array, element_type
-from tilewright.ops.calls import OPERAND, OUTPUT, Source, Trace, View, intercepting, interceptor, operation
+from tilewright.ops.calls import (
+    OPERAND,
+    OUTPUT,
+    Kind,
+    Source,
+    Trace,
+    View,
+    intercepting,
+    interceptor,
+    operation,
+)
 from tilewright.ops.control import current_isa
-from tilewright.ops.factors import Codes, Inputs, Packing, Prepacked, lay_out
-from tilewright.ops.operand import Operand
-from tilewright.ops.quantized import Quantized, QuantizedView
-from tilewright.ops.recipes import plain_recipe, quantized_recipe
+from tilewright.ops.factors import QUANTIZABLE, Codes, Inputs, Packing, Prepacked
+from tilewright.ops.nibbles import narrowest
+from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
+from tilewright.ops.quantized import Quantized, QuantizedView, assemble, described
+from tilewright.ops.recipes import usual_layout
 from tilewright.ops.thin import sums_in_lanes
+from tilewright.ops.weights import Restorer, lay_out
 
-_packing = cache(Packing)  # a prepared call knows one by its address
 _COLUMNS = "columns"  # in place of a layout, for a few long columns of floats: they are read as they are
 
 
@@ -27,14 +38,21 @@ class Packed(Operand):
 
     __module__ = "tilewright"
 
-    def __init__(self, b: Any, *, inputs: Inputs = "row") -> None:
-        b = b.unpack() if isinstance(b, Packed) else b
+    def __init__(self, b: Any, *, inputs: Inputs = "row", input_scales: Any = None) -> None:
+        if isinstance(b, Packed):
+            b, input_scales = b.unpack(), b.input_scales if input_scales is None else input_scales
         b = b if isinstance(b, Quantized) else as_array(b, "b")
-        self._packing = _packing_of(b, inputs)
+        input_scales = None if input_scales is None else _as_input_scales(input_scales, "input_scales")
+        packing = _packing_of(b, inputs, input_scales)
+        self._packing = _first_equal(_narrowed(packing, b) if packing.weights.block else packing)
         self._shape = tuple(b.shape)
-        self._scales = b.scales.copy() if isinstance(b, Quantized) else None
-        self._layout = _usual_layout(self._packing, self._shape[0])
-        if self._packing.dtype.is_float and sums_in_lanes(*self.shape):
+        self._input_scales = None if input_scales is None else input_scales.astype(np.float32)
+        # The layout repeats a scale for each column, and forgets the shape that it came in. Blocks have only one shape.
+        keeps_factors = isinstance(b, Quantized) and not b.block
+        self._scales = b.scales.copy() if keeps_factors else None
+        self._offsets = b.offsets.copy() if keeps_factors and b.offsets is not None else None
+        self._layout = usual_layout(current_isa(), self._packing)
+        if self._packing.weights.dtype.is_float and sums_in_lanes(*self.shape):
             self._bytes = {_COLUMNS: np.array(b, order="F")}
         else:
             self._bytes = {_key(self._layout): _packed_bytes(b, self._layout)}
@@ -47,12 +65,29 @@ class Packed(Operand):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the matrix, or of its codes."""
-        return self._packing.dtype.numpy
+        return self._packing.weights.dtype.numpy
+
+    @property
+    def bits(self) -> int | None:
+        """4 or 8, or None for a plain matrix."""
+        return self._packing.coding.bits if self._packing.is_quantized else None
+
+    @property
+    def block(self) -> tuple[int, int] | None:
+        return self._packing.coding.block
+
+    @property
+    def rotated(self) -> int | None:
+        return self._packing.coding.rotated
 
     @property
     def scales(self) -> Array | None:
         """A copy of the scales that it was packed with, or None for a plain matrix."""
-        return None if self._scales is None else self._scales.copy()
+        return self._restorer().scales() if self.block else _copy_of(self._scales)
+
+    @property
+    def offsets(self) -> Array | None:
+        return self._restorer().offsets() if self.block and self._packing.weights.offsets else _copy_of(self._offsets)
 
     @property
     def inputs(self) -> Inputs:
@@ -60,30 +95,47 @@ class Packed(Operand):
         return self._packing.inputs
 
     @property
+    def input_scales(self) -> Array | None:
+        """A copy of the factors by which the columns of those floats are first multiplied."""
+        return _copy_of(self._input_scales)
+
+    @property
     def nbytes(self) -> int:
         """The memory held, padding included."""
-        return sum(array.nbytes for array in (*self._bytes.values(), self._scales) if array is not None)
+        held = (*self._bytes.values(), self._scales, self._offsets, self._input_scales)
+        return sum(array.nbytes for array in held if array is not None)
 
     def unpack(self) -> Any:
-        """A copy of what was packed, exactly: a `Quantized`, or an array."""
+        """A copy of the matrix that was packed, exactly: a `Quantized`, or an array. It has no input scales."""
         if _COLUMNS in self._bytes:
             return self._bytes[_COLUMNS].copy()
-        matrix = _restore(self._layout, self._bytes[_key(self._layout)], *self.shape)
-        return matrix if self._scales is None else Quantized(matrix, self.scales)
+        matrix, scales = self._restorer().values(), self.scales
+        return matrix if scales is None else assemble(matrix, scales, self.offsets, self._packing.coding)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"b": self.unpack(), "inputs": self.inputs}  # not our layout, which suits only this CPU
+        state = {"b": self.unpack(), "inputs": self.inputs}  # not our layout, which suits only this CPU
+        if self._input_scales is None:
+            return state
+        return state | {"version": PICKLE_VERSION, "input_scales": self._input_scales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Packed.__init__(self, **state)
+        require_readable(state)
+        Packed.__init__(self, state["b"], inputs=state["inputs"], input_scales=state.get("input_scales"))
 
     def __repr__(self) -> str:
-        kind = f"quantized, inputs={self.inputs!r}" if self._packing.is_quantized else self._packing.dtype
-        return f"Packed(shape={self.shape}, {kind})"
+        if not self._packing.is_quantized:
+            return f"Packed(shape={self.shape}, {self._packing.weights.dtype})"
+        scaled = ", input scales" if self._packing.has_input_scales else ""
+        return f"Packed(shape={self.shape}, quantized{described(self)}{scaled}, inputs={self.inputs!r})"
+
+    def _restorer(self) -> Restorer:
+        return Restorer(self._layout, self._bytes[_key(self._layout)], *self.shape)
 
     def _bind(self, source: Source) -> "_PackedView":
+        packing = source.attribute("_packing").constant()
         shape = tuple(extent.integer() for extent in source.attribute("_shape").items())
-        return _PackedView(source.attribute("_packing").constant(), shape, partial(self._bind_bytes, source))
+        input_scales = source.attribute("_input_scales").array() if packing.has_input_scales else None
+        return _PackedView(packing, shape, input_scales, partial(self._bind_bytes, source))
 
     def _bind_bytes(self, source: Source, layout: Layout | None) -> View:
         """A layout that the matrix has not had yet is made once, and kept."""
@@ -94,16 +146,18 @@ class Packed(Operand):
         return source.attribute("_bytes").item(_key(layout)).array()
 
 
-def pack(b: Any, *, inputs: Inputs = "row") -> Packed:
+def pack(b: Any, *, inputs: Inputs = "row", input_scales: Any = None) -> Packed:
     """Lay a (K, N) `Quantized`, integer or float matrix out for this CPU, to be the right operand of products.
 
-    `inputs` says what happens to the floats that meet quantized weights: int8 with one scale a `"row"`, int8
-    with a scale for each `"group"` of 128 along K, or they stay `"float"`.
+    `inputs` says what happens to the floats that meet quantized weights. With `"row"` they become int8, with one
+    scale a row or in the weights' own blocks. With `"group"` they have a scale for each 128 along K, and with
+    `"float"` they stay floats. Before that, column k is multiplied by `input_scales[k]`, and rows are rotated if the
+    weights are.
     """
     if interceptor() and not isinstance(b, Packed):
-        later: Packed = _pack_later(b, inputs)
+        later: Packed = _pack_later(b, inputs, input_scales)
         return later
-    return Packed(b, inputs=inputs)
+    return Packed(b, inputs=inputs, input_scales=input_scales)
 
 
 @dataclass(frozen=True)
@@ -134,43 +188,77 @@ class _PackedLater(Prepacked):
         return self.matrix
 
     def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
-        return partial(Packed, inputs=self.packing.inputs), (self.matrix,)
+        def make(matrix: Any, input_scales: Array | None) -> Packed:
+            return Packed(matrix, inputs=inputs, input_scales=input_scales)
+
+        inputs = self.packing.inputs
+        return make, (self.matrix, self.input_scales)
 
 
-@operation(b=OPERAND)
-def _pack_later(trace: Trace, b: View | Codes, inputs: Inputs) -> _PackedLater:
+def _as_input_scales(x: Any, name: str) -> Array:
+    return np.asarray(x, np.float32) if isinstance(x, list | tuple) else as_array(x, name)
+
+
+@operation(b=OPERAND, input_scales=Kind(_as_input_scales, is_optional=True))
+def _pack_later(trace: Trace, b: View | QuantizedView, inputs: Inputs, input_scales: View | None) -> _PackedLater:
     if isinstance(b, Prepacked):
         raise TypeError("b is a Packed already; pack it again outside the tw.program")
-    packing = _packing_of(b, inputs)
+    packing = _first_equal(_packing_of(b, inputs, input_scales))
     if isinstance(b, View):
-        return _PackedLater(packing, b.shape, trace.dense_copy(b))
-    b.scales_across(trace, -2, "b")
-    return _PackedLater(packing, b.shape, QuantizedView(trace.dense_copy(b.codes), trace.dense_copy(b.scales)))
+        return _PackedLater(packing, b.shape, None, trace.dense_copy(b))
+    b.by_block(trace, -2, "b")
+    copies = (part and trace.dense_copy(part) for part in (b.codes, b.scales, b.offsets))
+    matrix = replace(b, **dict(zip(("codes", "scales", "offsets"), copies, strict=True)))  # type: ignore[arg-type]
+    return _PackedLater(packing, b.shape, input_scales and trace.dense_copy(input_scales, f32), matrix)
 
 
-def _packing_of(b: Quantized | Array | Codes | View, inputs: Inputs) -> Packing:
+def _packing_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales: Array | View | None) -> Packing:
     if not isinstance(inputs, str) or inputs not in get_args(Inputs):
         kind = ValueError if isinstance(inputs, str) else TypeError
         raise kind(f'inputs is {inputs!r}; it must be "row", "group" or "float"')
-    is_quantized = isinstance(b, Quantized | Codes)
-    dtype = i8 if isinstance(b, Quantized | Codes) else element_type(b.dtype, "b", (*BYTES, *FLOATS))
+    if isinstance(b, Quantized | Codes):
+        packing = Packing.of_codes(b._coding if isinstance(b, Quantized) else b.coding, b.offsets is not None)
+    else:
+        packing = Packing(WeightFormat(element_type(b.dtype, "b", (*BYTES, *FLOATS))))
     if len(b.shape) != 2:
         raise ValueError(f"b has shape {b.shape}; it must be one (K, N) matrix")
-    if inputs != "row" and not is_quantized:
-        raise ValueError(f"inputs={inputs!r} is for quantized weights, and b is plain {dtype}; quantize it first")
-    return _packing(dtype, is_quantized, str(inputs))
+    if not packing.is_quantized and (inputs != "row" or input_scales is not None):
+        option = f"inputs={inputs!r}" if inputs != "row" else "input_scales"
+        raise ValueError(
+            f"{option} is for quantized weights, and b is plain {packing.weights.dtype}; quantize it first"
+        )
+    if inputs == "group" and (packing.weights.block or packing.rotated or packing.weights.offsets):
+        raise ValueError(
+            f'inputs="group" cannot go with blocks, offsets or rotation, and b is quantized{described(b)}; '
+            'pass inputs="row"'
+        )
+    if input_scales is not None:
+        element_type(input_scales.dtype, "input_scales", QUANTIZABLE)
+        if input_scales.shape != b.shape[:1]:
+            raise ValueError(f"input_scales has shape {input_scales.shape}; b has shape {b.shape}, and needs one a row")
+    return replace(packing, inputs=str(inputs), has_input_scales=input_scales is not None)  # type: ignore[arg-type]
 
 
-def _usual_layout(packing: Packing, k: int) -> Layout:
-    if packing.is_quantized:
-        return quantized_recipe(current_isa(), f32, packing.inputs, k).layout
-    return plain_recipe(current_isa(), packing.dtype, packing.dtype).layout
+def _narrowed(packing: Packing, b: Quantized) -> Packing:
+    """With the blocks' scales and offsets in 16 bits, where that is exact."""
+    scales, offsets = (None if x is None else BY_NAME[narrowest(x).dtype.name] for x in (b.scales, b.offsets))
+    return replace(packing, weights=replace(packing.weights, scales=scales, offsets=offsets))
+
+
+@cache
+def _first_equal(packing: Packing) -> Packing:
+    """A prepared call knows a packing by its address."""
+    return packing
 
 
 @cache
 def _key(layout: Layout) -> str:
     """A string, which a prepared call can look up without running any Python."""
     return repr(layout)
+
+
+def _copy_of(array: Array | None) -> Array | None:
+    return None if array is None else array.copy()
 
 
 def _packed_bytes(b: Quantized | Array, layout: Layout) -> Array:
@@ -183,16 +271,3 @@ def _packed_bytes(b: Quantized | Array, layout: Layout) -> Array:
 @operation(b=OPERAND, out=OUTPUT)
 def _lay_out(trace: Trace, b: View | Codes, layout: Layout, out: View) -> None:
     lay_out(trace, layout, b, out)
-
-
-def _restore(layout: Layout, packed: Array, k: int, n: int) -> Array:
-    """The (K, N) values that were laid out."""
-    panels = -(-n // layout.columns)
-    groups = -(-k // layout.step) * layout.step // layout.interleave
-    by_panel = packed[: panels * layout.panel_bytes(k)].reshape(panels, layout.panel_bytes(k))
-    values = by_panel[:, layout.header_bytes :].view(layout.format.dtype.numpy)
-    values = values.reshape(panels, groups, layout.columns, layout.interleave).transpose(1, 3, 0, 2)
-    matrix = values.reshape(groups * layout.interleave, panels * layout.columns)[:k, :n].copy()
-    if layout.bias:
-        matrix.view(np.uint8)[...] ^= 128
-    return matrix

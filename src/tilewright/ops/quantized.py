@@ -1,5 +1,6 @@
 """`Quantized` and `quantize`."""
 
+import copyreg
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,28 +9,48 @@ import numpy as np
 
 from tilewright.dtypes import Array, f32, i8
 from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import ARRAY, Source, Trace, View, operation
-from tilewright.ops.factors import QUANTIZABLE, Codes, Per, quantize_lines, uneven_scales
-from tilewright.ops.operand import Operand
+from tilewright.ops.calls import ARRAY, Source, Trace, View, intercepting, operation
+from tilewright.ops.coding import PLAIN, Coding, checked_bits, checked_length
+from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
+from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
+from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
+from tilewright.ops.quantizing import Per, rotated, to_codes
 
 _FEWEST_AXES = {"tensor": 0, "row": 1, "column": 2}
+_NIBBLE_BLOCK = 32  # blocks of 64 lose much more, and blocks of 16 take a ninth more room
 
 
 class Quantized(Operand):
-    """int8 `codes`, and float32 `scales` that broadcast against them, which stand for `codes * scales`."""
+    """int8 `codes` with float32 `scales`, and perhaps `offsets`, which stand for `codes * scales + offsets`.
 
-    __slots__ = ("__weakref__", "_codes", "_scales")
+    With no `block`, scales and offsets broadcast against the codes. `block` is the extent, on the last two axes, of
+    the codes that share a scale. With `bits=4`, codes run from -8 to 7. `rotated` is the axis along which the values
+    were rotated before they were quantized.
+    """
+
+    __slots__ = ("__weakref__", "_codes", "_coding", "_offsets", "_scales")
     __module__ = "tilewright"  # the name that pickles hold
 
-    def __init__(self, codes: Any, scales: Any) -> None:
-        if isinstance(scales, int | float | list | tuple) and not isinstance(scales, np.generic):
-            scales = np.asarray(scales, np.float32)  # Python's numbers have no type of their own
-        self._codes, self._scales = as_array(codes, "codes"), as_array(scales, "scales")
+    def __init__(
+        self,
+        codes: Any,
+        scales: Any,
+        *,
+        bits: int = 8,
+        block: tuple[int, int] | None = None,
+        offsets: Any = None,
+        rotated: int | None = None,
+    ) -> None:
+        self._codes = as_array(codes, "codes")
         element_type(self._codes.dtype, "codes", [i8])
-        element_type(self._scales.dtype, "scales", [f32])
-        pairs = zip(self._scales.shape[::-1], self.shape[::-1], strict=False)
-        if self._scales.ndim > self._codes.ndim or any(scale not in (1, code) for scale, code in pairs):
-            raise ValueError(f"scales of shape {self._scales.shape} do not broadcast to codes of shape {self.shape}")
+        self._scales = _as_factors(scales, "scales")
+        self._offsets = None if offsets is None else _as_factors(offsets, "offsets")
+        self._coding = Coding.checked(bits, block, rotated, self.shape)
+        self._check_shapes()
+        if self.bits == 4 and self._codes.size:
+            low, high = int(self._codes.min()), int(self._codes.max())
+            if low < -8 or high > 7:
+                raise ValueError(f"a code is {low if low < -8 else high}, which is out of the range of 4 bits, -8 to 7")
 
     @property
     def codes(self) -> Array:
@@ -40,77 +61,195 @@ class Quantized(Operand):
         return self._scales
 
     @property
+    def offsets(self) -> Array | None:
+        return self._offsets
+
+    @property
+    def bits(self) -> int:
+        return self._coding.bits
+
+    @property
+    def block(self) -> tuple[int, int] | None:
+        return self._coding.block
+
+    @property
+    def rotated(self) -> int | None:
+        """The axis, as -1 or -2."""
+        return self._coding.rotated
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._codes.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._codes.nbytes + self._scales.nbytes
+        return sum(array.nbytes for array in (self._codes, self._scales, self._offsets) if array is not None)
 
     @property
     def T(self) -> "Quantized":
         """A view with the axes reversed, as in NumPy."""
-        return Quantized(self._codes.T, full_rank_scales(self).T)
+        offsets = None if self._offsets is None else self._full_rank(self._offsets).T
+        return assemble(self._codes.T, self._full_rank(self._scales).T, offsets, self._coding.transposed(self.shape))
 
     def dequantize(self) -> Array:
-        """`codes * scales`, as float32."""
+        """`codes * scales + offsets` as float32, with any rotation undone."""
         with np.errstate(all="ignore"):
-            return np.asarray(np.multiply(self._codes, self._scales, dtype=np.float32))
+            values = np.asarray(np.multiply(self._codes, self._for_each_code(self._scales), dtype=np.float32))
+            if self._offsets is not None:
+                values += self._for_each_code(self._offsets)
+        if self.rotated:
+            with intercepting(None):
+                values = _unrotate(values, self.rotated)
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantized, (self._codes, self._scales)
+        if self._coding is PLAIN and self._offsets is None:  # as the first release wrote it, and so can read it
+            return Quantized, (self._codes, self._scales)
+        state = {
+            "version": PICKLE_VERSION,
+            "shape": self.shape,
+            "codes": pack_nibbles(self._codes) if self.bits == 4 else self._codes,
+            "scales": narrowest(self._scales),
+            "offsets": None if self._offsets is None else narrowest(self._offsets),
+            "bits": self.bits,
+            "block": self.block,
+            "rotated": self.rotated,
+        }
+        return copyreg.__newobj__, (Quantized,), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_readable(state)
+        codes = unpack_nibbles(state["codes"], state["shape"]) if state["bits"] == 4 else state["codes"]
+        offsets = None if state["offsets"] is None else state["offsets"].astype(np.float32)
+        coding = {name: state[name] for name in ("bits", "block", "rotated")}
+        Quantized.__init__(self, codes, state["scales"].astype(np.float32), offsets=offsets, **coding)
 
     def __repr__(self) -> str:
-        return f"Quantized(shape={self.shape}, scales of shape {self._scales.shape})"
+        return f"Quantized(shape={self.shape}, scales of shape {self._scales.shape}{described(self)})"
 
     def _bind(self, source: Source) -> "QuantizedView":
-        return QuantizedView(source.attribute("_codes").array(), source.attribute("_scales").array())
+        codes, scales = source.attribute("_codes").array(), source.attribute("_scales").array()
+        return QuantizedView(
+            codes, scales, source.attribute("_offsets").bound(), source.attribute("_coding").constant()
+        )
+
+    def _check_shapes(self) -> None:
+        shape = self._scales.shape
+        if self.block:
+            if shape != (wanted := self._coding.scales_shape(self.shape)):
+                raise ValueError(
+                    f"scales have shape {shape}; codes of shape {self.shape} in blocks of {self.block} need {wanted}"
+                )
+        else:
+            pairs = zip(shape[::-1], self.shape[::-1], strict=False)
+            if len(shape) > self._codes.ndim or any(scale not in (1, code) for scale, code in pairs):
+                raise ValueError(f"scales of shape {shape} do not broadcast to codes of shape {self.shape}")
+        if self._offsets is not None and self._full_rank(self._offsets).shape != self._full_rank(self._scales).shape:
+            raise ValueError(f"offsets have shape {self._offsets.shape}; they must have that of the scales, {shape}")
+
+    def _full_rank(self, factors: Array) -> Array:
+        return factors.reshape((1,) * (self._codes.ndim - factors.ndim) + factors.shape)
+
+    def _for_each_code(self, factors: Array) -> Array:
+        length, axis = self._coding.block_length, self._coding.block_axis
+        if length is None or axis is None:
+            return factors
+        return factors.repeat(length, axis).swapaxes(axis, -1)[..., : self.shape[axis]].swapaxes(axis, -1)
+
+
+def assemble(codes: Array, scales: Array, offsets: Array | None, coding: Coding) -> Quantized:
+    """From parts that are known to agree."""
+    made = Quantized.__new__(Quantized)
+    made._codes, made._scales, made._offsets, made._coding = codes, scales, offsets, coding
+    return made
+
+
+def described(x: Any) -> str:
+    """What a `Quantized` or a `Packed` has beyond 8 bits and scales, each after a comma."""
+    features = {"4 bits": x.bits == 4, f"blocks of {x.block}": x.block, "offsets": x.offsets is not None}
+    return "".join(f", {name}" for name, applies in (features | {"rotated": x.rotated}).items() if applies)
+
+
+def _as_factors(x: Any, name: str) -> Array:
+    if isinstance(x, int | float | list | tuple) and not isinstance(x, np.generic):
+        x = np.asarray(x, np.float32)  # Python's numbers have no type of their own
+    factors = as_array(x, name)
+    element_type(factors.dtype, name, [f32])
+    return factors
 
 
 @dataclass(frozen=True)
 class QuantizedView(Codes):
+    """What a program sees of a `Quantized`."""
+
     @property
     def T(self) -> "QuantizedView":
-        return QuantizedView(self.codes.T, self.scales.with_axes(self.codes.ndim).T)
+        return self.mapped(lambda part: part.T, self.coding.transposed(self.shape))
+
+    @property
+    def bits(self) -> int:
+        return self.coding.bits
+
+    @property
+    def block(self) -> tuple[int, int] | None:
+        return self.coding.block
+
+    @property
+    def rotated(self) -> int | None:
+        return self.coding.rotated
 
     def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
-        return Quantized, (self.codes, self.scales)
-
-
-def full_rank_scales(x: Quantized) -> Array:
-    return x.scales.reshape((1,) * (x.codes.ndim - x.scales.ndim) + x.scales.shape)
+        return assemble, (self.codes, self.scales, self.offsets, self.coding)
 
 
 def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
     """The scales, with one element along K, so that they can be taken out of the sum."""
-    scales = full_rank_scales(x)
+    scales = x._full_rank(x.scales)
     if scales.shape[k_axis] == 1:
         return scales
     if scales.shape[k_axis] == 0:
         return np.asarray(scales.sum(k_axis, keepdims=True))
     first = scales.take([0], k_axis)
     if not np.array_equal(scales, np.broadcast_to(first, scales.shape), equal_nan=True):
-        raise ValueError(uneven_scales(k_axis, name))
+        raise ValueError(uneven(k_axis, name))
     return first
 
 
-def quantize(x: Any, per: Per) -> Quantized:
-    """Symmetric int8, with a scale for each row or column of the last two axes, or one for the whole tensor.
+def quantize(
+    x: Any, per: Per, *, bits: int = 8, block: int | None = None, offsets: bool = False, rotate: bool = False
+) -> Quantized:
+    """Codes with a scale for each row or column of the last two axes, or with one for the whole tensor.
 
-    Codes are `x * (127 / absmax)`, with ties away from zero, and scales `absmax / 127`. Where absmax is below
-    2**-120 both are 0. Where it is not finite, the codes are 0 and the scale is NaN.
+    `block` (16, 32, 64, 128 or 256) cuts each row or column into runs with a scale each. With `offsets`, there is an
+    offset beside each scale. `rotate` first spreads each outlier of a row or column over 64 values.
+
+    8-bit codes are `x * (127 / absmax)`, with ties away from zero, and their scales `absmax / 127`. 4-bit codes are
+    in blocks, of 32 by default, whose scales come from a search for the least squared error. Where absmax is below
+    2**-120, codes and scale are 0. Where it is not finite, the codes are 0 and the scale is NaN.
     """
-    quantized: Quantized = _quantize(x, per)
+    quantized: Quantized = _quantize(x, per, bits, block, offsets, rotate)
     return quantized
 
 
 @operation(x=ARRAY)
-def _quantize(trace: Trace, x: View, per: Per) -> QuantizedView:
+def _quantize(trace: Trace, x: View, per: Per, bits: Any, block: Any, offsets: Any, rotate: Any) -> QuantizedView:
     if not isinstance(per, str) or per not in _FEWEST_AXES:
         kind = ValueError if isinstance(per, str) else TypeError
         raise kind(f'per is {per!r}; it must be "row", "column" or "tensor"')
     element_type(x.dtype, "x", QUANTIZABLE)
     if x.ndim < (axes := _FEWEST_AXES[per]):
         raise ValueError(f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}')
-    lines = quantize_lines(trace, x, per)
-    return QuantizedView(lines.codes, lines.scales)
+    for name, flag in (("offsets", offsets), ("rotate", rotate)):
+        if not isinstance(flag, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {type(flag).__name__}")
+    bits = checked_bits(bits)
+    block = checked_length(block) if block is not None else _NIBBLE_BLOCK if bits == 4 else None
+    if per == "tensor" and (block or rotate):
+        cause = "rotation runs" if rotate else "4-bit codes are in blocks, which run" if bits == 4 else "blocks run"
+        raise ValueError(f'per is "tensor", and {cause} along a row or a column; pass per="row" or per="column"')
+    return QuantizedView(**vars(to_codes(trace, x, per, bits, block, bool(offsets), bool(rotate))))
+
+
+@operation(x=ARRAY)
+def _unrotate(trace: Trace, x: View, axis: int) -> View:
+    return rotated(trace, x, axis, inverse=True)

@@ -8,7 +8,8 @@ from tilewright.isa import Dot
 from tilewright.kernels.gemm import Epilogue, Recipe, WeightFormat
 from tilewright.kernels.thin import CHUNK, MOST_COLUMNS, WIDTH, Dots, Finish, InOrder, sums_type
 from tilewright.ops.calls import Trace, View
-from tilewright.ops.factors import Codes, quantize_lines
+from tilewright.ops.factors import Codes
+from tilewright.ops.quantizing import to_codes
 
 _DOT_DEPTH = 32  # a shorter sum is over before its lanes are added up
 _FEW_ROWS = 4  # up to here, B is read at the speed of memory
@@ -56,10 +57,11 @@ def multiply_thin(
     arrays = dict(by_row)
     if recipe.inputs.quantized:
         if recipe.inputs.dtype.is_float:
-            rows = quantize_lines(trace, arrays["a"], "row")
+            rows = to_codes(trace, arrays["a"], "row")
             arrays |= {"a": rows.codes, "a_scales": rows.scales}
-        b = b if isinstance(b, Codes) else quantize_lines(trace, b, "column")
-        b, arrays["b_scales"] = b.codes, b.scales_across(trace, -2, "b")
+        columns = b if isinstance(b, Codes) else to_codes(trace, b, "column")
+        arrays["b_scales"], _ = columns.by_block(trace, -2, "b")
+        b = columns.codes
     assert isinstance(b, View)
 
     out, (k, n) = arrays["out"], b.shape[-2:]

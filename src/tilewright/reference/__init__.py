@@ -2,7 +2,7 @@
 
 from tilewright.reference.activations import activate, gated, gelu, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.attention import as_cached, attention
-from tilewright.reference.blocks import dequantize_blocks, quantize_blocks
+from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
     block_matmul,
@@ -37,6 +37,7 @@ __all__ = [
     "interleave4x4",
     "interleave_blocked",
     "layer_norm",
+    "look_up",
     "minmax",
     "normalize",
     "pool",

@@ -4,6 +4,7 @@ import numpy as np
 
 from tilewright.dtypes import Array
 from tilewright.reference.quantization import quantize
+from tilewright.reference.rotation import unrotate
 
 # The grids that the 4-bit search tries, as (gain, shift): a block that is scaled to [-1, 1] gets the codes nearest to
 # `value * gain + shift`. Without offsets its extreme is at +1, and gets the long side of the codes, down to -8.
@@ -33,6 +34,24 @@ def dequantize_blocks(codes: Array, scales: Array, offsets: Array | None, block:
     owner = np.arange(codes.shape[-1]) // block
     values = codes.astype(np.float32) * scales[..., owner]
     return np.asarray(values if offsets is None else values + offsets[..., owner])
+
+
+@np.errstate(all="ignore")
+def look_up(
+    ids: Array,
+    codes: Array,
+    scales: Array,
+    offsets: Array | None = None,
+    *,
+    block: int | None = None,
+    rotated: bool = False,
+    input_scales: Array | None = None,
+) -> Array:
+    """Rows of a table that is quantized by row, with its rotation and its input scales undone."""
+    rows = dequantize_blocks(codes, scales, offsets, block or max(codes.shape[-1], 1))[ids]
+    if rotated:
+        rows = unrotate(rows)
+    return np.asarray(rows if input_scales is None else rows * input_scales)
 
 
 def _middle(x: Array) -> Array:

@@ -43,6 +43,9 @@ class WeightFormat:
         return "_".join(words)
 
 
+BY_COLUMN = WeightFormat(i8, scales=f32)  # the plainest quantized format
+
+
 @dataclass(frozen=True)
 class InputFormat:
     """The rows of A as they are given, and what packing does to them, in this order."""

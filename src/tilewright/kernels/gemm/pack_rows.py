@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import f32, i8, i32, i64
 from tilewright.ir import Function, Pointer, Ptr, Value, Var, maximum, minimum, round_up, select
+from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.excess import split_excess
-from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.gemm.panel import KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
@@ -19,7 +19,7 @@ from tilewright.runtime import Subroutine
 
 
 def transformed_row_bytes(k: Value) -> Value:
-    """The room that a row needs while it is scaled or rotated. The odd cache line keeps rows out of each other's way."""
+    """The room that a row needs while it is scaled or rotated. The odd cache line keeps rows in different sets."""
     return round_up(k * f32.size, 64) | 64
 
 

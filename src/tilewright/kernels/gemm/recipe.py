@@ -62,10 +62,9 @@ class Recipe:
     @cached_property
     def layout(self) -> Layout:
         dot = self.tiling.dot
+        stored = u8 if dot.b is u8 else i8
         if dot.acc is f32:
             stored = self.weights.dtype
-        else:
-            stored = u8 if dot.b is u8 else i8
         # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
         interleave = max(dot.depth, 2 if stored is bf16 else 1)
         step = min(self.tiling.step, self.weights.block or self.tiling.step)

@@ -1,6 +1,5 @@
 """A panel of A of any height times a strip of weights of any width, by the tiles that suit them."""
 
-import os
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32, i64

@@ -1,15 +1,14 @@
 """The second stage: a panel of A times a strip of packed weights, with every sum in a register.
 
-    for each K block:                          often there is only one
-        accumulators = the rows' starts
-        for each step of the block:
-            accumulators += dot(a, b)          for every row and column of the tile
-        totals += accumulators, scaled         by whatever scales belong to the block
-    product = totals, scaled                   by whatever scales belong to a whole row or column
+for each K block:                          often there is only one
+    accumulators = the rows' starts
+    for each step of the block:
+        accumulators += dot(a, b)          for every row and column of the tile
+    totals += accumulators, scaled         by whatever scales belong to the block
+product = totals, scaled                   by whatever scales belong to a whole row or column
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -59,10 +58,7 @@ class Tile:
 
     def _sum_blocks(self) -> Grid:
         inputs, weights = self.recipe.inputs, self.recipe.weights
-        if inputs.sums is i64:
-            zero = self.fn.const(i64, 0, self.dot.lanes)
-        else:
-            zero = self.fn.const(f32, 0.0, self.dot.lanes)
+        zero = self.fn.const(i64 if inputs.sums is i64 else f32, 0, self.dot.lanes)
         totals = {place: Var(zero) for place in self.places}
         with self.panel.blocks(self.base) as block:
             accumulators = self._sum_block(block)

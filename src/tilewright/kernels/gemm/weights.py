@@ -72,6 +72,11 @@ class Layout:
         """The room before a block's values."""
         return self.scales_bytes + (self.columns * self.format.offsets.size if self.format.offsets else 0)
 
+    @property
+    def block_bytes(self) -> int:
+        assert self.format.block
+        return self.header_bytes + self.values_bytes(self.format.block)
+
     def values_bytes(self, k: Size) -> Size:
         """The room for so many rows of a panel, which are whole groups."""
         return k * (self.columns * self.interleave * self.stored.size // self.group_depth)
@@ -110,11 +115,9 @@ class Weights:
         return replace(self.from_panel(column), inside=column % self.layout.columns)
 
     def from_block(self, index: Value) -> "Weights":
-        layout = self.layout
-        if layout.format.block is None:
+        if self.layout.format.block is None:
             return self
-        block_bytes = layout.header_bytes + layout.values_bytes(layout.format.block)
-        return replace(self, block=self.block.skip(index * block_bytes))
+        return replace(self, block=self.block.skip(index * self.layout.block_bytes))
 
     def scales(self, column: int = 0) -> Pointer:
         assert self.layout.format.scales
