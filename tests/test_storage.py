@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 import pickle
 import re
@@ -16,11 +17,21 @@ from safetensors.numpy import load_file, save_file
 import tilewright as tw
 from tilewright.atomic import atomic_file
 
-DATA = Path(__file__).with_name("data")  # written once, by version 1: never make these files again
+DATA = Path(__file__).with_name("data")  # each was written once, by its version: never make these files again
 KEPT = tw.Quantized(np.int8([[1, -2], [3, 127], [-127, 0]]), np.float32([[0.5, 0.25]]))
 W = np.random.default_rng(0).standard_normal((37, 21), np.float32)
 Q = tw.quantize(W, "column")
 TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", ml_dtypes.bfloat16]
+
+
+def kept_in_version_2():
+    """Built from numbers that no quantizer chose, so that nothing but the format is pinned."""
+    nibbles = (np.arange(17 * 3).reshape(17, 3) % 16 - 8).astype(np.int8)
+    scales = np.float32([[0.5, -3, 2.0**100], [1, 0, 0.25]])  # bfloat16 holds these, and float16 the offsets
+    four = tw.Quantized(nibbles, scales, bits=4, block=(16, 1), offsets=np.full((2, 3), 1.0009765625, np.float32))
+    rotated = tw.Quantized(np.arange(-65, 65, dtype=np.int8).reshape(65, 2), np.float32([[0.1, 2]]), rotated=-2)
+    smoothed = tw.pack(rotated, input_scales=np.linspace(1, 2, 65, dtype=np.float32))
+    return {"old": KEPT, "q": four.T, "p": tw.pack(four, inputs="float"), "r": smoothed}
 
 
 @pytest.fixture
@@ -36,11 +47,14 @@ def assert_same(found, expected):
             assert_same(found[name], expected[name])
     elif isinstance(expected, tw.Packed):
         assert found.inputs == expected.inputs
+        assert_same(found.input_scales, expected.input_scales)
         assert_same(found.unpack(), expected.unpack())
     elif isinstance(expected, tw.Quantized):
+        assert (found.bits, found.block, found.rotated) == (expected.bits, expected.block, expected.rotated)
         assert_same(found.codes, expected.codes)
         assert_same(found.scales, expected.scales)
-    else:
+        assert_same(found.offsets, expected.offsets)
+    elif expected is not None:
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
         assert found.tobytes() == expected.tobytes()
 
@@ -78,6 +92,49 @@ def join(header, body):
 def test_it_loads_equal(path, mapping):
     tw.save(path, mapping)
     assert_same(tw.load(str(path)), mapping)
+
+
+NEW_FORMATS = [
+    {"bits": 4},
+    {"bits": 4, "block": 16, "offsets": True},
+    {"bits": 4, "rotate": True},
+    {"block": 64},
+    {"block": 32, "offsets": True},
+    {"rotate": True},
+]
+
+
+@pytest.mark.parametrize("format", NEW_FORMATS, ids=str)
+def test_a_new_format_loads_equal(path, format):
+    floats = np.tile(W, (3, 1))  # an odd number of codes, in a whole run of the rotation and a ragged one
+    floats[:, 1], floats[5, 2] = 0, np.nan
+    q = tw.quantize(floats, "column", **format)
+    mapping = {
+        "q": q,
+        "q.T": q.T,
+        "q.offsets": W,
+        "3-D": tw.quantize(np.stack([floats, -floats]), "column", **format),
+        "empty": tw.pack(tw.quantize(floats[:0], "column", **format)),
+        "packed": tw.pack(q),
+        "smoothed": tw.pack(q, inputs="float", input_scales=floats[:, 0]),
+        "old": tw.pack(Q, inputs="group"),
+    }
+    tw.save(path, mapping)
+    assert_same(tw.load(path), mapping)
+    assert_same(pickle.loads(pickle.dumps(mapping)), mapping)
+
+
+def test_input_scales_alone_need_version_2(path):
+    mapping = {"w": tw.pack(Q, input_scales=W[:, 0])}
+    tw.save(path, mapping)
+    assert split(path.read_bytes())[0]["__metadata__"]["tilewright.version"] == "2"
+    assert_same(tw.load(path), mapping)
+
+
+def test_4_bit_weights_take_057_bytes_each(path):
+    floats = np.random.default_rng(0).standard_normal((512, 256), np.float32)
+    tw.save(path, {"w": tw.pack(tw.quantize(floats, "column", bits=4))})
+    assert path.stat().st_size <= 0.57 * floats.size
 
 
 def test_other_byte_orders_lists_and_tensors_come_back_as_arrays(path):
@@ -119,6 +176,24 @@ def test_version_1_loads_for_good():
     assert_same(tw.load(DATA / "version1.safetensors"), {"bias": np.float16([1.5, -2]), "q": KEPT, "p": packed})
     assert_same(pickle.loads((DATA / "version1-quantized.pickle").read_bytes()), KEPT)
     assert_same(pickle.loads((DATA / "version1-packed.pickle").read_bytes()), packed)
+
+
+def test_version_2_loads_for_good():
+    kept = kept_in_version_2()
+    assert_same(tw.load(DATA / "version2.safetensors"), kept)
+    assert_same(pickle.loads((DATA / "version2.pickle").read_bytes()), kept)
+
+
+def test_the_rotation_of_version_2_is_the_same_for_good():
+    values = tw.load(DATA / "version2.safetensors")["r"].unpack().dequantize()
+    assert hashlib.sha256(values.tobytes()).hexdigest()[:16] == "c55bdef07a9f1f58"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_is_written_as_its_version_first_wrote_it(path, version):
+    kept = DATA / f"version{version}.safetensors"
+    tw.save(path, tw.load(kept))
+    assert path.read_bytes() == kept.read_bytes()
 
 
 def test_importing_the_package_does_not_import_safetensors():
@@ -220,7 +295,8 @@ CONTENTS = ("__metadata__", "tilewright.contents")
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (("__metadata__", "tilewright.version"), "2", "version is '2'.* a newer tilewright"),
+        (("__metadata__", "tilewright.version"), "3", "version is '3'.* a newer tilewright"),
+        ((*CONTENTS, "q", "rotated"), -2, "'q' is not of a form that version 1 knows: it has 'rotated'"),
         (CONTENTS, [], "not a JSON object"),
         (CONTENTS, {}, "'bias' belongs to no entry"),
         ((*CONTENTS, "q", "tensors"), ["q.codes", "gone"], "'q' needs the tensor 'gone'"),
@@ -235,14 +311,44 @@ CONTENTS = ("__metadata__", "tilewright.contents")
     ],
 )
 def test_an_inconsistent_file_is_refused_by_name(path, keys, value, message):
-    header, body = split((DATA / "version1.safetensors").read_bytes())
+    path.write_bytes(changed("version1.safetensors", keys, value))
+    with pytest.raises(ValueError, match=rf"model\.safetensors: .*{message}"):
+        tw.load(path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "message"),
+    [
+        ((*CONTENTS, "p", "bits"), 3, "'p' is not of a form that version 2 knows: it has 'bits': 3"),
+        ((*CONTENTS, "p", "shape"), [17, -3], r"it has 'shape': \[17, -3\]"),
+        ((*CONTENTS, "p", "shape"), [10**9, 10**9], "'p' is inconsistent: 4-bit codes of shape"),
+        ((*CONTENTS, "p", "shape"), [3, 17], "'p' is inconsistent: .*scales"),
+        ((*CONTENTS, "p", "block"), [32, 1], "'p' is inconsistent: .*scales"),
+        ((*CONTENTS, "p", "block"), [0, 1], "'p' is inconsistent: block"),
+        ((*CONTENTS, "p", "packed"), "group", "'p' is inconsistent: .*group"),
+        ((*CONTENTS, "p", "input_scales"), True, "each of codes, scales, offsets, input_scales, and lists 3"),
+        ((*CONTENTS, "q", "input_scales"), True, "'q' is not of a form .* is not packed"),
+        ((*CONTENTS, "r", "bits"), 4, "both 'bits' and 'shape'"),
+        ((*CONTENTS, "r", "rotated"), 7, "'r' is inconsistent: rotated"),
+        (("p.codes", "dtype"), "I8", "'p' is inconsistent: .* these are int8"),
+        (("p.offsets", "dtype"), "I16", "'p' is inconsistent: offsets is int16"),
+        (("p.offsets", "shape"), [3, 2], "'p' is inconsistent: .*offsets"),
+        (("r.input_scales", "shape"), [5, 13], "'r' is inconsistent: input_scales"),
+    ],
+)
+def test_an_inconsistent_file_of_version_2_is_refused_by_name(path, keys, value, message):
+    path.write_bytes(changed("version2.safetensors", keys, value))
+    with pytest.raises(ValueError, match=rf"model\.safetensors: .*{message}"):
+        tw.load(path)
+
+
+def changed(kept, keys, value):
+    header, body = split((DATA / kept).read_bytes())
     parent = header
     for key in keys[:-1]:
         parent = parent[key]
     parent[keys[-1]] = value
-    path.write_bytes(join(header, body))
-    with pytest.raises(ValueError, match=rf"model\.safetensors: .*{message}"):
-        tw.load(path)
+    return join(header, body)
 
 
 @pytest.mark.parametrize(("count", "columns"), [(1, 10**10), (50, 2**20)])

@@ -35,6 +35,7 @@ WORDS = [INT8_TAG, FLOAT16_TAG, bytes.fromhex("838b3401"), bytes(4), b"\xff" * 4
 NUMBERS = b"0 1 2 3 4 -1 400 65536 2147483647 -2147483648 -23303 1e99 1e-99 nan 1,2".split(b" ")
 ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**20, 2**31, 2**40, 2**63, 2**64, "", "row", "group", "float", "q.codes"]
 ODD += ["\x1b", "I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
+ODD += [4, 8, -2, [16, 1], [1, 256], [0, 1], [5], [1] * 70, "F16", "I16"]
 
 # Layers, with the bytes that they own. Each Gemm takes rows of three.
 OTHERS = {
@@ -119,11 +120,16 @@ def damage_header(data: bytes, dice: Random) -> bytes:
 def saved_files() -> Round:
     w = np.float32([[1, -2], [3, 4], [-5, 0]])
     q, empty = tw.quantize(w, "column"), tw.Quantized(np.zeros((0, 2), np.int8), 1.0)
-    tw.save("m.safetensors", {"w": w, "q": q, "p": tw.pack(q), "f": tw.pack(w), "empty": tw.pack(empty)})
-    sample = Path("m.safetensors").read_bytes()
+    four, rotated = tw.quantize(w, "column", bits=4, offsets=True), tw.quantize(w, "column", rotate=True)
+    version_1 = {"w": w, "q": q, "p": tw.pack(q), "f": tw.pack(w), "empty": tw.pack(empty)}
+    version_2 = {"w": w, "q": four.T, "p": tw.pack(four), "r": tw.pack(rotated, input_scales=w[:, 0])}
+    samples = []
+    for mapping in (version_1, version_2):
+        tw.save("m.safetensors", mapping)
+        samples.append(Path("m.safetensors").read_bytes())
 
     def run(dice: Random) -> None:
-        Path("m.safetensors").write_bytes(dice.choice([damage_header, damage_bytes])(sample, dice))
+        Path("m.safetensors").write_bytes(dice.choice([damage_header, damage_bytes])(dice.choice(samples), dice))
         for value in tw.load("m.safetensors").values():
             if isinstance(value, tw.Packed):
                 value.unpack()
