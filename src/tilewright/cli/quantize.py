@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
                 rows.append(
                     {
                         "name": name,
-                        "shape": entry.parts[0].shape,
+                        "shape": entry.shape,
                         "dtype": entry.parts[0].dtype.name,
                         "bytes_before": entry.nbytes,
                         "bytes_after": after[name].nbytes,

@@ -43,7 +43,7 @@ class Checkpoint:
     def add(self, source: storage.Source, prefix: str = "") -> None:
         for stored, entry in source.entries.items():
             name = prefix + re.sub(r"(?<=Norm\.)(gamma|beta)$", lambda old: _OLD_NAMES[old[0]], stored)
-            self.shapes[name] = entry.parts[0].shape
+            self.shapes[name] = entry.shape
             self._places[name] = source, stored
 
     def read(self, name: str) -> Any:

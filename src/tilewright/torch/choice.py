@@ -15,7 +15,7 @@ from tilewright.torch.matrix import Format
 from tilewright.torch.operators import FLOATS
 from tilewright.torch.sharing import Sharing
 
-Inputs: TypeAlias = Literal["auto", "row", "group", "float"]
+Inputs: TypeAlias = Literal["auto", "rotated", "row", "group", "float"]
 
 _NAMES_SHOWN = 4  # for each reason in a warning
 
@@ -61,6 +61,7 @@ def choose(model: nn.Module, request: Request) -> tuple[dict[Any, Format], list[
 def _formats(
     model: nn.Module, request: Request, layers: list[nn.Module], names: dict[nn.Module, list[str]]
 ) -> dict[Any, Format]:
+    """With "auto", a head keeps more precision than the other layers, since each of its errors reaches a logit."""
     if request.inputs != "auto":
         return dict.fromkeys(layers, Format(request.inputs, request.bits))
     tables = {layer for layer in layers if isinstance(layer, nn.Embedding)}

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar, cast, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 from torch import Tensor, nn
 
@@ -29,6 +29,8 @@ def quantize(
     *,
     inputs: Inputs = "auto",
     skip: Iterable[str] = (),
+    bits: Literal[4, 8] = 8,
+    embeddings: bool = False,
     subclasses: Iterable[type[nn.Module]] = (),
 ) -> Model:
     """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers weights of 8 or 4 `bits`, in place, and return it.
@@ -41,7 +43,7 @@ def quantize(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model has type {type(model).__name__}; it must be a torch.nn.Module")
-    formats, remarks = choose(model, _checked_request(inputs, skip, 8, False, subclasses))
+    formats, remarks = choose(model, _checked_request(inputs, skip, bits, embeddings, subclasses))
     if remarks:
         warnings.warn("\n  ".join(["tilewright.torch.quantize:", *remarks]), stacklevel=2)
     convert(model, prepare(model, formats))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tilewright.torch import parts
 from tilewright.torch.matrix import Format, Matrix
 from tilewright.torch.operators import FLOATS
-from tilewright.torch.weight import PackedWeight, as_parameter, linear
+from tilewright.torch.weight import PackedWeight, as_parameter, embedding, linear
 
 
 class PackedLayer(nn.Module):
@@ -141,7 +141,8 @@ class PackedLayer(nn.Module):
     def __repr__(self) -> str:
         name, shape = type(self).__name__, self.weight.shape
         if isinstance(self, nn.Embedding):
-            return f"{name}({shape[0]}, {shape[1]}, int{self._mirror.bits} weights)"
+            rotated = ", rotated" if self._mirror.mode == "rotated" else ""
+            return f"{name}({shape[0]}, {shape[1]}, int{self._mirror.bits} weights{rotated})"
         k, n = shape if self._mirror.k_first else shape[::-1]
         return f"{name}(in_features={k}, out_features={n}, bias={self.bias is not None}, {self._mirror.format})"
 
@@ -164,6 +165,17 @@ class _PlainLinear(PackedLayer):
         if weight.k_first != mirror.k_first:  # taken from a layer of the other kind
             return linear(input, weight.clone(), bias, mirror)
         return linear(input, weight, bias)
+
+
+class _PlainEmbedding(PackedLayer):
+    """For a class with the `forward` of `nn.Embedding`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight
+        if type(weight) is PackedWeight and not (weight.k_first or self._half_loaded or self.max_norm is not None):
+            return embedding(input, weight)
+        rows: Tensor = super().forward(input)
+        return rows
 
 
 def kind_of(cls: type) -> type[nn.Module] | None:
@@ -189,9 +201,10 @@ def restore_floats(layer: PackedLayer) -> None:
 @cache
 def packed_class(base: Any) -> type[PackedLayer]:
     kind = kind_of(base)
-    is_plain = kind is not None and kind is not nn.Embedding and base.forward is kind.forward
-    bases = (_PlainLinear if is_plain else PackedLayer, base)
-    return type(f"Packed{base.__name__}", bases, {"_float_class": base, "__module__": __name__})
+    packed = PackedLayer
+    if kind and base.forward is kind.forward:
+        packed = _PlainEmbedding if kind is nn.Embedding else _PlainLinear
+    return type(f"Packed{base.__name__}", (packed, base), {"_float_class": base, "__module__": __name__})
 
 
 def blank_layer(base: Any) -> PackedLayer:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tilewright.dtypes import Array
+from tilewright.nn import embedding
 from tilewright.ops import Packed, Quantized, gemm, pack, quantize, tensors
 from tilewright.torch import parts
 from tilewright.torch.ties import Snapshot
@@ -87,12 +88,20 @@ class Matrix:
         y: Tensor = gemm(x, self.packed, array)
         return y if y.dtype is dtype else y.to(dtype)  # float16 and bfloat16 meet in float32
 
+    def look_up(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
+        """The rows of an (N, K) weight, which are the columns of its `Packed`."""
+        try:
+            rows: Tensor = embedding(ids.reshape(-1), self.packed)
+        except ValueError as error:
+            raise IndexError(*error.args) from None  # as nn.Embedding does
+        return rows.reshape(*ids.shape, self.shape[1]).to(dtype)
+
     def fill(self, weight: Tensor) -> None:
         weight = weight.detach() if self.k_first else weight.detach().T
         if self.mode == "half":
             self.packed = pack(_sixteen_bits(weight))
         else:
-            self._pack(quantize(weight, "column"))
+            self._pack(quantize(weight, "column", bits=self.bits, rotate=self.mode == "rotated"))
 
     def _pack(self, weight: Quantized) -> None:
         self.packed = pack(weight, inputs=self.mode if self.mode in ("group", "float") else "row")
@@ -116,13 +125,14 @@ class Matrix:
             return {parts.FLOATS: tensors.from_array(weight).contiguous()}
         return parts.to_parts(weight)
 
-    def load(self, state: Mapping[str, Tensor], shape: tuple[int, ...] | None = None) -> None:
+    def load(self, state: Mapping[str, Tensor], shape: tuple[int, ...] = ()) -> None:
         """The inverse of `state`. Codes of another format are quantized again."""
         if parts.FLOATS in state:
             self.fill(parts.checked(state, parts.FLOATS, axes=2))
             return
         weight = parts.from_parts(state, self.k_first, shape)
-        if self.mode != "half":
+        is_rotated = weight.rotated is not None
+        if self.mode != "half" and weight.bits == self.bits and is_rotated == (self.mode == "rotated"):
             self._pack(weight if self.k_first else weight.T)
         else:
             self.fill(torch.from_numpy(weight.dequantize()))

@@ -59,6 +59,7 @@ def _empty(like: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
 
 
 _library.impl("linear", _linear, "CompositeExplicitAutograd")
+_library.impl("embedding", lambda ids, handle, _, dtype: Matrix.of(handle).look_up(ids, dtype), "CPU")
 _library.impl("values", lambda handle, _, dtype: Matrix.of(handle).values(dtype), "CPU")
 _library.impl("refuse_gradient", _refuse, "CPU")
 torch.library.register_fake(linear, lambda x, weight, bias, mirror, n: x.new_empty((*x.shape[:-1], n)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tilewright.ops import Quantized, tensors
+from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
 
 BLOCK = 32  # the 4-bit codes that share a scale
 
@@ -14,23 +15,34 @@ FLOATS, SCALES = "weight", "weight_scales"
 # The name of the codes tells their bits and whether they are rotated, so no layer can take one kind for another.
 CODES = {
     "weight_codes": (8, False),
+    "weight_rotated_codes": (8, True),
+    "weight_nibbles": (4, False),
+    "weight_rotated_nibbles": (4, True),
 }
 _NAME_OF_CODES = {kind: name for name, kind in CODES.items()}
 
 
 def to_parts(weight: Quantized) -> dict[str, Tensor]:
-    codes, scales = weight.codes, tensors.from_array(weight.scales)
-    name = _NAME_OF_CODES[8, False]
-    return {name: tensors.from_array(codes).contiguous(), SCALES: scales.contiguous()}
+    codes, scales = weight.codes, weight.scales
+    if weight.bits == 4:
+        codes, scales = pack_nibbles(codes), narrowest(scales)
+    name = _NAME_OF_CODES[weight.bits, weight.rotated is not None]
+    return {name: tensors.from_array(codes).contiguous(), SCALES: tensors.from_array(scales).contiguous()}
 
 
-def from_parts(parts: Mapping[str, Any], k_first: bool, shape: tuple[int, ...] | None) -> Quantized:
+def from_parts(parts: Mapping[str, Any], k_first: bool, shape: tuple[int, ...]) -> Quantized:
     """Only nibbles need `shape`, since they lie in one run."""
     names = [name for name in parts if name in CODES]
     if len(names) != 1 or SCALES not in parts:
         raise ValueError(f"it needs scales and one kind of codes, and has {' and '.join(parts) or 'neither'}")
     [name] = names
-    return Quantized(checked(parts, name, axes=2), checked(parts, SCALES, axes=2))
+    bits, is_rotated = CODES[name]
+    rotated = (-2 if k_first else -1) if is_rotated else None
+    scales = checked(parts, SCALES, axes=2)
+    if bits == 8:
+        return Quantized(checked(parts, name, axes=2), scales, rotated=rotated)
+    codes = unpack_nibbles(tensors.to_array(checked(parts, name, axes=1), name), shape)
+    return Quantized(codes, scales.float(), bits=4, block=(BLOCK, 1) if k_first else (1, BLOCK), rotated=rotated)
 
 
 def checked(parts: Mapping[str, Any], name: str, axes: int) -> Tensor:

@@ -51,6 +51,9 @@ class PackedWeight(Tensor):
         if func is torch.nn.functional.linear and len(args) > 1 and isinstance(args[1], cls):
             if not args[1].k_first:
                 return linear(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("bias"))
+        elif func is torch.nn.functional.embedding and isinstance(args[1], cls):
+            if not args[1].k_first and kwargs["max_norm"] is None:
+                return embedding(args[0], args[1])
         elif not torch.compiler.is_compiling() and args and isinstance(args[0], cls) and hasattr(args[0], "matrix"):
             weight, *rest = args
             if func == _SET_DATA:
@@ -71,6 +74,8 @@ class PackedWeight(Tensor):
             return func(args[0], args[1].handle, args[2], None, args[4])
         if func is operators.embedding and isinstance(args[1], cls):
             return func(args[0], args[1].handle, *args[2:])
+        if func is _aten.embedding.default and isinstance(table := args[0], cls) and not table.k_first:
+            return operators.embedding(args[1], table.handle, table.shape[1], table.dtype)
         if func in (_aten.detach.default, _aten.alias.default):
             return cls(args[0].handle, args[0].k_first, args[0].shape, args[0].dtype)
         if func is _aten.copy_.default and _are_alike(args[0], args[1]):
@@ -204,13 +209,24 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, mirror: Matrix | None
         x = x.to(torch.get_autocast_dtype("cpu"))
     owner: Any = mirror or weight
     y: Tensor
-    if torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing():  # for a graph
+    if _is_for_a_graph(x):
         y = operators.linear(x, weight, bias, mirror and mirror.handle, weight.shape[int(owner.k_first)])
     else:
         matrix = mirror.mirror(weight) if mirror else owner.matrix
         grad = torch.is_grad_enabled()
         y = operators.EagerLinear.apply(x, weight, bias, matrix) if grad else matrix.multiply(x, bias)
     return y
+
+
+def embedding(ids: Tensor, table: PackedWeight) -> Tensor:
+    if _is_for_a_graph(ids) or (torch.is_grad_enabled() and table.requires_grad):
+        rows: Tensor = operators.embedding(ids, table, table.shape[1], table.dtype)
+        return rows
+    return table.matrix.look_up(ids, table.dtype)
+
+
+def _is_for_a_graph(x: Tensor) -> bool:
+    return torch.compiler.is_compiling() or type(x) is not Tensor or torch._C._is_tracing()
 
 
 def _are_alike(a: Tensor, b: Tensor) -> bool:

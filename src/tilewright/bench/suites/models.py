@@ -10,58 +10,53 @@ from typing import Any
 import torch
 import transformers
 
-from tilewright.bench import OURS, Call, Contender, Figure, Row, Settings, Table, Unit, contest
-from tilewright.bench.prose import paragraphs
+from tilewright.bench import OURS, Call, Contender, Figure, Pace, Row, Settings, Table, Unit, contest
+from tilewright.bench.prose import paragraphs, sentences
 from tilewright.torch import quantize
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODERS = ("sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased")
 DECODERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
-FLOAT, DYNAMIC = "float32", "quantize_dynamic"
+ROTATED, FOUR_BITS, FLOAT, DYNAMIC = 'inputs="rotated"', "bits=4", "float32", "quantize_dynamic"
 
-_SENTENCES = 256
-_WINDOWS, _WINDOW = 8, 512  # of text, for perplexity
+_OPTIONS: dict[str, dict[str, Any]] = {OURS: {}, ROTATED: {"inputs": "rotated"}, FOUR_BITS: {"bits": 4}}
+_SENTENCES, _TIMED_SENTENCES = 256, 8
+_WINDOWS, _WINDOW = 4, 512  # of text, for perplexity
 _PROMPT, _NEW_TOKENS = 32, 16
+_PACE = Pace(rounds=5, turn=0.03)  # a call takes up to a second, and has nothing to set up anew
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    yield from encoder_tables(ENCODER, settings)
+    for name in ENCODERS:
+        yield from encoder_tables(name, settings)
     for name in DECODERS:
         yield from decoder_tables(name, settings)
 
 
 def encoder_tables(name: str, settings: Settings) -> Iterator[Table]:
-    models, tokenizer = _load(name, transformers.AutoModel, settings)
-    sentences = [paragraph.partition(". ")[0] for paragraph in paragraphs()][:_SENTENCES]
-    batches, cosines = {}, {}
-    for size in (1, 16):
-        settings.announce(f"{name}: cosines")
-        batches[size] = [
-            tokenizer(sentences[i : i + size], padding=True, return_tensors="pt")
-            for i in range(0, 32 if settings.quick else len(sentences), size)
-        ]
-        vectors = {who: _embed(model, batches[size]) for who, model in models.items()}
-        cosines[size] = {
-            f"least cosine, {who}": Figure(float((vectors[who] * vectors[FLOAT]).sum(-1).min()), "{:.4f}")
-            for who in models
-            if who != FLOAT
-        }
+    models, tokenizer = _load(name, transformers.AutoModel, [OURS, ROTATED], settings)
+    texts = sentences(32 if settings.quick else _SENTENCES)
+    tokenize = partial(tokenizer, padding=True, return_tensors="pt")
+    settings.announce(f"{name}: cosines")
+    singles = [tokenize([text]) for text in texts]  # quantize_dynamic's error grows with the batch
+    vectors = {who: _embed(model, singles) for who, model in models.items()}
+    cosines = {who: Figure(float((vectors[who] * vectors[FLOAT]).sum(-1).min()), "{:.4f}") for who in models}
+
+    batches = {1: singles[:_TIMED_SENTENCES], _TIMED_SENTENCES: [tokenize(texts[:_TIMED_SENTENCES])]}
+    jobs = {f"batches of {size}": partial(_embedding, batches=inputs) for size, inputs in batches.items()}
     for threads in settings.thread_counts:
-        rows = []
-        for size, inputs in batches.items():  # the same 16 sentences, one by one or all at once
-            prepare = partial(_embedding, batches=inputs[: 16 // size])
-            rows.append(_race(f"batches of {size}", 16, models, prepare, settings, threads))
-            rows[-1].figures |= cosines[size]
-        yield Table(name, Unit("sentences/s"), threads, rows, scored=False)
+        rows = [_race(label, _TIMED_SENTENCES, models, job, settings, threads) for label, job in jobs.items()]
+        yield Table(name, Unit("sentences/s"), threads, rows, scored=False, footer={"worst cosine": cosines})
 
 
 def decoder_tables(name: str, settings: Settings) -> Iterator[Table]:
-    models, tokenizer = _load(name, transformers.AutoModelForCausalLM, settings)
+    models, tokenizer = _load(name, transformers.AutoModelForCausalLM, [OURS, ROTATED, FOUR_BITS], settings)
     tokens = tokenizer("\n\n".join(paragraphs()), return_tensors="pt", verbose=False).input_ids
     settings.announce(f"{name}: perplexity")
     windows = tokens.split(_WINDOW, 1)[: 1 if settings.quick else _WINDOWS]
     scores = {who: _perplexity(model, windows) for who, model in models.items()}
-    figures = {f"perplexity of {FLOAT}": Figure(scores[FLOAT], "{:.2f}")} | {
-        f"of {who}": Figure(scores[who] / scores[FLOAT] - 1, "{:+.2%}") for who in models if who != FLOAT
+    footer = {
+        "perplexity": {who: Figure(score, "{:.2f}") for who, score in scores.items()},
+        f"against {FLOAT}": {who: Figure(score / scores[FLOAT] - 1, "{:+.2%}") for who, score in scores.items()},
     }
     for threads in settings.thread_counts:
         decoding, reading = (partial(job, prompt=tokens[:, :_PROMPT]) for job in (_decoding, _reading))
@@ -69,13 +64,13 @@ def decoder_tables(name: str, settings: Settings) -> Iterator[Table]:
             _race("decoding", _NEW_TOKENS, models, decoding, settings, threads),
             _race(f"a prompt of {_PROMPT}", _PROMPT, models, reading, settings, threads),
         ]
-        yield Table(name, Unit("tokens/s"), threads, rows, figures=figures, scored=False)
+        yield Table(name, Unit("tokens/s"), threads, rows, scored=False, footer=footer)
 
 
-def _load(name: str, auto: Any, settings: Settings) -> tuple[dict[str, Any], Any]:
+def _load(name: str, auto: Any, ours: list[str], settings: Settings) -> tuple[dict[str, Any], Any]:
     settings.announce(f"{name}: loading")
     model = auto.from_pretrained(name, dtype=torch.float32).eval()
-    models = {OURS: quantize(copy.deepcopy(model)), FLOAT: model}
+    models = {who: quantize(copy.deepcopy(model), **_OPTIONS[who]) for who in ours} | {FLOAT: model}
     with warnings.catch_warnings(action="ignore"):  # that it is deprecated
         quantization: Any = torch.ao.quantization
         models[DYNAMIC] = quantization.quantize_dynamic(model, {torch.nn.Linear})
@@ -94,11 +89,14 @@ def _race(
     torch.set_num_threads(threads)
     try:
         with torch.inference_mode():
-            contenders = [Contender(who, partial(prepare, model)) for who, model in models.items()]
-            row = contest(label, work, contenders, settings, threads=threads)
+            contenders = [
+                Contender(who, partial(prepare, model), unscored="ours too" if who in (ROTATED, FOUR_BITS) else "")
+                for who, model in models.items()
+            ]
+            row = contest(label, work, contenders, settings, threads=threads, pace=None if settings.quick else _PACE)
     finally:
         torch.set_num_threads(before)
-    row.figures = {f"over {who}": Figure(row.speed(OURS) / row.speed(who)) for who in row.results if who != OURS}
+    row.figures = {f"over {who}": Figure(row.speed(OURS) / row.speed(who)) for who in (FLOAT, DYNAMIC)}
     return row
 
 
