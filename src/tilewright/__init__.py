@@ -6,53 +6,13 @@ y = x @ w                                        # (..., K) floats -> (..., N) f
 
 from typing import TYPE_CHECKING, Any
 
+from tilewright import ops
 from tilewright.forks import import_late
-from tilewright.ops import (
-    Packed,
-    Quantized,
-    argmax,
-    argmin,
-    gemm,
-    get_num_threads,
-    isas,
-    matmul,
-    max,
-    min,
-    minmax,
-    pack,
-    quantize,
-    set_num_threads,
-    square_abs,
-    topk,
-    use_isa,
-)
-from tilewright.programs import profile, program
+from tilewright.ops import *
+from tilewright.programs import profile as profile
+from tilewright.programs import program as program
 
 __version__ = "0.1.0"
-__all__ = [
-    "Packed",
-    "Quantized",
-    "argmax",
-    "argmin",
-    "gemm",
-    "get_num_threads",
-    "isas",
-    "list_kernels",
-    "load",
-    "matmul",
-    "max",
-    "min",
-    "minmax",
-    "pack",
-    "profile",
-    "program",
-    "quantize",
-    "save",
-    "set_num_threads",
-    "square_abs",
-    "topk",
-    "use_isa",
-]
 
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
 _SUBMODULES = ("layout", "models", "ncnn", "nn", "opencl", "reference", "testing", "torch")
@@ -60,9 +20,11 @@ _HOMES = {"list_kernels": "testing", "load": "storage", "save": "storage"}  # of
 
 if TYPE_CHECKING:
     from tilewright import layout, models, ncnn, nn, opencl, reference, testing, torch  # noqa: F401
-    from tilewright.storage import load, save
-    from tilewright.testing import list_kernels
+    from tilewright.storage import load as load
+    from tilewright.storage import save as save
+    from tilewright.testing import list_kernels as list_kernels
 else:
+    __all__ = sorted([*ops.__all__, *_HOMES, "profile", "program"])
 
     def __getattr__(name: str) -> Any:
         if name in _SUBMODULES:

@@ -1,28 +1,15 @@
-"""The public functions: check the arguments once, choose a kernel, call it."""
+"""The public functions, in families. What a family lists in its `__all__` becomes a name of `tilewright`."""
 
-from tilewright.ops.control import get_num_threads, isas, set_num_threads, use_isa
-from tilewright.ops.packed import Packed, pack
-from tilewright.ops.power import square_abs
-from tilewright.ops.products import gemm, matmul
-from tilewright.ops.quantized import Quantized, quantize
-from tilewright.ops.reductions import argmax, argmin, max, min, minmax, topk
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Packed",
-    "Quantized",
-    "argmax",
-    "argmin",
-    "gemm",
-    "get_num_threads",
-    "isas",
-    "matmul",
-    "max",
-    "min",
-    "minmax",
-    "pack",
-    "quantize",
-    "set_num_threads",
-    "square_abs",
-    "topk",
-    "use_isa",
-]
+from tilewright.ops import control, packed, power, products, quantized, reductions
+from tilewright.ops.control import *
+from tilewright.ops.packed import *
+from tilewright.ops.power import *
+from tilewright.ops.products import *
+from tilewright.ops.quantized import *
+from tilewright.ops.reductions import *
+
+if not TYPE_CHECKING:  # a type checker cannot work this list out, and follows the imports instead
+    _FAMILIES = (control, packed, power, products, quantized, reductions)
+    __all__ = [name for family in _FAMILIES for name in family.__all__]

@@ -11,6 +11,8 @@ from tilewright.isa import ISAS, Isa, runnable
 from tilewright.runtime import pool
 from tilewright.runtime.queue import MAX_THREADS
 
+__all__ = ["get_num_threads", "isas", "set_num_threads", "use_isa"]
+
 forced_isa: ContextVar[Isa | None] = ContextVar("tilewright.isa", default=None)
 
 

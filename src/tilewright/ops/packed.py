@@ -30,6 +30,8 @@ from tilewright.ops.recipes import usual_layout
 from tilewright.ops.thin import sums_in_lanes
 from tilewright.ops.weights import Restorer, lay_out
 
+__all__ = ["Packed", "pack"]
+
 _COLUMNS = "columns"  # in place of a layout, for a few long columns of floats: they are read as they are
 
 

@@ -7,6 +7,8 @@ from tilewright.kernels.square_abs import SquareAbs
 from tilewright.ops.arrays import element_type
 from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, merged_axes, operation
 
+__all__ = ["square_abs"]
+
 
 def square_abs(x: Any, *, out: Any = None) -> Any:
     """`re**2 + im**2`, exactly: int16 of shape (..., 2), real then imaginary, to uint32 of shape (...)."""

@@ -15,6 +15,8 @@ from tilewright.ops.multiply import multiply
 from tilewright.ops.options import float_result, parse_activation
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 
+__all__ = ["gemm", "matmul"]
+
 _ROUNDS_TO_ZERO = 2.0**-150  # in float32
 
 

@@ -16,6 +16,8 @@ from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
 from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
 from tilewright.ops.quantizing import Per, rotated, to_codes
 
+__all__ = ["Quantized", "quantize"]
+
 _FEWEST_AXES = {"tensor": 0, "row": 1, "column": 2}
 _NIBBLE_BLOCK = 32  # blocks of 64 lose much more, and blocks of 16 take a ninth more room
 

@@ -22,7 +22,6 @@ def is_tensor(x: object) -> bool:
 
 def to_array(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
-    array: Array
     try:
         if not tensor.is_cpu:
             raise TypeError
@@ -32,7 +31,7 @@ def to_array(tensor: Any, name: str) -> Array:
             array = tensor.numpy(force=True)  # on the CPU, that copies only a negated view
     except (TypeError, RuntimeError) as error:
         raise _why_not_an_array(tensor, name, error) from None
-    return array
+    return array  # type: ignore[no-any-return]
 
 
 def _why_not_an_array(tensor: Any, name: str, error: Exception) -> Exception:

@@ -98,7 +98,7 @@ def _new_tally() -> Array:
 
 def _describe(launch: Launch) -> str:
     words = [word for word in launch.kernel.label.split() if word != launch.kernel.isa.name]
-    sizes = {}
+    sizes: dict[str, int] = {}
     for array in launch.kernel.parameters.arrays:
         extents = zip(array.named_axes[::-1], launch.views[array.name].shape[::-1], strict=False)
         sizes |= {axis: extent for axis, extent in extents if is_constant(extent) and extent > 1}

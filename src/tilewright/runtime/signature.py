@@ -108,6 +108,11 @@ class Tensor:
     def has_dense_rows(self) -> Value:
         return self.strides[-1].eq(self.data.dtype.size) | (self.shape[-1] <= 1)
 
+    @property
+    def is_transposed(self) -> Value:
+        """Whether its columns are dense, and its rows are not."""
+        return ~self.has_dense_rows & self.strides[-2].eq(self.data.dtype.size)
+
 
 class Arguments:
     """A launch's arguments, by the signature's names: a `Tensor` for each array, a `Value` for each axis and number."""

@@ -71,12 +71,12 @@ class Dots(Kernel):
                 self._along(sums, a, self._dense_columns(b.transposed, shape, number, scratch), shape, patch)
 
     def _runs_across_a(self, args: Arguments) -> Value:
-        is_transposed: Value = ~args.a.has_dense_rows & (args.a.strides[1] == self.a.size)
-        return is_transposed & (args.m >= _SOME_ROWS)
+        runs: Value = args.a.is_transposed & (args.m >= _SOME_ROWS)
+        return runs
 
     def _runs_across_b(self, args: Arguments) -> Value:
-        has_dense_rows: Value = args.b.has_dense_rows & (args.n > 1)
-        return has_dense_rows & (args.m < _SOME_ROWS)
+        runs: Value = args.b.has_dense_rows & (args.n > 1) & (args.m < _SOME_ROWS)
+        return runs
 
     def _dense_columns(self, columns: Matrix, shape: tuple[Value, ...], number: Value, scratch: Pointer) -> Matrix:
         """A thread keeps its copy for as long as it works on the same chunk."""

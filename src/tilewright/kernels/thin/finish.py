@@ -57,7 +57,7 @@ class Finish(Kernel):
             sums = totals.at(0, i).load(lanes)
             for factors in scales:
                 sums = sums.to(f32) * factors.at(0, i).load(lanes)
-            self.epilogue.store(args, places, sums, 0, i)
+            self.epilogue.store(args, places, sums, fn.index(0), i)
         patches.copy(Matrix.within(args.out, *corner), places["out"])
 
     def _add_chunks(self, args: Arguments, patches: "_Patches", corner: tuple[Value, ...]) -> Matrix:

@@ -22,7 +22,7 @@ from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
 from tilewright.kernels.thin.multiply_add import WIDTH, MultiplyAdd, multiply_add, sums_type
 from tilewright.kernels.thin.units import job_of_units, units_of
-from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
 
 _BLOCK_ROWS = 64
 _COLUMN_ROWS = 2
@@ -86,8 +86,9 @@ class InOrder(Kernel):
 
     def _reads_columns(self, args: Arguments) -> Value:
         """Whether B is transposed, and meets so few rows that a copy of it would not pay."""
-        is_transposed: Value = ~args.b.has_dense_rows & (args.b.strides[1] == self.b.size)
-        return is_transposed & (args.m <= (0 if self.pairs else _COLUMN_ROWS))
+        b: Tensor = args.b
+        m: Value = args.m
+        return b.is_transposed & (m <= (0 if self.pairs else _COLUMN_ROWS))
 
     def _multiply_columns(self, sums: Matrix, a: Matrix, b: Matrix, rows: Value, k: Value) -> None:
         """A tile's width of columns, turned into rows in the registers."""
