@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilewright.dtypes import DType
-from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.ir import Function, Pointer, Value, Var, clamp, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece, job_of_pieces
 from tilewright.kernels.staging import fetch
@@ -106,8 +106,9 @@ class Across(Kernel):
         return line_stride != self.dtype.size
 
     def _rows_to_join(self, args: Arguments, piece: Piece) -> Value:
-        """A power of two. It leaves a block of joined rows at least, or the merging would not be repaid."""
-        most = maximum(minimum(self._most_lines // piece.lines, piece.length // _BLOCK_ROWS), 1)
+        """A power of two. Beyond what fills a vector, it must leave a block of joined rows to repay the merging."""
+        wanted = maximum(2 * self.lanes // piece.lines, piece.length // _BLOCK_ROWS)
+        most = clamp(wanted, 1, minimum(self._most_lines // piece.lines, piece.length))
         joined = 1 << (63 - most.leading_zeros())
         is_one_run = ~self._is_strided(args) & args.x.strides[2].eq(piece.lines * self.dtype.size)
         return select(is_one_run & (joined * piece.lines >= self.lanes), joined, 1)

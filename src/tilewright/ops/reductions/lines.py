@@ -15,6 +15,7 @@ _PIECE_BYTES = 512 << 10  # a long line is cut up, so that threads can share it 
 _ENOUGH_TASKS = 256
 _WIDE_BYTES = 64  # lines that lie side by side fill a vector from here on
 _JOINED_BYTES = 1024  # narrow rows that follow each other repay a task from here on
+_FEW_LINES = 6  # below this, staging their rows takes longer than gathering each line
 _SHORT_LINE = 16  # values; up to here, transposing lines takes less time than folding the lanes of each
 
 
@@ -41,7 +42,8 @@ class Lines(NamedTuple):
         if lines == 1:
             return True
         if line_stride == self.x.itemsize:
-            return False
+            can_be_joined = stride == lines * line_stride
+            return not can_be_joined and lines < smaller(length, _FEW_LINES)
         return length > smaller(lines, _SHORT_LINE) and (abs(stride) <= line_stride or lines < _SHORT_LINE)
 
     @property
