@@ -64,6 +64,14 @@ def test_the_first_nan_or_equal_wins_wherever_it_is(isa):
             assert tw.topk(x, 1)[1].ravel().tolist() == list(range(length))
 
 
+@pytest.mark.parametrize("misalignment", [0, 1, 37])
+def test_places_past_what_a_byte_can_count(isa, misalignment):
+    x = np.zeros(70_000, np.uint8)[misalignment:]
+    for place in range(len(x) - 1, 0, -127):
+        x[place] = 1
+        assert tw.argmax(x) == place
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_every_16_bit_pattern_is_sorted(dtype):
     assert_top(np.random.default_rng(0).permutation(1 << 16).astype(np.uint16).view(dtype), 1 << 16)

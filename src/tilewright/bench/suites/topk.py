@@ -53,6 +53,8 @@ _ARGMAX = [
     *(_Problem((1, _VOCABULARY), data=data) for data in _ORDERS),
     *(_Problem(((1 << 19) // length, length)) for length in (3, 10, 40, 1000)),
     _Problem((20_000, 24), dtype=i8),
+    _Problem((128, 4000), dtype=i32),
+    _Problem((5000, 100), dtype=f64),
     *(_Problem(((1 << 19) // columns, columns), axis=0) for columns in (3, 10, 1000)),
 ]
 _TOPK = [
@@ -61,7 +63,7 @@ _TOPK = [
     *(_Problem((1, _VOCABULARY), dtype=dtype, k=k) for dtype in (f64, bf16, i8, i64) for k in (50, _VOCABULARY)),
     *(_Problem((1, _VOCABULARY), data=data, k=k) for data in _ORDERS for k in (50, _VOCABULARY)),
     _Problem((1 << 20,), k=1 << 20),
-    *(_Problem(((1 << 17) // length, length), k=k) for length, k in ((8, 2), (64, 8), (256, 256), (1000, 5))),
+    *(_Problem(((1 << 17) // length, length), k=k) for length, k in ((8, 2), (100, 1), (64, 8), (256, 256), (1000, 5))),
     *(_Problem(((1 << 19) // columns, columns), axis=0, k=10) for columns in (3, 1000)),
 ]
 _NOTES = [

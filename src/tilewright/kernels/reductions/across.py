@@ -59,7 +59,7 @@ class Across(Kernel):
         size = self.dtype.size
         staged_lines = min(_STAGED_ROW_BYTES // size, self._most_lines)
         lines_per_task = select(self._is_strided(args), staged_lines, self._most_lines)
-        is_one_run = args.x.strides[2].eq(args.lines * size)
+        is_one_run = args.x.strides[2] == args.lines * size
         row_bytes = args.lines * size + select(is_one_run, 0, 64)
         bytes_per_nanosecond = select(self._is_strided(args), 2 * size, 48)
         nanoseconds = args.batch * ((args.length + 8 * args.pieces) * row_bytes // bytes_per_nanosecond + 20)
@@ -86,7 +86,7 @@ class Across(Kernel):
                 numbers = [minimum(first + n, height - 1) for n in range(VECTORS)]
                 starts = [block.at(number) for number in numbers]
                 places = [piece.start + (top + number) * joined for number in numbers]
-                with fn.branch((top + first).eq(0)) as (at_first, later):
+                with fn.branch(top + first == 0) as (at_first, later):
                     with at_first:
                         self._advance_band(state, starts, places, width, is_first=True)
                     with later:
@@ -110,7 +110,7 @@ class Across(Kernel):
         wanted = maximum(2 * self.lanes // piece.lines, piece.length // _BLOCK_ROWS)
         most = clamp(wanted, 1, minimum(self._most_lines // piece.lines, piece.length))
         joined = 1 << (63 - most.leading_zeros())
-        is_one_run = ~self._is_strided(args) & args.x.strides[2].eq(piece.lines * self.dtype.size)
+        is_one_run = ~self._is_strided(args) & (args.x.strides[2] == piece.lines * self.dtype.size)
         return select(is_one_run & (joined * piece.lines >= self.lanes), joined, 1)
 
     def _state_arrays(self, memory: Pointer) -> list[Pointer]:
@@ -134,7 +134,7 @@ class Across(Kernel):
         fn = lines.fn
         parts = Var(joined)
         with fn.forever() as leave:
-            leave.when(parts.value.eq(1))
+            leave.when(parts.value == 1)
             parts.value >>= 1
             half = parts.value * lines
             with fn.loop(0, half, self.lanes) as start:

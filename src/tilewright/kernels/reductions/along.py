@@ -26,7 +26,7 @@ class Line:
 
     @property
     def is_strided(self) -> Value:
-        return self.length.fn.index(self.values.column_stride).ne(self.buffer.dtype.size)
+        return self.length.fn.index(self.values.column_stride) != self.buffer.dtype.size
 
     def run(self, start: Value, longest: Value | int) -> tuple[Pointer, Value]:
         """The values from `start` on, and their count. Of a strided line, at most `RUN_BYTES` may be asked for."""
@@ -35,20 +35,24 @@ class Line:
         return fetch(self.copy, self.is_strided, Matrix.dense(self.buffer, 0), place, 1, count).data, count
 
 
-def covering(values: Pointer, length: Value, lanes: int) -> Iterator[list[Value]]:
-    """Covers a dense run with groups of vectors. As with `fn.sweep`, the loop's body is written several times."""
+def covering(values: Pointer, length: Value, lanes: int) -> Iterator[tuple[Value, list[Value]]]:
+    """Covers a dense run with groups of vectors, each with its start.
+
+    As with `fn.sweep`, the loop's body is written several times.
+    """
     fn = length.fn
     with fn.branch(length < lanes) as (short, long):
         with short:
-            yield [select(fn.first_lanes(length, lanes), values.load(lanes, length), values[0])]
+            yield fn.index(0), [select(fn.first_lanes(length, lanes), values.load(lanes, length), values[0])]
         with long:
-            yield [values.load(lanes)]
-            start = lanes - values.address // values.dtype.size % lanes  # from here, no load splits a cache line
-            stop = length - (length - start) % (VECTORS * lanes)
-            with fn.loop(start, stop, VECTORS * lanes) as i:
-                yield [(values + i + n * lanes).load(lanes) for n in range(VECTORS)]
-            with fn.loop(stop, length, lanes) as i:
-                yield [(values + minimum(i, length - lanes)).load(lanes)]
+            yield fn.index(0), [values.load(lanes)]
+            aligned = lanes - values.address // values.dtype.size % lanes  # from here, no load splits a cache line
+            stop = length - (length - aligned) % (VECTORS * lanes)
+            with fn.loop(aligned, stop, VECTORS * lanes) as start:
+                yield start, [(values + start + n * lanes).load(lanes) for n in range(VECTORS)]
+            with fn.loop(stop, length, lanes) as position:
+                start = minimum(position, length - lanes)
+                yield start, [(values + start).load(lanes)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Along(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         bytes_per_piece = args.length // args.pieces * self.dtype.size + _LINE_END_BYTES
         lines_per_task = ceil_div(fn.index(_TASK_BYTES), bytes_per_piece)
-        bytes_per_nanosecond = select(args.x.strides[2].eq(self.dtype.size), 64, 2 * self.dtype.size)
+        bytes_per_nanosecond = select(args.x.strides[2] == self.dtype.size, 64, 2 * self.dtype.size)
         nanoseconds = args.batch * args.lines * args.pieces * bytes_per_piece // bytes_per_nanosecond
         return job_of_pieces(args, lines_per_task, nanoseconds, RUN_BYTES)
 

@@ -12,6 +12,8 @@ from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
 from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.runtime import Arguments, In, Kernel, Out, Signature
 
+_MOST_STRETCHES = 128  # in one run, so that their numbers fit the narrowest lanes
+
 
 @dataclass(frozen=True)
 class _ArgMax(Kernel):
@@ -31,52 +33,73 @@ class _ArgMax(Kernel):
 
 @dataclass(frozen=True)
 class ArgMaxAlong(_ArgMax, Along):
-    """Tracking a place for every lane would slow the loop. So it finds the best run, and then searches only that."""
+    """Tracking a place for every value would slow the loop. So each lane notes only in which *stretch* of a few
+    vectors it last improved, and the place is then searched for from the start of the best stretch.
+    """
+
+    @property
+    def _stretch(self) -> int:
+        return VECTORS * self.isa.lanes(self.dtype)
 
     def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
         fn = number.fn
-        run_length = RUN_BYTES // self.dtype.size
         ranking = self._ranking
+        run_length = select(line.is_strided, RUN_BYTES // self.dtype.size, _MOST_STRETCHES * self._stretch)
         best = Var(ranking.key(line.values.data.load()))
         best_start = Var(fn.index(0))
         with fn.loop(0, line.length, run_length) as start:
-            winner = self._winner(*line.run(start, run_length))
+            winner, stretch = self._winner(*line.run(start, run_length))
             is_better = ranking.of_key(winner) > ranking.of_key(best.value)
-            best_start.value = select(is_better, start, best_start.value)
+            best_start.value = select(is_better, start + stretch * self._stretch, best_start.value)
             best.value = select(is_better, winner, best.value)
-        offset = self._find(best.value, *line.run(best_start.value, run_length))
-        piece.results(args.places).at(0, number).store(piece.start + best_start.value + offset)
+        searched = 2 * self._stretch  # a group of vectors that starts in one stretch ends in the next
+        first = maximum(minimum(best_start.value, line.length - searched), 0)
+        offset = self._find(best.value, *line.run(first, searched))
+        piece.results(args.places).at(0, number).store(piece.start + first + offset)
 
-    def _winner(self, values: Pointer, length: Value) -> Value:
+    def _winner(self, values: Pointer, length: Value) -> tuple[Value, Value]:
+        """A run's best key, and the stretch in which the first group of vectors that holds it starts."""
+        fn = length.fn
         ranking = self._ranking
         lanes = self.isa.lanes(self.dtype)
-        best = Var(ranking.key(values[0].repeat(lanes)))
-        for vectors in covering(values, length, lanes):
-            best.value = ranking.winner([ranking.key(vector) for vector in vectors], best.value)
-        return ranking.winner_of_lanes(best.value)
+        best = Var(ranking.winner([ranking.key(values[0].repeat(lanes))]))
+        stretches = Var(fn.const(ranking.rank_type, 0, lanes))
+        for start, vectors in covering(values, length, lanes):
+            new_best = ranking.winner([ranking.key(vector) for vector in vectors], best.value)
+            has_improved = new_best.view(ranking.rank_type) != best.value.view(ranking.rank_type)
+            stretches.value = select(has_improved, (start // self._stretch).to(ranking.rank_type), stretches.value)
+            best.value = new_best
+        winner = ranking.winner_of_lanes(best.value)
+        first = select(_ties_with(winner, best.value), stretches.value, _MOST_STRETCHES - 1).reduce("min")
+        return winner, fn.index(first)
 
     def _find(self, winner: Value, values: Pointer, length: Value) -> Value:
         """Where the winner first appears. The answer is within the run, even if another thread has written to that."""
         fn = length.fn
         lanes = self.isa.lanes(self.dtype)
-        widest = min(VECTORS * lanes, 64)
+        widest = min(self._stretch, 64)  # the bits of a mask
         start = Var(fn.index(0))
         matches = Var(fn.index(0))
 
         def search(width: int) -> None:
             with fn.forever() as leave:
-                matches.value = self._ranking.ties_with(winner, (values + start.value).load(width)).bitmask()
-                leave.when(matches.value.ne(0))
-                leave.when(start.value.eq(length - width))
+                matches.value = _ties_with(winner, self._ranking.key((values + start.value).load(width))).bitmask()
+                leave.when(matches.value != 0)
+                leave.when(start.value == length - width)
                 start.value = minimum(start.value + width, length - width)
 
         with fn.when(length < lanes):
-            matches.value = self._ranking.ties_with(winner, values.load(lanes, length)).bitmask()
+            matches.value = _ties_with(winner, self._ranking.key(values.load(lanes, length))).bitmask()
         with fn.when((length >= lanes) & (length < widest)):
             search(lanes)
         with fn.when(length >= widest):
             search(widest)
         return minimum(start.value + matches.value.trailing_zeros(), length - 1)
+
+
+def _ties_with(winner: Value, keys: Value) -> Value:
+    """Which of the keys, none of which outranks the winner, have its rank."""
+    return (keys == winner) | (keys != keys)
 
 
 @dataclass(frozen=True)
@@ -103,7 +126,7 @@ class ArgMaxAcross(_ArgMax, Across):
         rank, place = state
         other_rank = other[0]
         other_place = other[1] + distance
-        other_wins = (other_rank > rank) | (other_rank.eq(rank) & (other_place < place))
+        other_wins = (other_rank > rank) | ((other_rank == rank) & (other_place < place))
         return maximum(rank, other_rank), select(other_wins, other_place, place)
 
     def finish(self, args: Arguments, piece: Piece, state: Sequence[Pointer], buffer: Pointer) -> None:

@@ -95,7 +95,7 @@ class MinMaxAlong(_MinMax, Along):
         run_length = select(line.is_strided, RUN_BYTES // self.dtype.size, line.length)
         with line.length.fn.loop(0, line.length, run_length) as start:
             values, count = line.run(start, run_length)
-            for vectors in covering(values, count, lanes):
+            for _, vectors in covering(values, count, lanes):
                 folds = self._fold(vectors, [variable.value for variable in running])
                 for variable, fold in zip(running, folds, strict=True):
                     variable.value = fold

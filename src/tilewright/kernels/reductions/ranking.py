@@ -60,26 +60,27 @@ class Ranking:
         return keys if self._keys_are_ranks else self.of(keys)
 
     def winner(self, keys: Sequence[Value], before: Value | None = None) -> Value:
-        """In each lane, a key with the highest rank among `keys` and the winner `before`."""
-        better = maximum if self.largest_wins or self._keys_are_ranks else minimum
-        best = reduce(better, keys)
+        """In each lane, a key with the highest rank among `keys` and the winner `before`.
+
+        `before` keeps its very bits unless it is outranked, since every NaN that wins is made the same one.
+        """
+        best = reduce(self._better, keys)
         if before is not None:
-            best = better(best, before)  # which keeps a NaN in its second operand
+            best = self._better(best, before)  # which keeps a NaN in its second operand
         if not best.dtype.is_float:
             return best
-        has_nan = reduce(or_, (key.ne(key) for key in keys))
+        has_nan = reduce(or_, (key != key for key in keys))
         return select(has_nan, nan, best)
 
     def winner_of_lanes(self, keys: Value) -> Value:
-        while keys.lanes > 1:
-            half = keys.lanes // 2
-            keys = self.winner([keys[:half]], keys[half:])
-        return keys
+        best = keys
+        while best.lanes > 1:
+            half = best.lanes // 2
+            best = self._better(best[:half], best[half:])
+        return select((keys != keys).bitmask() != 0, nan, best) if best.dtype.is_float else best
 
-    def ties_with(self, winner: Value, values: Value) -> Value:
-        """Which of the values, none of which outranks this key, have its rank."""
-        keys = self.key(values)
-        return keys.eq(winner) | keys.ne(keys)
+    def _better(self, x: Value, y: Value) -> Value:
+        return maximum(x, y) if self.largest_wins or self._keys_are_ranks else minimum(x, y)
 
     @property
     def _keys_are_ranks(self) -> bool:

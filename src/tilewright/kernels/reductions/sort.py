@@ -19,7 +19,7 @@ from tilewright.runtime import Subroutine
 
 _MOST_DIGIT_BITS = 11  # the counts of 2048 buckets leave most of L1 to the pairs
 _LEAST_DIGIT_BITS = 5
-_SHORT_VECTORS = 16  # counting takes a step for each vector and each pair: up to here, that beats a split
+_SHORT_VECTORS = 8  # counting takes a step for each vector and each pair: up to here, that beats a split
 PADDING = 64  # elements after an array's end that may be read, so that loads need no masks
 
 
@@ -109,7 +109,7 @@ class Sort(Subroutine):
             with fn.loop(first, stop) as among:
                 is_earlier = (among - first).to(self.rank_type) < lane_numbers
                 rank = source.ranks[among]
-                count((rank > ranks) | (rank.eq(ranks) & is_earlier))
+                count((rank > ranks) | ((rank == ranks) & is_earlier))
             with fn.loop(stop, length) as later:
                 count(source.ranks[later] > ranks)
             (positions + first).store(ahead.value)
@@ -176,8 +176,8 @@ def _survey(ranks: Pointer, length: Value, lanes: int) -> _Survey:
     return _Survey(
         lowest.value.reduce("min"),
         highest.value.reduce("max"),
-        rises.value.reduce("or").ne(0),
-        falls.value.reduce("or").ne(0),
+        rises.value.reduce("or") != 0,
+        falls.value.reduce("or") != 0,
     )
 
 
@@ -234,7 +234,7 @@ def _reverse(source: Pairs, target: Pairs, length: Value) -> None:
     fn = length.fn
     run_start = Var(fn.index(0))
     with fn.loop(1, length + 1) as stop:
-        with fn.when(stop.eq(length) | source.ranks[stop].ne(source.ranks[stop - 1])):
+        with fn.when((stop == length) | (source.ranks[stop] != source.ranks[stop - 1])):
             with fn.loop(run_start.value, stop) as i:
                 target[length - stop + i - run_start.value] = source[i]
             run_start.value = stop

@@ -151,7 +151,7 @@ class TopK(Kernel):
         stop = length - length % (VECTORS * lanes)
         with fn.loop(0, stop, VECTORS * lanes) as start:
             best = self._best_of([(line + start + n * lanes).load(lanes) for n in range(VECTORS)])
-            with fn.when(passing(best).ne(0), likely=False):
+            with fn.when(passing(best) != 0, likely=False):
                 for n in range(VECTORS):
                     append(start + n * lanes, None)
         for start, lanes_present in fn.sweep(length - stop, lanes):
@@ -170,6 +170,6 @@ def _set_bits(word: Value) -> Iterator[Value]:
     """A loop over the numbers of the bits that are 1, from the lowest."""
     rest = Var(word)
     with word.fn.forever() as leave:
-        leave.when(rest.value.eq(0))
+        leave.when(rest.value == 0)
         yield rest.value.trailing_zeros()
         rest.value &= rest.value - 1

@@ -31,11 +31,11 @@ def _place_of_best(trace: Trace, x: View, axis: Any, keepdims: bool, largest_win
     if x.size:
         x = x.moveaxis(axes[0], -1) if len(axes) == 1 else x.reshape((x.size,))
         places = without_axes(result, axes) if keepdims else result
-        _find_best(trace, x, places[..., None], largest_wins)
+        find_best(trace, x, places[..., None], largest_wins)
     return result
 
 
-def _find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
+def find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
     """Along the last axis, where `places` has one element. A long line is cut into pieces, whose winners then meet."""
     lines = Lines.of(x, places=places)
     pieces = lines.pieces

@@ -5,7 +5,7 @@ from typing import Any
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import TopK
 from tilewright.ops.calls import ARRAY, INTEGER, OUTPUT, Trace, View, operation, smaller
-from tilewright.ops.reductions.argmax import gather
+from tilewright.ops.reductions.argmax import find_best, gather
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, is_integer, type_of
 from tilewright.ops.reductions.lines import Lines
 
@@ -39,8 +39,17 @@ def _topk(trace: Trace, x: View, k: int, axis: Any, values: View | None, indices
     if values.size:
         x, best, places = (view.moveaxis(axis, -1) for view in (x, values, indices))
         lines = Lines.of(x, values=best, places=places)
-        _select(trace, lines.x, lines.others["values"], lines.others["places"])
+        choose = _select_one if k == 1 else _select
+        choose(trace, lines.x, lines.others["values"], lines.others["places"])
     return values, indices
+
+
+def _select_one(trace: Trace, x: View, values: View, places: View) -> None:
+    """That is `argmax`, which needs one pass and no sorting."""
+    chosen = trace.temporary(places.shape, i64)
+    find_best(trace, x, chosen, largest_wins=True)
+    gather(trace, x, chosen, values)
+    trace.copy(places, chosen)
 
 
 def _select(trace: Trace, x: View, values: View, places: View) -> None:
