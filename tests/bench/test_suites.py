@@ -7,7 +7,7 @@ import pytest
 
 from tilewright.bench import OURS, Pace, Settings, Shape, plot, suites
 from tilewright.bench.peers import LINEARS
-from tilewright.bench.suites import limits, sweep
+from tilewright.bench.suites import limits, sweep, thin
 
 
 class Brief(Settings):
@@ -64,6 +64,21 @@ def test_limits(monkeypatch):
     assert call.contenders == [OURS, "NumPy f32"]
     ours, peak = gain.rows
     assert [figure.value for figure in gain.summary.values()] == [ours.ratio / peak.ratio]
+
+
+def test_calls():
+    spellings, programs = run("calls")
+    slowest = max(row.results[OURS].seconds for row in spellings.rows)
+    assert spellings.summary["slowest"].value == 1e6 * slowest
+    assert programs.contenders == ["program", "plain function"]
+    assert programs.worst_errors("program") == {"share of other bits": 0}
+
+
+def test_thin(monkeypatch):
+    monkeypatch.setattr(thin, "_CASES", {label: thin._CASES[label] for label in ("S @ v, 512x256", "S.T @ v")})
+    [table] = run("thin")
+    assert table.contenders == [OURS, "NumPy"]
+    assert 0 < table.worst_errors(OURS)["uniform"] < 1e-6
 
 
 def test_both_kinds_of_chart_are_drawn():
