@@ -32,7 +32,7 @@ Round = Callable[[Random], None]
 
 FLOAT16_TAG, INT8_TAG, ONE = bytes.fromhex("476b3001"), bytes.fromhex("384b0d00"), np.float32(1).tobytes()
 WORDS = [INT8_TAG, FLOAT16_TAG, bytes.fromhex("838b3401"), bytes(4), b"\xff" * 4, b"\xff\xff\xff\x7f"]
-NUMBERS = b"0 1 2 3 4 -1 400 65536 2147483647 -2147483648 -23303 1e99 1e-99 nan 1,2".split(b" ")
+NUMBERS = b"0 1 2 3 4 -1 400 612 802 65536 2147483647 -2147483648 -23303 1e99 1e-99 nan 1,2".split(b" ")
 ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**20, 2**31, 2**40, 2**63, 2**64, "", "row", "group", "float", "q.codes"]
 ODD += ["\x1b", "I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
 ODD += [4, 8, -2, [16, 1], [1, 256], [0, 1], [5], [1] * 70, "F16", "I16"]
@@ -51,6 +51,7 @@ GEMMS = {
     "Gemm g 1 1 x g 0=2.0 1=0.5 5=1 6=1 8=1 9=3 10=4 18=2": INT8_TAG + ONE + bytes(4) + 2 * ONE,
     "Gemm h 1 1 x h 3=1 4=1 7=2 9=3 14=1 18=2": INT8_TAG + 4 * ONE,
     "Gemm i 1 1 x i 2=1 4=1 5=1 6=1 7=2 8=2 9=3 10=3": 2 * (FLOAT16_TAG + 3 * ONE) + bytes(4) + 4 * ONE,
+    "Gemm j 1 1 x j 3=1 5=1 8=2 9=3 18=411": (1 + 2 + 3) * ONE,
 }
 
 

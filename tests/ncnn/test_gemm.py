@@ -88,7 +88,6 @@ def test_a_tensor_gives_a_tensor():
         ({"alpha": "2"}, TypeError, "alpha has type str"),
         ({"output_elemtype": 4}, ValueError, "from 0 to 3"),
         ({"int8_scale_term": 5}, ValueError, "ncnn refuses"),
-        ({"int8_scale_term": 400}, ValueError, "block-quantized"),
         ({"constantB": 1}, ValueError, "B_data is missing"),
         ({"constantB": 0, "B_data": B}, ValueError, "B_data is given"),
         ({"B_data": B, "constantN": 4}, ValueError, "constantN is 4, but B_data makes it 5"),

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dtypes import FLOATS, Array, DType, f32, i8
-from tilewright.ncnn.options import NO_C, c_shape, c_type_of, flag, integer, is_int8
+from tilewright.dtypes import FLOATS, Array, f32, i8
+from tilewright.ncnn.blocks import Blocks
+from tilewright.ncnn.options import NO_C, c_shape, c_type_of, flag, integer, is_int8, reciprocals, typed
 from tilewright.ops import Quantized, gemm, pack, quantize
-from tilewright.ops.arrays import as_array, as_output, as_result, element_type
+from tilewright.ops.arrays import as_array, as_output, as_result
 from tilewright.ops.factors import QUANTIZABLE
 from tilewright.ops.options import real_number
 
@@ -22,7 +23,10 @@ class Gemm:
     An operand is constant if its `*_data` is given, as stored: transposed if `transA` or `transB`. The other
     `constant*` options are then optional, and must agree with the data. The constants of an int8 layer are
     int8, and their scales are the multipliers that made them so. Call the layer with the other operands.
+    An `int8_scale_term` of 400 or more means that B is quantized in blocks.
     """
+
+    _blocks: Blocks | None = None  # which older pickles lack
 
     def __init__(
         self,
@@ -47,6 +51,8 @@ class Gemm:
         C_data: Any = None,
         A_data_int8_scales: Any = None,
         B_data_int8_scale: Any = None,
+        B_data_quantize_scales: Any = None,
+        B_data_input_scales: Any = None,
         # These four tune ncnn's own memory layout, and change no result.
         output_elempack: int = 0,
         constant_TILE_M: int = 0,
@@ -59,7 +65,9 @@ class Gemm:
         self._output_n1m = flag(output_N1M, "output_N1M")
         self._output_transpose = flag(output_transpose, "output_transpose")
         self._int8 = is_int8(int8_scale_term)
-        self._keeps_float32 = integer(output_elemtype, "output_elemtype", 0, 3) == 1 and not self._int8
+        self._blocks = blocks = Blocks.of(int8_scale_term)
+        asks_for_float32 = integer(output_elemtype, "output_elemtype", 0, 3) == 1
+        self._keeps_float32 = blocks is not None or (asks_for_float32 and not self._int8)
 
         self._c_type = None
         if constant_broadcast_type_C is not None and (constantC or C_data is not None):
@@ -67,15 +75,26 @@ class Gemm:
         self._inputs = _run_time_operands(
             A=(constantA, A_data), B=(constantB, B_data), C=(constantC, C_data), no_c=self._c_type == NO_C
         )
-        self._c = None if C_data is None else _typed(C_data, "C_data", QUANTIZABLE).astype(np.float32)
+        self._c = None if C_data is None else typed(C_data, "C_data", QUANTIZABLE).astype(np.float32)
+        if blocks:
+            constants = {"constantA": A_data is not None, "constantB": B_data is not None}
+            layout = {"output_N1M": output_N1M, "output_transpose": output_transpose}
+            blocks.check_flags(transA=transA, transB=transB, **constants, **layout)
+            if B_data_int8_scale is not None:
+                raise ValueError("B_data_int8_scale is given, but blocks have their own: B_data_quantize_scales")
+            n, k = integer(constantN, "constantN"), integer(constantK, "constantK")
+            b = blocks.weights(B_data, B_data_quantize_scales, B_data_input_scales, n, k)
+        elif B_data_quantize_scales is not None or B_data_input_scales is not None:
+            raise ValueError("B_data_quantize_scales and B_data_input_scales need an int8_scale_term of 400 or more")
+        else:
+            b = self._constant("B", B_data, B_data_int8_scale, constantK=constantK, constantN=constantN)
         a = self._constant("A", A_data, A_data_int8_scales, constantM=constantM, constantK=constantK)
-        b = self._constant("B", B_data, B_data_int8_scale, constantK=constantK, constantN=constantN)
         if a is not None and b is not None:
             _product_shape(a.shape, b.shape)
         # Only a right operand can be packed, so a layer whose one constant is A computes Y.T = B.T @ A.T.
         self._swapped = b is None and a is not None
         self._a: Any = pack(a.T) if self._swapped else a
-        self._b: Any = None if b is None else pack(b)
+        self._b: Any = b if b is None or blocks else pack(b)
 
         # A model's usual layer, `x @ weights + bias`, needs nothing of ours on the way to `gemm`.
         self._is_linear = (
@@ -117,7 +136,10 @@ class Gemm:
             for name, x in sizes.items()
             if x is not None
         ]
-        return f"Gemm({', '.join(['int8' if self._int8 else 'float', f'inputs={self._inputs}', *constants])})"
+        kind = "int8" if self._int8 else "float"
+        if self._blocks:
+            kind = f"int{self._blocks.bits} in blocks of {self._blocks.size}"
+        return f"Gemm({', '.join([kind, f'inputs={self._inputs}', *constants])})"
 
     def _name_inputs(self, inputs: Sequence[Any]) -> dict[str, Array]:
         if inputs and inputs[-1] is None and self._inputs[len(inputs) - 1 :] == ("C",):
@@ -127,7 +149,7 @@ class Gemm:
             given = f"{len(inputs)} argument{'s' * (len(inputs) != 1)}"
             raise TypeError(f"this layer takes {wanted}, and was given {given}")
         return {
-            name: _typed(x, name, QUANTIZABLE if self._int8 or name == "C" else FLOATS)
+            name: typed(x, name, QUANTIZABLE if self._int8 or name == "C" else FLOATS)
             for name, x in zip(self._inputs, inputs, strict=False)
         }
 
@@ -152,7 +174,7 @@ class Gemm:
             return None
         if not self._int8 and as_array(data, f"{name}_data").dtype == np.int8:
             raise TypeError(f"{name}_data is int8, which needs int8_scale_term=2 and {scales_name}")
-        matrix = self._matrix(name, _typed(data, f"{name}_data", [i8] if self._int8 else FLOATS))
+        matrix = self._matrix(name, typed(data, f"{name}_data", [i8] if self._int8 else FLOATS))
         if self._int8 and multipliers is None:
             raise ValueError(f"{scales_name} must be given: in an int8 layer, it says what made {name}_data's codes")
         for (option, size), actual in zip(declared.items(), matrix.shape, strict=True):
@@ -162,7 +184,7 @@ class Gemm:
             matrix = matrix.copy("K")  # A may be kept as it is, but B is always packed
         if not self._int8:
             return matrix
-        return Quantized(matrix, _reciprocals(multipliers, scales_name, len(matrix) if name == "A" else 1))
+        return Quantized(matrix, reciprocals(multipliers, scales_name, (len(matrix) if name == "A" else 1, 1)))
 
     def _addend(self, c: Array | None, m: int, n: int) -> Array | None:
         if c is None:
@@ -190,24 +212,6 @@ def _run_time_operands(*, no_c: bool, **operands: tuple[int | None, Any]) -> tup
                 f"constant{name} is {declared}, but {name}_data is {'missing' if data is None else 'given'}"
             )
     return tuple(name for name, (_, data) in operands.items() if data is None)
-
-
-def _typed(x: Any, name: str, allowed: Sequence[DType]) -> Array:
-    array = as_array(x, name)
-    element_type(array.dtype, name, allowed)
-    return array
-
-
-def _reciprocals(multipliers: Any, name: str, count: int) -> Array:
-    """Our scales, as a column, from ncnn's."""
-    column = as_array(multipliers, name).reshape(-1, 1)
-    if len(column) != count:
-        raise ValueError(f"{name} has {len(column)} values; it must have {count}")
-    with np.errstate(all="ignore"):
-        scales: Array = np.reciprocal(column, dtype=np.float32)
-    if not (usable := np.isfinite(scales)).all():
-        raise ValueError(f"{name} holds {column[~usable][0]}; a scale must have a finite reciprocal")
-    return scales
 
 
 def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, int]:

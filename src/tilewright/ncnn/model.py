@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.dtypes import i8
+from tilewright.ncnn.blocks import Blocks
 from tilewright.ncnn.gemm import Gemm
 from tilewright.ncnn.layers import step_over
 from tilewright.ncnn.options import NO_C, c_shape, flag, integer, is_int8
@@ -54,7 +55,7 @@ def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -
                 with blaming(place(passed[0])):
                     step_over(passed.popleft(), cursor)
             with blaming(place(layer)):
-                found[layer.name] = layer, options, _find(cursor, shapes, is_int8(options["int8_scale_term"]))
+                found[layer.name] = layer, options, _find(cursor, shapes, options["int8_scale_term"])
 
         gemms = {}
         for name, (layer, options, arrays) in found.items():
@@ -78,6 +79,9 @@ def _options(layer: Layer) -> dict[str, Any]:
     options["output_elemtype"] = integer(layer.integer(13), "output_elemtype", 0, 3)
     if options["constantC"]:
         options["constant_broadcast_type_C"] = integer(layer.integer(10), "the type of C", NO_C, 4)
+    if blocks := Blocks.of(options["int8_scale_term"]):
+        blocks.check_flags(**options)
+        options["constantK"] = layer.integer(9)  # which a row's bytes do not tell
     if len(layer.inputs) < (needed := 2 - options["constantA"] - options["constantB"]):
         raise ValueError(f"it has {len(layer.inputs)} inputs, but {needed} of A and B are not constant")
     return options
@@ -87,15 +91,22 @@ def _stored_shapes(layer: Layer, options: dict[str, Any]) -> dict[str, tuple[int
     """The layer's arrays, in the file's order, under the names of `Gemm`'s arguments."""
     m, n, k = map(layer.integer, (7, 8, 9))
     int8, shapes = is_int8(options["int8_scale_term"]), dict[str, tuple[int, ...]]()
+    blocks = Blocks.of(options["int8_scale_term"])
     if options["constantA"]:
         shapes["A_data"] = (k, m) if options["transA"] else (m, k)
-    if options["constantB"]:
+    if blocks:
+        shapes["B_data"] = (n, blocks.row_bytes(k))
+    elif options["constantB"]:
         shapes["B_data"] = (n, k) if options["transB"] else (k, n)
     if (c_type := options.get("constant_broadcast_type_C", NO_C)) != NO_C:
         shapes["C_data"] = c_shape(c_type, m, n)
     if int8 and options["constantA"]:
         shapes["A_data_int8_scales"] = (m,)
-    if int8 and options["constantB"]:
+    if blocks:
+        shapes["B_data_quantize_scales"] = (n, blocks.count(k))
+        if blocks.has_input_scales:
+            shapes["B_data_input_scales"] = (k,)
+    elif int8 and options["constantB"]:
         shapes["B_data_int8_scale"] = (1,)
     for name, shape in shapes.items():
         if min(shape) <= 0:
@@ -103,10 +114,14 @@ def _stored_shapes(layer: Layer, options: dict[str, Any]) -> dict[str, tuple[int
     return shapes
 
 
-def _find(cursor: Cursor, shapes: dict[str, tuple[int, ...]], int8: bool) -> dict[str, Stored]:
-    arrays = {}
+def _find(cursor: Cursor, shapes: dict[str, tuple[int, ...]], scale_term: int) -> dict[str, Stored]:
+    int8, arrays = is_int8(scale_term), {}
     for name, shape in shapes.items():
-        arrays[name] = stored = cursor.tagged(*shape) if name.endswith("_data") else cursor.raw(*shape)
+        if name == "B_data" and Blocks.of(scale_term):
+            stored = cursor.streams(*shape)
+        else:
+            stored = cursor.tagged(*shape) if name.endswith("_data") else cursor.raw(*shape)
+        arrays[name] = stored
         if (stored.dtype is i8) != (wants_int8 := int8 and name in ("A_data", "B_data")):
             raise ValueError(
                 f"{name} is stored as {'floats' if wants_int8 else 'int8'}; "

@@ -1,7 +1,14 @@
 """What a Gemm's options may be, and what they say about its operands."""
 
+import math
 import operator
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import Array, DType
+from tilewright.ops.arrays import as_array, element_type
 
 NO_C = -1
 
@@ -22,10 +29,30 @@ def flag(value: Any, name: str) -> bool:
 
 def is_int8(scale_term: Any) -> bool:
     term = integer(scale_term, "int8_scale_term")
-    if term >= 400 or term in (4, 5, 6):
-        meaning = "block-quantized weights, which are not supported" if term >= 400 else "ncnn refuses"
-        raise ValueError(f"int8_scale_term is {term} ({meaning}); it must be 0 for floats, or 2 for int8")
+    if term in (4, 5, 6):
+        raise ValueError(f"int8_scale_term is {term}, which ncnn refuses; it is 0 for floats, and 2 for int8")
     return term != 0
+
+
+def typed(x: Any, name: str, allowed: Sequence[DType]) -> Array:
+    array = as_array(x, name)
+    element_type(array.dtype, name, allowed)
+    return array
+
+
+def reciprocals(multipliers: Any, name: str, shape: tuple[int, int]) -> Array:
+    """Our scales, from ncnn's."""
+    given = as_array(multipliers, name)
+    if given.size != math.prod(shape):
+        raise ValueError(f"{name} has {given.size} values; it must have {math.prod(shape)}")
+    if min(shape) > 1 and given.ndim > 1 and given.shape != shape:
+        raise ValueError(f"{name} has shape {given.shape}; it must have {shape}")
+    given = given.reshape(shape)
+    with np.errstate(all="ignore"):
+        scales: Array = np.reciprocal(given, dtype=np.float32)
+    if not (usable := np.isfinite(scales)).all():
+        raise ValueError(f"{name} holds {given[~usable][0]}; a scale must have a finite reciprocal")
+    return scales
 
 
 def c_shape(c_type: int, m: int, n: int) -> tuple[int, ...]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from tilewright.dtypes import Array, DType, bf16, f16, f32, i8, u8
 
-_TAGS = {0: f32, 0x0002C056: f32, 0x01306B47: f16, 0x01348B83: bf16, 0x000D4B38: i8}
+_INT8_TAG = 0x000D4B38
+_TAGS = {0: f32, 0x0002C056: f32, 0x01306B47: f16, 0x01348B83: bf16, _INT8_TAG: i8}
 _TABLE = 256  # any other tag: this many float32, then a byte for each element that picks one of them
 
 
@@ -41,10 +42,19 @@ class Cursor:
         return self._next(f32, shape)
 
     def tagged(self, *shape: int) -> Stored:
-        self._file.seek(self._next(u8, (4,)).offset)
-        if dtype := _TAGS.get(int.from_bytes(self._file.read(4), "little")):
+        tag = self._peek()
+        self._next(u8, (4,))
+        if dtype := _TAGS.get(tag):
             return self._next(dtype, shape)
         return self._next(u8, shape, self.raw(_TABLE))
+
+    def streams(self, *shape: int) -> Stored:
+        """The bytes of block-quantized codes. ncnn put the int8 tag before them at first, and now puts none."""
+        return self.tagged(*shape) if self._peek() == _INT8_TAG else self._next(i8, shape)
+
+    def _peek(self) -> int:
+        self._file.seek(self._offset)
+        return int.from_bytes(self._file.read(4), "little")
 
     def _next(self, dtype: DType, shape: tuple[int, ...], table: Stored | None = None) -> Stored:
         if min(shape) < 0:
