@@ -65,11 +65,11 @@ def test_callers_in_many_threads():
 
 
 TEAMS = """
-import os, signal, threading, time
+import os, signal, time
 import numpy as np, torch, tilewright as tw
 
-def our_workers():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("tilewright")]
+def thread_count():
+    return len(os.listdir("/proc/self/task"))
 
 def share_of_other_threads(call):
     process, mine = time.process_time(), time.thread_time()
@@ -81,16 +81,18 @@ tw.set_num_threads(1)
 torch.set_num_threads(2)
 x, w = torch.randn(256, 1024), tw.pack(np.ones((1024, 1024), np.float32))
 expected = x.numpy() @ w
+torch.ones(1 << 20).sum()  # which starts its team
+pytorchs = thread_count()
 tw.set_num_threads(2)
 assert np.array_equal((x @ w).numpy(), expected)
 assert share_of_other_threads(lambda: x @ w) > 0.05
-assert not our_workers()
+assert thread_count() == pytorchs
 
 if not (child := os.fork()):  # OpenMP's threads are gone here, and to wait for them would hang
     signal.alarm(60)
-    os._exit(0 if np.array_equal((x @ w).numpy(), expected) and our_workers() else 1)
+    os._exit(0 if np.array_equal((x @ w).numpy(), expected) and thread_count() == 2 else 1)
 assert os.waitpid(child, 0)[1] == 0
-assert np.array_equal((x @ w).numpy(), expected) and not our_workers()
+assert np.array_equal((x @ w).numpy(), expected) and thread_count() == pytorchs
 
 torch.set_num_threads(1)
 assert share_of_other_threads(lambda: x @ w) < 0.05

@@ -23,7 +23,7 @@ from tilewright.ir import (
 from tilewright.isa import Architecture
 from tilewright.runtime.kernel import PLAN, REFUSAL_VALUES, Launch
 from tilewright.runtime.linker import Subroutine
-from tilewright.runtime.pool import WAKE_NANOSECONDS, Hire, shared_state, sleep, wake
+from tilewright.runtime.pool import WAKE_NANOSECONDS, Spawn, shared_state, sleep, wake
 from tilewright.runtime.queue import MAX_TASKS, Drain, JobQueue, TaskRange, worker
 from tilewright.runtime.workspace import Block, Workspace
 
@@ -106,7 +106,7 @@ class _Dispatcher:
             self._refuse()
         with fn.when(launch.tasks[0] > 0):
             threads = clamp(launch.threads[0], 1, minimum(launch.tasks[0], launch.thread_limit[0]))
-            self._hire_workers(threads)
+            self._spawn_workers(threads)
             self._reserve_scratch(threads)
             self._run_in_waves(threads)
 
@@ -134,12 +134,12 @@ class _Dispatcher:
         fn.run_variadic("PyErr_Format", (value_error, Pointer.at(launch.refusal[0])), values)
         self.call.failed[0] = 1
 
-    def _hire_workers(self, threads: Value) -> None:
+    def _spawn_workers(self, threads: Value) -> None:
         fn = self.fn
-        are_too_few = threads > maximum(shared_state(fn).places[0], 1)
+        are_too_few = threads > maximum(shared_state(fn).spawned[0], 1)
         with fn.when(are_too_few & ~self._borrows_team, likely=False):
             return_to_python(fn, self.call)
-            Hire(self.routine.isa).call(fn, threads)
+            Spawn(self.routine.isa).call(fn, threads)
 
     def _reserve_scratch(self, threads: Value) -> None:
         each = round_up(clamp(self.launch.scratch_bytes[0], 8, 1 << 52), 128)

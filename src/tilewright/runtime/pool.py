@@ -28,7 +28,7 @@ class Pool(ctypes.Structure):
         *words("limit", "cores", "spins", "cache_bytes"),
         ("borrowed", JobQueue),  # for jobs on another library's OpenMP threads
         # The rest is about threads, so a forked child starts with zeros. OpenMP does not survive a fork either.
-        *words("places", "stopping", "gomp_parallel"),  # `places` counts the caller's, and workers that did not start
+        *words("spawned", "stopping", "gomp_parallel"),  # `spawned` counts the caller, and workers that failed to start
         *words("alive", "missed_nanoseconds"),
         ("own", JobQueue),
     )
@@ -100,14 +100,14 @@ class Work(Subroutine):
 
 
 @dataclass(frozen=True)
-class Hire(Subroutine):
+class Spawn(Subroutine):
     """(threads): start workers until there are that many, with the caller. It needs the GIL."""
 
     parameters = (i64,)
 
     def emit(self, fn: Function) -> None:
         pool = shared_state(fn)
-        with fn.loop(pool.places[0], fn.args[0]) as thread:
+        with fn.loop(pool.spawned[0], fn.args[0]) as thread:
             place = place_of(thread)
             with fn.when(place.wake_lock[0].eq(0)):
                 lock = fn.call("PyThread_allocate_lock", Ptr())
@@ -117,7 +117,7 @@ class Hire(Subroutine):
                 # If the system has no more threads, the others take this one's tasks.
                 identity = fn.call("PyThread_start_new_thread", i32, Work(self.isa).address(fn), thread)
                 pool.alive.atomic("add", identity.ne(-1).to(i64))
-            pool.places[0] = thread + 1
+            pool.spawned[0] = thread + 1
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,13 @@ class Dismiss(Subroutine):
     def emit(self, fn: Function) -> None:
         pool = shared_state(fn)
         pool.stopping.atomic("xchg", 1)
-        with fn.loop(1, pool.places[0]) as thread:
+        with fn.loop(1, pool.spawned[0]) as thread:
             wake(fn, place_of(thread))
         with fn.forever() as leave:
             leave.when(pool.alive.atomic_load().eq(0))
             fn.call("tilewright_yield", i32)
         pool.stopping.atomic("xchg", 0)
-        pool.places[0] = 0
+        pool.spawned[0] = 0
 
 
 @dataclass(frozen=True)
@@ -216,6 +216,6 @@ define("tilewright_yield", ctypes.c_size_t.from_buffer(_yield).value)
 define("tilewright_pool", ctypes.addressof(_state))
 threadpoolctl.register(_Controller)
 if hasattr(os, "register_at_fork"):
-    _about_threads = ctypes.addressof(_state) + Pool.places.offset
-    _size = ctypes.sizeof(Pool) - Pool.places.offset
+    _about_threads = ctypes.addressof(_state) + Pool.spawned.offset
+    _size = ctypes.sizeof(Pool) - Pool.spawned.offset
     os.register_at_fork(after_in_child=partial(ctypes.memset, _about_threads, 0, _size))
