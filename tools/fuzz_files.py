@@ -1,6 +1,7 @@
-"""A seeded fuzzer for the readers of ncnn's files and of saved files, under caps on memory and time. For Linux.
+"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files, under caps on memory and time. For Linux.
 
     python tools/fuzz_files.py ncnn --first 0 --rounds 50000
+    python tools/fuzz_files.py gguf --first 0 --rounds 50000
     python tools/fuzz_files.py saved --first 0 --rounds 50000
 
 A round damages a good file. It must then load and work, or be refused by a ValueError that names it.
@@ -138,7 +139,26 @@ def saved_files() -> Round:
     return run
 
 
+def gguf_files() -> Round:
+    from damage_gguf import write_damaged
+
+    def run(dice: Random, faults: int | None = None) -> None:
+        path = Path("m.gguf")
+        write_damaged(path, dice, dice.randrange(3) if faults is None else faults)
+        if faults is None and dice.random() < 0.5:
+            data = path.read_bytes()
+            header_end = dice.choice([2000, len(data)])
+            path.write_bytes(damage_bytes(data[:header_end], dice) + data[header_end:])
+        decoder = tw.models.load(path)
+        with suppress(ValueError):  # its template, its tokens or its weights may now be useless
+            decoder.chat([{"role": "user", "content": "abba c"}], max_tokens=2)
+
+    run(Random(0), faults=0)  # the packages and the kernels load before the cap is set
+    return run
+
+
 READERS = {
+    "gguf": (gguf_files, r"m\.gguf"),
     "ncnn": (ncnn_files, r"m\.param(.* line \d+| has no Gemm)"),
     "saved": (saved_files, r"cannot load m\.safetensors: "),
 }

@@ -1,0 +1,66 @@
+"""A GGUF file's settings, as the config.json that transformers would have for the model."""
+
+from typing import Any
+
+from tilewright.models.config import Config
+from tilewright.models.gguf.tensors import GgufTensors
+
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "gpt2")  # Mistral's files say "llama"
+
+
+def model_config(settings: Config, architecture: str, tensors: GgufTensors) -> dict[str, Any]:
+    settings.choice(f"{architecture}.attention.causal", (True,), True)
+    settings.choice(f"{architecture}.expert_count", (0,), 0)
+    table = "wte.weight" if architecture == "gpt2" else "embed_tokens.weight"
+    if table not in tensors.shapes:
+        raise settings.error("the tensor 'token_embd.weight' is missing")
+    shared = {
+        "model_type": architecture,
+        "vocab_size": tensors.shapes[table][0],
+        "tie_word_embeddings": "lm_head.weight" not in tensors.shapes,
+    }
+    return shared | (_gpt2(settings) if architecture == "gpt2" else _llama(settings, architecture, tensors))
+
+
+def _gpt2(settings: Config) -> dict[str, Any]:
+    return {
+        "n_positions": settings.size("gpt2.context_length"),
+        "n_layer": settings.size("gpt2.block_count"),
+        "n_embd": settings.size("gpt2.embedding_length"),
+        "n_inner": settings.size("gpt2.feed_forward_length"),
+        "n_head": settings.size("gpt2.attention.head_count"),
+        "layer_norm_epsilon": settings.number("gpt2.attention.layer_norm_epsilon"),
+    }
+
+
+def _llama(settings: Config, prefix: str, tensors: GgufTensors) -> dict[str, Any]:
+    width = settings.size(f"{prefix}.embedding_length")
+    heads = settings.size(f"{prefix}.attention.head_count")
+    head_size = settings.size(f"{prefix}.attention.key_length", width // heads)
+    settings.choice(f"{prefix}.attention.value_length", (head_size,), head_size)
+    settings.choice(f"{prefix}.rope.dimension_count", (head_size,), head_size)
+    return {
+        "max_position_embeddings": settings.size(f"{prefix}.context_length"),
+        "num_hidden_layers": settings.size(f"{prefix}.block_count"),
+        "hidden_size": width,
+        "intermediate_size": settings.size(f"{prefix}.feed_forward_length"),
+        "num_attention_heads": heads,
+        "num_key_value_heads": settings.size(f"{prefix}.attention.head_count_kv", heads),
+        "head_dim": head_size,
+        "rms_norm_eps": settings.number(f"{prefix}.attention.layer_norm_rms_epsilon"),
+        "attention_bias": "layers.0.self_attn.q_proj.bias" in tensors.shapes,
+        "mlp_bias": "layers.0.mlp.up_proj.bias" in tensors.shapes,
+        "rope_parameters": _rope(settings, f"{prefix}.rope", tensors),
+    }
+
+
+def _rope(settings: Config, prefix: str, tensors: GgufTensors) -> dict[str, Any]:
+    rope: dict[str, Any] = {"rope_theta": settings.number(f"{prefix}.freq_base", 10_000.0)}
+    settings.choice(f"{prefix}.scaling.attn_factor", (1,), 1)
+    kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear"), "linear")
+    factor = settings.number(f"{prefix}.scaling.factor", settings.number(f"{prefix}.scale_linear", 0))
+    if kind == "linear" and factor:
+        rope |= {"rope_type": "linear", "factor": factor}
+    if divisors := tensors.rope_divisors():
+        rope["gguf_divisors"] = divisors
+    return rope
