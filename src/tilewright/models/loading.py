@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import tilewright as tw
-from tilewright.models import saved
+from tilewright.models import decoders, saved
 from tilewright.models.checkpoint import open_checkpoint
+from tilewright.models.decoder import Decoder
+from tilewright.models.extra import needed
 from tilewright.models.files import Files
 from tilewright.models.model import Model
 from tilewright.models.source import find
@@ -18,7 +20,9 @@ from tilewright.models.weights import Weights
 BITS = (4, 8, 16, 32)
 
 # The class for each `model_type` of config.json.
-_KINDS: dict[str, type[Model]] = {}
+_KINDS: dict[str, type[Model]] = {
+    **dict.fromkeys(decoders.FAMILIES, Decoder),
+}
 
 
 def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: str | None = None) -> Any:
@@ -47,6 +51,9 @@ def _opened(
         if bits not in (None, weights.bits):
             raise ValueError(f"{name} was saved with {weights.bits} bits; for {bits}, load the model that it came from")
         yield files, weights
+    elif path.suffix.lower() == ".gguf" and not path.is_dir():
+        with needed("tilewright.models.gguf").open_gguf(path, name) as (files, tensors):
+            yield files, Weights(name, tensors, bits, announce)
     else:
         files = Files.of_folder(path, name) if path.is_dir() else Files.of_folder(path.parent)
         _kind(files)  # a model that we cannot run is refused for that, whatever its weights are like

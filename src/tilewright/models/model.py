@@ -31,6 +31,11 @@ class Model:
             raise ValueError(f"{self._files.name} has no tokenizer.json or vocab.txt, so it takes only ids")
         return self._found_tokenizer
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that its weights take."""
+        return sum(part.nbytes for part in self._parts.values())
+
     def tokenize(self, text: str) -> list[int]:
         """The ids of a text, with the special tokens that the tokenizer adds. Nothing is cut."""
         ids: list[int] = self._tokenizer.encode(check_text(text, "text")).ids

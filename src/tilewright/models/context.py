@@ -1,0 +1,157 @@
+"""A sequence of tokens and its key-value cache, and the running of a network over several at once.
+
+A token's keys have the same bits however they came to be computed. So a cache is never the record of a sequence, only
+a saving of work: whatever it lacks is computed again. That is why a failed call leaves nothing to undo.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.dtypes import Array
+from tilewright.models.decoders.network import Network
+from tilewright.models.ids import as_ids
+from tilewright.models.options import whole_number
+
+# The most tokens in one run of the network. It bounds the memory that a long prompt needs, and is enough for the
+# products to run at full speed.
+PIECE = 256
+
+
+class Prefix:
+    """The tokens that the network has read so far, as their cache."""
+
+    def __init__(self, cache: tw.nn.Cache) -> None:
+        self.cache = cache
+        self.lock = threading.Lock()
+        self._ids: list[int] = []  # the cache holds as many of these as it is long
+
+    def rewind_for(self, ids: list[int], limit: int) -> None:
+        """Keeps what the cache shares with the start of `ids`, up to `limit` tokens."""
+        shared = min(len(self.cache), limit)
+        if self._ids[:shared] != ids[:shared]:
+            shared = next(index for index in range(shared) if self._ids[index] != ids[index])
+        self.cache.truncate(shared)
+        self._ids = ids.copy()
+
+
+class Request(NamedTuple):
+    """Asks for the logits of the last `wanted` of `ids`."""
+
+    prefix: Prefix
+    ids: list[int]
+    wanted: int = 1
+
+
+class _Span(NamedTuple):
+    """The part of a request's tokens that goes into one piece."""
+
+    request: Request
+    start: int
+    stop: int
+
+
+class Runner:
+    """Runs a network, with one native call for each piece of the tokens."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._program = tw.program(network.logits)
+
+    def new_prefix(self) -> Prefix:
+        return Prefix(self.network.new_cache())
+
+    def logits(self, requests: Sequence[Request]) -> Array:
+        """The rows that each request wants, one after another."""
+        with ExitStack() as locks:
+            for prefix, ids, wanted in requests:
+                locks.enter_context(prefix.lock)
+                prefix.rewind_for(ids, limit=len(ids) - wanted)
+            pieces = list(_pieces(requests))
+            if len(pieces) == 1:
+                return self._run(pieces[0])
+            logits = np.empty((sum(request.wanted for request in requests), self.network.vocabulary), np.float32)
+            filled = 0
+            for piece in pieces:
+                rows = self._run(piece)
+                logits[filled : filled + len(rows)] = rows
+                filled += len(rows)
+            return logits
+
+    def _run(self, piece: list[_Span]) -> Array:
+        ids: list[int] = []
+        rows: list[int] = []
+        for request, start, stop in piece:
+            ids += request.ids[start:stop]
+            first_wanted = max(start, len(request.ids) - request.wanted)
+            rows += range(len(ids) - (stop - first_wanted), len(ids))
+        caches = [span.request.prefix.cache for span in piece]
+        with tw.nn.extending(caches, [span.stop - span.start for span in piece]) as step:
+            logits: Array = self._program(np.array(ids, np.int32), step, np.array(rows, np.int32))
+        return logits
+
+
+def _pieces(requests: Sequence[Request]) -> Iterator[list[_Span]]:
+    piece: list[_Span] = []
+    room = PIECE
+    for request in requests:
+        start = len(request.prefix.cache)
+        while start < len(request.ids):
+            if not room:
+                yield piece
+                piece, room = [], PIECE
+            stop = min(start + room, len(request.ids))
+            piece.append(_Span(request, start, stop))
+            room -= stop - start
+            start = stop
+    yield piece
+
+
+class Context:
+    """A sequence of tokens that a decoder has read. `Decoder.context` makes one.
+
+    A call that fails, or is interrupted, leaves it as it was.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._prefix = runner.new_prefix()
+        self._ids: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __repr__(self) -> str:
+        return f"<Context of {len(self)} tokens>"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its cache takes."""
+        return self._prefix.cache.nbytes
+
+    def feed(self, ids: Any, *, all_logits: bool = False) -> Array:
+        """Appends tokens, and gives the float32 logits of the last, or with `all_logits` a row for each."""
+        network = self._runner.network
+        new_ids = as_ids(ids, network.vocabulary).tolist()
+        if not new_ids:
+            raise ValueError("there are no ids to feed")
+        if len(self) + len(new_ids) > network.max_length:
+            raise ValueError(
+                f"{len(new_ids)} more tokens would make {len(self) + len(new_ids)}, "
+                f"and the model's context holds {network.max_length}"
+            )
+        extended = self._ids + new_ids
+        logits = self._runner.logits([Request(self._prefix, extended, len(new_ids) if all_logits else 1)])
+        self._ids = extended
+        return logits if all_logits else logits[0]
+
+    def truncate(self, n: int) -> None:
+        """Keeps only the first `n` tokens."""
+        n = whole_number("n", n, least=0)
+        if n > len(self):
+            raise ValueError(f"cannot keep {n} tokens of a context that has {len(self)}")
+        self._ids = self._ids[:n]

@@ -1,0 +1,164 @@
+"""Each family, setting and kind of checkpoint gives transformers' logits, or is refused by name."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+IDS = np.random.default_rng(1).integers(300, size=40)
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 5}
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
+
+
+def error(folder, bits=32):
+    found = folder.load(bits=bits).context().feed(IDS, all_logits=True)
+    expected = folder.expected(IDS)
+    assert found.dtype == np.float32
+    assert found.shape == expected.shape
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def change_tensors(folder, change):
+    file = folder.path / "model.safetensors"
+    save_file(change(load_file(file)), file, {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("tied", [False, True])
+def test_families(random_model, family, tied):
+    assert error(random_model(family, tie_word_embeddings=tied)) < 1e-3
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("tied", [False, True])
+def test_fewer_bits_cost_accuracy(random_model, family, tied):
+    folder = random_model(family, tie_word_embeddings=tied)
+    assert error(folder, 16) < 0.003 < error(folder, 8) < 0.05 < error(folder, 4) < 0.4
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {"head_dim": 24}),
+        ("llama", {"num_key_value_heads": 1}),
+        ("llama", {"num_key_value_heads": 4}),
+        ("llama", {"attention_bias": True, "mlp_bias": True}),
+        ("llama", {"rms_norm_eps": 0.1}),
+        ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}),
+        ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 50.0, "factor": 4.0}}),
+        ("llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 50.0, **LLAMA3}}),
+        ("llama", {"sliding_window": 5}),  # which Llama ignores
+        ("llama", {"vocab_size": 333}),
+        ("mistral", {"sliding_window": 5}),
+        ("mistral", {"sliding_window": None}),
+        ("qwen2", {"sliding_window": 5, "max_window_layers": 0}),
+        ("qwen2", {**QWEN_WINDOW, "max_window_layers": 1}),
+        ("qwen3", {**QWEN_WINDOW, "layer_types": ["sliding_attention", "full_attention"]}),
+        ("qwen3", {"attention_bias": True, "head_dim": 32}),
+        ("gpt2", {"n_inner": 80, "layer_norm_epsilon": 0.1}),
+        ("gpt2", {"scale_attn_weights": False}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    ],
+    ids=str,
+)
+def test_settings(random_model, family, settings):
+    assert error(random_model(family, **settings)) < 3e-3
+
+
+@pytest.mark.parametrize(
+    ("family", "built_with", "without", "settings"),
+    [
+        ("llama", {}, ["rope_parameters", "head_dim"], {}),
+        ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": None}),
+        ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"type": "linear", "factor": 4.0}}),
+        ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
+        ("qwen2", {**QWEN_WINDOW, "max_window_layers": 1}, ["layer_types"], {}),
+        ("mistral", {"sliding_window": 5}, [], {"layer_types": ["full_attention", "sliding_attention"]}),
+    ],
+    ids=str,
+)
+def test_configs_of_other_releases(random_model, family, built_with, without, settings):
+    assert error(random_model(family, **built_with).edit(without=without, **settings)) < 1e-3
+
+
+def test_the_two_forms_of_gelu_differ(random_model):
+    """With no attention there is no float16 cache, whose error would hide the difference."""
+    folder = random_model("gpt2")
+    change_tensors(folder, lambda tensors: {name: t * ("c_attn" not in name) for name, t in tensors.items()})
+    for activation in ("gelu", "gelu_new"):
+        assert error(folder.edit(activation_function=activation)) < 1e-5
+
+
+def test_shards_of_bfloat16(random_model):
+    folder = random_model("qwen2")
+    (folder.path / "model.safetensors").unlink()
+    folder.network.bfloat16().save_pretrained(folder.path, max_shard_size="40KB")
+    assert len(list(folder.path.glob("model-*"))) > 3
+    assert error(folder) < 1e-3
+
+
+def test_the_first_gpt2_checkpoints_have_no_prefix_and_hold_their_masks(random_model):
+    def as_published(tensors):
+        mask = {"h.0.attn.bias": np.tri(8, dtype=np.float32)[None, None]}
+        return {name.removeprefix("transformer."): tensor for name, tensor in tensors.items()} | mask
+
+    assert error(change_tensors(random_model("gpt2"), as_published)) < 1e-3
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_tied_head_that_is_present_all_the_same(random_model, factor):
+    folder = random_model(tie_word_embeddings=True)
+    one_copy = folder.load().nbytes
+    change_tensors(folder, lambda tensors: tensors | {"lm_head.weight": factor * tensors["model.embed_tokens.weight"]})
+    assert error(folder) < 1e-3
+    assert (folder.load().nbytes == one_copy) == (factor == 1)
+
+
+def test_a_tied_head_and_its_embedding_are_one_copy(random_model):
+    tied, untied = (random_model(tie_word_embeddings=tied).load() for tied in (True, False))
+    assert untied.nbytes - tied.nbytes >= 300 * 64
+
+
+def test_scores_beyond_float16(random_model):
+    def enlarged(tensors):
+        return {name: t * 300 if ".q_proj" in name or ".k_proj" in name else t for name, t in tensors.items()}
+
+    folder = change_tensors(random_model(num_hidden_layers=1), enlarged)
+    found = folder.load(bits=32).context().feed(IDS, all_logits=True)
+    assert np.isfinite(found).all()
+    assert np.median(abs(found - folder.expected(IDS))) < 1e-3  # rounding may break a near tie between two keys
+
+
+def test_keys_and_values_beyond_float16_saturate(random_model):
+    def enlarged(tensors):
+        return {name: t * 1e6 if ".k_proj" in name or ".v_proj" in name else t for name, t in tensors.items()}
+
+    assert np.isfinite(change_tensors(random_model(), enlarged).load().context().feed(IDS)).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "gemma"}, 'model_type is "gemma", which is not supported'),
+        ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
+        ({"is_causal": False}, "is_causal is false"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'rope_type is "yarn"'),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4}}, 'type is "dynamic"'),
+        ({"rope_scaling": {"type": "linear"}}, "factor must be a positive number"),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 50}}}, "each type of layer"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"num_key_value_heads": 3}, "4 attention heads cannot share 3"),
+        ({"eos_token_id": ["2"]}, "eos_token_id must be a token's id"),
+        ({"num_hidden_layers": 2**31 - 1}, "calls for 2147483647 layers"),
+        ({"vocab_size": 2**31 - 1}, r"has shape \(300, 64\)"),
+        ({"hidden_size": 2**30}, r"has shape \(64,\)"),
+        ({"intermediate_size": 2**31 - 1}, r"has shape \(96, 64\)"),
+        ({"head_dim": 2**30}, r"has shape \(64, 64\)"),
+        ({"max_position_embeddings": 2**40}, "max_position_embeddings is 1099511627776"),
+    ],
+    ids=str,
+)
+def test_refusals(reciting, settings, message):
+    with pytest.raises(ValueError, match=message):
+        reciting("EN", **settings).load()

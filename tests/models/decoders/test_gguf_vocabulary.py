@@ -1,0 +1,141 @@
+"""A GGUF file's vocabulary gives llama.cpp's ids for awkward text.
+
+llama.cpp takes minutes to build, so its ids are recorded, as digests. To print them again, install llama-cpp-python
+and run this file as a script.
+"""
+
+import hashlib
+import json
+import tempfile
+
+import pytest
+
+from tilewright.models.config import Config
+from tilewright.models.files import Files
+from tilewright.models.templates import ChatTemplate
+from tilewright.models.tokenizer import read_tokenizer
+
+gguf = pytest.importorskip("gguf")
+
+TEXTS = [
+    *("", " ", "  ", "\n", "\t\n \r\n\r\n  x", " leading and trailing  ", "a  b   c\n\n\nd \n"),
+    *("I'm sure HE'LL don't 'tis y'all'D", "camelCase HTTPServer snake_case a/b/\n/c", "?!... (x)--[y]\n#z"),
+    *("1 12 123 1234567 3.14 x2  9", "\u0663\u0664\u0665 \u00b2\u00bd \u2167"),
+    *("caf\u00e9 cafe\u0301", "\u4f60\u597d\uff0c\u4e16\u754c", "a\u00a0b\u2003 c\u3000\u200bd \u2581e"),
+    *("\U0001f469\u200d\U0001f467 \U0001f642!", "\x00\x1b[0m\x7f\ufeff"),
+    *("<s>a</s> b<s><s>\n<tool> c <tool>d<s", "<0x41> <unk>"),
+]
+LLAMA_CPP = {
+    "gpt-2": "35e33cb9465f72ab",
+    "smollm": "e169b86fd1ef3739",
+    "qwen2": "33ab331fc1f87913",
+    "llama-bpe": "8ad205375eff2fbd",
+    "tekken": "08cc92968d88aedf",
+    "sentencepiece": "89c76c786d530372",
+}
+ADDED = {"<unk>": "UNKNOWN", "<s>": "CONTROL", "</s>": "CONTROL", "<tool>": "USER_DEFINED"}
+
+
+def runs(texts, lengths):
+    """Every short run of characters. As tokens, they merge across any place where a text was not cut as it should."""
+    found = {text[start : start + n] for text in texts for n in lengths for start in range(len(text) - n + 1)}
+    return sorted(found - {*ADDED}, key=lambda run: hashlib.sha256(run.encode()).digest())
+
+
+def vocabulary(kind):
+    """The settings under `tokenizer.ggml`."""
+    if kind == "sentencepiece":
+        single_bytes = [f"<0x{byte:02X}>" for byte in range(256)]
+        pieces = runs([text.replace(" ", "\u2581") for text in TEXTS[:-5]], (1, 2, 3))
+        settings = {"model": "llama", "scores": [-float(rank) for rank in range(len(ADDED) + 256 + len(pieces))]}
+    else:
+        letters = gguf.vocab.bytes_to_unicode()
+        texts = ["".join(letters[byte] for byte in text.encode()) for text in TEXTS]
+        single_bytes = list(letters.values())
+        pieces = runs(texts, (2, 3, 4))
+        merges = [f"{piece[:-1]} {piece[-1]}" for piece in pieces if piece[:-1] not in ADDED]
+        settings = {"model": "gpt2", "pre": kind, "merges": merges}
+    types = [*ADDED.values(), *["BYTE" if kind == "sentencepiece" else "NORMAL"] * 256, *["NORMAL"] * len(pieces)]
+    return settings | {
+        "tokens": [*ADDED, *single_bytes, *pieces],
+        "token_type": [gguf.TokenType[name].value for name in types],
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+
+
+def files(settings):
+    from tilewright.models.gguf.vocabulary import tokenizer_files
+
+    settings = {key if "." in key else f"tokenizer.ggml.{key}": value for key, value in settings.items()}
+    contents = tokenizer_files(Config("model.gguf", settings))
+    return Files.of_mapping("model.gguf", {name: text.encode() for name, text in contents.items()})
+
+
+def digest(tokenize):
+    return hashlib.sha256(json.dumps([tokenize(text) for text in TEXTS]).encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("kind", LLAMA_CPP)
+def test_the_ids_are_those_of_llama_cpp(kind):
+    tokenizer = read_tokenizer(files(vocabulary(kind)))
+    assert digest(lambda text: tokenizer.encode(text).ids) == LLAMA_CPP[kind]
+
+
+@pytest.mark.parametrize("kind", ["gpt-2", "sentencepiece"])
+def test_text_comes_back(kind):
+    tokenizer = read_tokenizer(files(vocabulary(kind)))
+    for text in TEXTS[:-2]:
+        assert tokenizer.decode(tokenizer.encode(text).ids) in (text, text.replace("\u2581", " "))
+    assert tokenizer.decode([1, 3, 2]) == "<tool>"
+
+
+@pytest.mark.parametrize("kind", ["gpt-2", "sentencepiece"])
+@pytest.mark.parametrize("adds", [False, True])
+def test_the_file_says_whether_a_text_begins_with_bos(kind, adds):
+    assert read_tokenizer(files(vocabulary(kind) | {"add_bos_token": adds})).encode("").ids == [1] * adds
+
+
+def test_the_template_and_the_end_tokens():
+    settings = vocabulary("qwen2") | {"tokenizer.chat_template": "{{ bos_token + messages[0].content + eos_token }}"}
+    settings["tokens"][3] = "<|im_end|>"
+    found = files(settings | {"eot_token_id": 9})
+    assert ChatTemplate(found).render([{"role": "user", "content": "Hi"}]) == "<s>Hi</s>"
+    assert found.config("generation_config.json").get("eos_token_id", list) == [2, 3, 9]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pre": "falcon"}, 'pre is "falcon", which is not supported'),
+        ({"pre": "default"}, 'pre is "default", which is not supported'),
+        ({"pre": None}, "pre is missing"),
+        ({"model": "rwkv"}, 'model is "rwkv"'),
+        ({"merges": ["no such"]}, "does not join two tokens"),
+        ({"tokens": [1, 2]}, "tokens must hold str"),
+        ({"token_type": [1]}, "token_type has 1 items"),
+        ({"eos_token_id": 2**31}, "eos_token_id is 2147483648"),
+    ],
+)
+def test_refusals(settings, message):
+    with pytest.raises(ValueError, match=message):
+        files(vocabulary("gpt-2") | settings)
+
+
+def llama_cpp_tokenizer(kind):
+    from llama_cpp import Llama
+
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, "llama")
+        for key, value in vocabulary(kind).items():
+            value_type = gguf.GGUFValueType.UINT32 if key.endswith("_id") else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(f"tokenizer.ggml.{key}", value, value_type)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        llama = Llama(file.name, vocab_only=True, verbose=False)
+    return lambda text: llama.tokenize(text.encode(), special=True)
+
+
+if __name__ == "__main__":
+    print({kind: digest(llama_cpp_tokenizer(kind)) for kind in LLAMA_CPP})
