@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, check, gemm, info, quantize, show, tune
+from tilewright.cli import bench, chat, check, gemm, info, quantize, show, tune
 from tilewright.cli.output import printable
 
 COMMANDS = (
@@ -18,6 +18,7 @@ COMMANDS = (
     check,
     show,
     gemm,
+    chat,
     quantize,
     bench,
     tune,

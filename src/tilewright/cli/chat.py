@@ -1,0 +1,131 @@
+"""`tilewright chat`."""
+
+import argparse
+import io
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tilewright.cli.models import add_model_options, load_model
+from tilewright.cli.output import printable
+
+if TYPE_CHECKING:
+    from tilewright.models import Decoder
+    from tilewright.models.generation import Stream
+
+HELP = "Answer a prompt with a language model, or hold a conversation with it."
+
+# What a terminal would obey, and the marks that reorder text. Tabs and line feeds are part of an answer.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ENDINGS = {
+    "stop": "",
+    "length": "; stopped at --max-tokens",
+    "context": "; stopped because the model's context is full",
+    "interrupted": "; interrupted",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a name on Hugging Face, a folder, or a .gguf file")
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="without it, each line of input is a turn")
+    add_model_options(parser)
+    parser.add_argument("--system", metavar="TEXT", help="instructions that go before the conversation")
+    parser.add_argument("--max-tokens", metavar="N", type=int, default=1024, help="in an answer (default: 1024)")
+    parser.add_argument(
+        "--temperature", metavar="T", type=float, default=0.0, help="above 0, tokens are drawn at random"
+    )
+    parser.add_argument("--top-k", metavar="K", type=int, help="draw from only the K likeliest tokens")
+    parser.add_argument("--top-p", metavar="P", type=float, help="draw from the likeliest that add up to P")
+    parser.add_argument("--seed", metavar="N", type=int, help="the same seed gives the same text")
+    parser.add_argument("--stop", metavar="TEXT", action="append", default=[], help="end before it; may be repeated")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tilewright.models import Decoder
+    from tilewright.models.options import Options
+
+    options = {name: getattr(args, name) for name in ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")}
+    Options.checked(**options)  # before a download
+    decoder = load_model(args.model, args)
+    if not isinstance(decoder, Decoder):
+        raise ValueError(f"{args.model} is an encoder, which writes no text; `tilewright embed` runs it")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model may write what the terminal's encoding lacks
+
+    messages = [] if args.system is None else [{"role": "system", "content": args.system}]
+    if not decoder.chat_template and (args.prompt is None or messages):
+        raise ValueError(f"{args.model} has no chat template, so it can only continue a PROMPT, with no --system")
+    if args.prompt is None:
+        _converse(decoder, messages, options, args.json)
+        return
+    messages.append({"role": "user", "content": args.prompt})
+    _, ending = _show(decoder.stream(messages if decoder.chat_template else args.prompt, **options), args.json)
+    if ending == "interrupted":
+        raise KeyboardInterrupt
+
+
+def _converse(decoder: "Decoder", messages: list[dict[str, str]], options: dict[str, Any], as_json: bool) -> None:
+    context = decoder.context()
+    for line in _lines():
+        question = {"role": "user", "content": line}
+        try:
+            stream = decoder.stream([*messages, question], context=context, **options)
+        except ValueError as error:
+            if not sys.stdin.isatty():
+                raise
+            _remark(f"That message was left out: {error}")
+            continue
+        text, _ = _show(stream, as_json)
+        messages += [question, {"role": "assistant", "content": text}]
+
+
+def _lines() -> Iterator[str]:
+    """The user's turns. The sign that asks for one goes to standard error, so that the output holds only answers."""
+    is_interactive = sys.stdin.isatty()
+    if is_interactive:
+        _remark("Ctrl-C stops an answer, and Ctrl-D ends the conversation.")
+    while True:
+        if is_interactive:
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
+        line = line.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").rstrip("\r\n")  # as a file from Windows begins
+        if line.strip():
+            yield line
+
+
+def _show(stream: "Stream", as_json: bool) -> tuple[str, str]:
+    """Prints an answer as it comes, until it ends or Ctrl-C stops it. Gives its text, and why it ended."""
+    pieces = []
+    times = {}  # by the count of tokens so far
+    with suppress(KeyboardInterrupt):
+        for piece in stream:
+            pieces.append(piece)
+            times[len(stream.ids)] = time.perf_counter()
+            if not as_json:
+                print(_CONTROL.sub(lambda code: printable(code[0]), piece), end="", flush=True)
+    text = "".join(pieces)
+    ending = stream.finish_reason or "interrupted"
+    count = len(stream.ids)
+    rate = _tokens_per_second(times)
+    result = {"text": text, "finish_reason": ending, "tokens": count, "tokens_per_second": rate}
+    print(json.dumps(result) if as_json else "", flush=True)
+    speed = "" if rate is None else f", {rate:.1f} tokens/s"
+    _remark(f"[{count} token{'s' * (count != 1)}{speed}{_ENDINGS[ending]}]")
+    return text, ending
+
+
+def _tokens_per_second(times: dict[int, float]) -> float | None:
+    """From the first piece to the last, which leaves out the reading of the prompt."""
+    if len(times) < 2:
+        return None
+    first, last = min(times), max(times)
+    return (last - first) / (times[last] - times[first])
+
+
+def _remark(text: str) -> None:
+    print(printable(text), file=sys.stderr)
