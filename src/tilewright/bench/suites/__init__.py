@@ -21,6 +21,7 @@ NAMES = (
     "ncnn",
     "opencl",
     "models",
+    "decoders",
 )
 
 

@@ -1,0 +1,165 @@
+"""Whole decoders through `tw.models`, against llama.cpp and CTranslate2. It downloads the models."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.bench import OURS, Call, Contender, Figure, Pace, Row, Settings, Table, Unit, contest
+from tilewright.bench.decoder_peers import KINDS, LLAMA_CPP, LlamaCppContext, ctranslate2_generator
+from tilewright.bench.decoder_quality import quality_table
+from tilewright.bench.prose import paragraphs
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PERPLEXITY_MODEL = "distilbert/distilgpt2"
+CTRANSLATE2 = "CTranslate2"
+
+_WITHOUT_FLASH = "llama.cpp without flash attention"
+_TOKENS = Unit("tokens/s")
+_TOGETHER = 8
+_NOTES = [
+    "llama.cpp has Q8_0 against 8 bits and Q4_0 against 4. It is timed with and without flash attention, and the "
+    "faster is shown. CTranslate2 has int8, and keeps no cache between calls.",
+    "Bandwidth is the speed of tw.max over as many bytes as a token reads: the weights and the cache.",
+]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """In tokens."""
+
+    prompts: tuple[int, ...] = (128,)
+    cached: int = 2000
+    decoded: int = 16  # in one timed call
+    answer: int = 32  # to each of the prompts that are decoded together
+    judged: int = 512  # for accuracy
+
+
+def run(settings: Settings) -> Iterator[Table]:
+    if settings.quick:
+        yield from model_tables(SMALL_MODEL, Lengths(judged=128), settings)
+        return
+    yield from model_tables(SMALL_MODEL, Lengths(prompts=(128, 512)), settings)
+    yield from model_tables(LARGE_MODEL, Lengths(), settings)
+    decoders = {8: tw.models.load(PERPLEXITY_MODEL)}
+    yield quality_table(PERPLEXITY_MODEL, decoders, decoders[8].max_length, settings, with_llama_cpp=False)
+
+
+def model_tables(name: str, lengths: Lengths, settings: Settings) -> Iterator[Table]:
+    settings.announce(f"{name}: loading")
+    decoders = {bits: tw.models.load(name, bits=bits) for bits in KINDS}
+    contests = [_Contests(name, bits, decoder, lengths, settings) for bits, decoder in decoders.items()]
+    for threads in settings.thread_counts:
+        rows = [row for each in contests for row in each.against_peers(threads)]
+        yield Table(name, _TOKENS, threads, rows, _NOTES, scored=False)
+        rows = [each.together(threads) for each in contests]
+        yield Table(f"{name}, several prompts", _TOKENS, threads, rows, scored=False)
+    yield quality_table(name, decoders, lengths.judged, settings, with_llama_cpp=True)
+
+
+class _Contests:
+    """The rows of one model at one size of weight. Its contexts are filled once, for all thread counts."""
+
+    def __init__(self, name: str, bits: int, decoder: Any, lengths: Lengths, settings: Settings) -> None:
+        self.name = name
+        self.bits = bits
+        self.decoder = decoder
+        self.lengths = lengths
+        self.settings = settings
+        self.pace = Pace(rounds=1 if settings.quick else 3, turn=settings.pace.turn)
+        self.ids = decoder.tokenize("\n\n".join(paragraphs()))
+        self.contexts: dict[tuple[str, int], Any] = {}
+
+    def against_peers(self, threads: int) -> Iterator[Row]:
+        yield self._decoding("decoding", 0, threads)
+        yield self._decoding(f"decoding after {self.lengths.cached}", self.lengths.cached, threads)
+        for length in self.lengths.prompts:
+            prompt = self.ids[:length]
+            contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
+            contenders += self._ctranslate2(prompt, 1, threads)
+            yield self._race(f"a prompt of {length}", length, contenders, threads)
+
+    def together(self, threads: int) -> Row:
+        """Both sides answer the same short prompts, so they generate the same tokens."""
+        prompts = [" ".join(paragraph.split()[:2]) for paragraph in paragraphs()[:_TOGETHER]]
+        generate = partial(self.decoder.generate, max_tokens=self.lengths.answer)
+        contenders = [
+            Contender(f"{_TOGETHER} together", lambda: lambda: generate(prompts)),
+            Contender("one at a time", lambda: lambda: [generate(prompt) for prompt in prompts]),
+        ]
+        tokens = sum(len(answer.ids) for answer in generate(prompts))
+        return contest(f"{self.bits} bits", tokens, contenders, self.settings, threads=threads, pace=self.pace)
+
+    def _decoding(self, label: str, cached: int, threads: int) -> Row:
+        count = self.lengths.decoded
+        contenders = self._contenders(
+            partial(_decode, cached=cached, token=self.ids[cached], count=count), cached, threads
+        )
+        if not cached:
+            contenders += self._ctranslate2(self.ids[:1], count, threads)
+        token_bytes = self.decoder.nbytes + self._context(OURS, cached).nbytes * bool(cached)
+        memory = np.ones(token_bytes, np.uint8)
+
+        def read_as_much(threads: int) -> int:
+            for _ in range(count):
+                tw.max(memory)
+            return count
+
+        row = self._race(label, count, contenders, threads, peak_loops={"memory": read_as_much})
+        row.figures["GB/s"] = Figure(row.speed(OURS) * token_bytes / 1e9, "{:.1f}")
+        row.figures["of bandwidth"] = Figure(row.speed(OURS) / row.peaks.pop("memory"), "{:.0%}")
+        return row
+
+    def _race(self, label: str, tokens: int, contenders: list[Contender], threads: int, **options: Any) -> Row:
+        label = f"{self.bits} bits, {label}"
+        row = contest(label, tokens, contenders, self.settings, threads=threads, pace=self.pace, **options)
+        row.absent.pop(_WITHOUT_FLASH, None)
+        if other := row.results.pop(_WITHOUT_FLASH, None):
+            row.results[LLAMA_CPP] = min(other, row.results.get(LLAMA_CPP, other), key=lambda result: result.seconds)
+        peers = [who for who in row.results if who != OURS]
+        row.figures = {f"over {who}": Figure(row.speed(OURS) / row.speed(who)) for who in peers}
+        return row
+
+    def _contenders(self, job: Callable[[Any], None], cached: int, threads: int) -> list[Contender]:
+        """Those that have contexts. The same loop in Python drives them all."""
+
+        def prepare(who: str) -> Call:
+            context = self._context(who, cached)
+            if isinstance(context, LlamaCppContext):
+                context.set_threads(threads)
+            return partial(job, context)
+
+        return [Contender(who, partial(prepare, who)) for who in (OURS, LLAMA_CPP, _WITHOUT_FLASH)]
+
+    def _context(self, who: str, cached: int) -> Any:
+        if (who, cached) not in self.contexts:
+            if who == OURS:
+                context = self.decoder.context()
+            else:
+                length = cached + self.lengths.decoded if cached else max(self.lengths.prompts)
+                context = LlamaCppContext(self.name, self.bits, length, flash_attn=who == LLAMA_CPP)
+            if cached:
+                context.feed(self.ids[:cached])
+            self.contexts[who, cached] = context
+        return self.contexts[who, cached]
+
+    def _ctranslate2(self, prompt: list[int], count: int, threads: int) -> list[Contender]:
+        def prepare() -> Call:
+            return partial(ctranslate2_generator(self.name, threads), prompt, count)
+
+        return [Contender(CTRANSLATE2, prepare)] if self.bits == 8 else []
+
+
+def _read(context: Any, prompt: list[int]) -> None:
+    context.truncate(0)
+    context.feed(prompt)
+
+
+def _decode(context: Any, cached: int, token: int, count: int) -> None:
+    context.truncate(cached)
+    for _ in range(count):
+        token = int(context.feed([token]).argmax())

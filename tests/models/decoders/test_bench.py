@@ -1,0 +1,37 @@
+"""The suite `decoders` runs, and judges accuracy rightly. Its speeds are not a test's business."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from tilewright.bench import OURS, Pace, Settings, conversions
+from tilewright.bench.decoder_quality import divergence, log_softmax, perplexity
+from tilewright.bench.suites.decoders import Lengths, model_tables
+
+
+class Brief(Settings):
+    pace = Pace(1, 0)
+
+
+def test_the_tables_of_a_tiny_model(random_model, monkeypatch, tmp_path):
+    monkeypatch.setattr(conversions, "user_cache_path", lambda *args, **options: tmp_path)
+    for peer in ("llama_cpp", "ctranslate2"):
+        monkeypatch.setitem(sys.modules, peer, None)
+    model = str(random_model(max_position_embeddings=2048).path)
+    lengths = Lengths(prompts=(8,), cached=20, decoded=2, answer=2, judged=30)
+    speeds, together, quality = model_tables(model, lengths, Brief(threads=1, quick=True))
+
+    assert speeds.contenders == [OURS]
+    assert speeds.absent.keys() == {"llama.cpp", "CTranslate2"}
+    assert [row.work for row in speeds.rows] == [2, 2, 8] * 2
+    assert speeds.rows[0].figures["of bandwidth"].value > 0
+    assert [row.work for row in together.rows] == [16, 16]
+    eight_bits, four_bits = (row.figures[f"KL of {OURS}"].value for row in quality.rows)
+    assert 0 < eight_bits < 0.002 < four_bits < 0.2
+
+
+def test_divergence_and_perplexity():
+    expected, found = log_softmax(np.log([[[1, 1], [1, 3]], [[1, 3], [1, 3]]]))
+    assert divergence(expected, found) == pytest.approx((np.log(2) + np.log(2 / 3)) / 4)
+    assert perplexity(found, [1, 0]) == pytest.approx(4)
