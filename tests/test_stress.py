@@ -16,7 +16,8 @@ def calls_checked(tool, *arguments):
 
 
 def test_a_slice_of_the_fuzzer():
-    assert calls_checked("fuzz.py", "--rounds", "12", "--calls", "60", "--no-twins") >= 12 * 60
+    options = "--rounds", "12", "--calls", "100", "--placements", "2", "--no-twins"
+    assert calls_checked("fuzz.py", *options) >= 12 * 100
 
 
 # Each is planted in the generated code of `minmax`, where Python's own timers and signals cannot reach.

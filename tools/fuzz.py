@@ -30,7 +30,8 @@ def run_round(seed: int, options: argparse.Namespace) -> int:
     isa = dice.pick(runnable()[0], dice.pick(*runnable(), *twins))
     print(f"round {seed}: {name} on {isa.name}", flush=True)  # the last line names a crash or a hang
 
-    judge = Judge(slowness=1 if isa in runnable()[:-1] else 10)  # plain code stands in for whole instructions
+    slowness = 1 if isa in runnable()[:-1] else 10  # plain code stands in for whole instructions
+    judge = Judge(dice, slowness, options.placements)
     try:
         with forcing(isa):
             faulthandler.dump_traceback_later(options.patience, exit=True)
@@ -40,8 +41,8 @@ def run_round(seed: int, options: argparse.Namespace) -> int:
                 tw.set_num_threads(dice.pick(1, 1, 2, 5))
                 draw()
     except Fault as fault:
-        replay = f"--family {name} --first {seed} --rounds 1 --calls {judge.calls}" + " --no-twins" * options.no_twins
-        sys.exit(f"{fault}. Replay it with {replay}")
+        replay = f"--family {name} --first {seed} --rounds 1 --calls {judge.calls} --placements {options.placements}"
+        sys.exit(f"{fault}. Replay it with {replay}" + " --no-twins" * options.no_twins)
     finally:
         faulthandler.cancel_dump_traceback_later()
     return judge.calls
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first round's seed")
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--calls", type=int, default=200, help="checked calls in each round")
+    parser.add_argument("--placements", type=int, default=1, help="calls on the same values, placed anew in memory")
     parser.add_argument("--family", choices=FAMILIES, help="only this one; by default, they take turns")
     parser.add_argument("--no-twins", action="store_true", help="only the instruction sets that run here")
     parser.add_argument("--patience", type=float, default=120, help="seconds after which a call counts as hung")

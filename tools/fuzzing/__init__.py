@@ -1,6 +1,6 @@
 """The fuzzer's families. Each draws what a round keeps, and gives a function that makes a few checked calls."""
 
-from fuzzing import entries, nn, products, programs, reductions
+from fuzzing import entries, formats, nn, products, programs, reductions
 
 FAMILIES = {
     family.__name__: family
@@ -8,6 +8,7 @@ FAMILIES = {
         products.quantized_products,
         products.integer_products,
         products.float_products,
+        formats.weight_formats,
         reductions.extremes,
         reductions.places,
         reductions.layouts,

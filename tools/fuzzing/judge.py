@@ -9,10 +9,10 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
-from unittest import mock
 
 import numpy as np
 
+from fuzzing.dice import Dice
 from tilewright.ops.calls.operation import Callee
 from tilewright.runtime import linker
 from tilewright.testing.case import Case
@@ -31,12 +31,28 @@ class Fault(Exception):
 
 
 class Judge:
-    def __init__(self, slowness: float) -> None:
+    def __init__(self, dice: Dice, slowness: float, placements: int) -> None:
         self.calls = 0
+        self._dice = dice
         self._slowness = slowness
+        self._placements = placements
 
     def check(self, note: str, call: partial, want, *, read: Callable = lambda x: x, tolerance=None, multiplies=0):
-        """Gives the call's result. `read` turns that into what is wanted: an array, or a tuple of them."""
+        """Gives the call's result. `read` turns that into what is wanted: an array, or a tuple of them.
+
+        The reference takes far longer than the call, so its answer serves again for the same values in other places.
+        """
+        for _ in range(self._placements - 1):  # first, since `call` itself may write over an input
+            self._check_once(note, self._moved(call), want, read, tolerance, multiplies)
+        return self._check_once(note, call, want, read, tolerance, multiplies)
+
+    def _moved(self, call: partial) -> partial:
+        def move(x: object) -> object:
+            return self._dice.place(_in_native_order(x)) if isinstance(x, np.ndarray) else x
+
+        return partial(call.func, *map(move, call.args), **{name: move(x) for name, x in call.keywords.items()})
+
+    def _check_once(self, note: str, call: partial, want, read: Callable, tolerance, multiplies: int):
         meter = _Meter()
         result = meter.run(call)
         got = read(result)
@@ -74,16 +90,16 @@ class _Meter:
         self.peak_bytes = 0
 
     def run(self, call: partial) -> object:
-        with (
-            mock.patch.object(linker, "_compile", self._untimed(linker._compile)),
-            mock.patch.object(Callee, "_prepare", self._untraced(Callee._prepare)),
-        ):
-            tracemalloc.start()
-            start = time.thread_time()
-            result = call()
+        originals = linker._compile, Callee._prepare  # mock.patch would take longer than most calls
+        linker._compile, Callee._prepare = self._untimed(linker._compile), self._untraced(Callee._prepare)
+        tracemalloc.start()
+        start = time.thread_time()
+        try:
+            return call()
+        finally:
             self.seconds += time.thread_time() - start
             self._stop_tracing()
-        return result
+            linker._compile, Callee._prepare = originals
 
     def _stop_tracing(self) -> None:
         self.peak_bytes = max(self.peak_bytes, tracemalloc.get_traced_memory()[1])

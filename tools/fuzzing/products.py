@@ -20,10 +20,10 @@ _codes_and_scales = attrgetter("codes", "scales")
 def quantized_products(dice: Dice, judge: Judge) -> Callable[[], None]:
     a_type = dice.pick(*FLOATS, np.dtype(np.float64))
     inputs = dice.pick("row", "row", "group")
-    multiply = _with_epilogue(dice, judge)
+    multiply = with_epilogue(dice, judge)
 
     def draw() -> None:
-        a, b = _operands(dice, a_type, FLOAT32)
+        a, b = operands(dice, a_type, FLOAT32)
         per = dice.pick("column", "tensor")
         codes, scales = reference.quantize(b, per)
         call = partial(tw.quantize, dice.place(b), per)
@@ -47,7 +47,7 @@ def integer_products(dice: Dice, judge: Judge) -> Callable[[], None]:
     out_type = dice.pick(np.int32, np.int64)
 
     def draw() -> None:
-        a, b = _operands(dice, a_type, b_type)
+        a, b = operands(dice, a_type, b_type)
         if b.ndim == 2 and b.shape[1] and dice.chance(0.1):
             b = b[:, 0]
         want = reference.integer_matmul(a, b).astype(out_type if a.shape[-1] < 30_000 else np.int64)
@@ -62,7 +62,7 @@ def float_products(dice: Dice, judge: Judge) -> Callable[[], None]:
     a_type, b_type = dice.pick(*FLOATS), dice.pick(*FLOATS, BYTES[0])
 
     def draw() -> None:
-        a, b = _operands(dice, a_type, b_type, special=False)
+        a, b = operands(dice, a_type, b_type, special=False)
         right = dice.place(b)
         if b_type in BYTES:
             if b.ndim > 2:
@@ -76,14 +76,14 @@ def float_products(dice: Dice, judge: Judge) -> Callable[[], None]:
     return draw
 
 
-def _operands(dice: Dice, a_type: np.dtype, b_type: np.dtype, special: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def operands(dice: Dice, a_type: np.dtype, b_type: np.dtype, special: bool = True) -> tuple[np.ndarray, np.ndarray]:
     batch = dice.batch()
     m, n, k = map(dice.size, dice.pick(*_SIZES))
     a, b = dice.pick((batch, ()), (batch, ()), (batch, dice.shrunk(batch)), (dice.shrunk(batch), batch))
     return dice.values((*a, m, k), a_type, special), dice.values((*b, k, n), b_type, special)
 
 
-def _with_epilogue(dice: Dice, judge: Judge) -> Callable[..., None]:
+def with_epilogue(dice: Dice, judge: Judge) -> Callable[..., None]:
     """Draws an epilogue, and gives a function that checks `gemm` with it, from the product that it should finish."""
     c_type = dice.pick(None, *FLOATS)
     residual_type = dice.pick(None, None, None, *FLOATS)

@@ -8,6 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from fuzzing.dice import FLOATS, Dice
+from fuzzing.formats import any_coding
 from fuzzing.judge import Judge
 from fuzzing.products import ACTIVATIONS
 
@@ -21,10 +22,11 @@ _MOST_COLUMNS = 100
 def chains(dice: Dice, judge: Judge) -> Callable[[], None]:
     dtype = dice.pick(FLOATS[0], *FLOATS)
     activation = dice.pick(*ACTIVATIONS)
+    coding = dice.pick({}, any_coding(dice))
 
     def draw() -> None:
         width = dice.size(_MOST_COLUMNS, 1)
-        chain = _Chain(dice, [dice.values((_SAMPLE_ROWS, width), dtype) for _ in range(2)], activation)
+        chain = _Chain(dice, [dice.values((_SAMPLE_ROWS, width), dtype) for _ in range(2)], activation, coding)
         program = tw.program(chain.run)
         for _ in range(_CALLS_PER_CHAIN):
             rows = dice.size(dice.pick(8, 8, 300))
@@ -40,10 +42,11 @@ def chains(dice: Dice, judge: Judge) -> Callable[[], None]:
 class _Chain:
     """Each step is drawn for the values that a sample has given so far. All of those are matrices of floats."""
 
-    def __init__(self, dice: Dice, samples: list[np.ndarray], activation: object) -> None:
+    def __init__(self, dice: Dice, samples: list[np.ndarray], activation: object, coding: dict) -> None:
         self._dice = dice
         self._samples = samples
         self._activation = activation
+        self._coding = coding
         self._steps: list[Step] = []
         self._names: list[str] = []
         kinds = [self._product, self._product, self._arithmetic, self._update, self._slice, self._regroup]
@@ -71,12 +74,15 @@ class _Chain:
         shape = self._samples[source].shape
         return self._dice.pick(*(place for place, x in enumerate(self._samples) if x.shape == shape))
 
+    def _quantized(self, weights: np.ndarray) -> tw.Quantized:
+        return tw.quantize(weights, "column", **self._coding)
+
     def _product(self, source: int, width: int) -> Step:
         dice = self._dice
         columns = dice.pick(width, dice.size(_MOST_COLUMNS, 1))
         weights = dice.values((width, columns), self._samples[0].dtype, special=False)
         weights *= weights.dtype.type(width**-0.5)
-        right = dice.pick(lambda w: w, tw.pack, lambda w: tw.pack(tw.quantize(w, "column")))(weights)
+        right = dice.pick(lambda w: w, tw.pack, self._quantized, lambda w: tw.pack(self._quantized(w)))(weights)
         bias = dice.values((columns,), weights.dtype, special=False)
         addend = self._like(source) if columns == width and dice.chance(0.5) else None
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from functools import cache
 
 import numpy as np
 
@@ -27,6 +28,11 @@ def _forbid(address: int, size: int) -> None:
     if sys.platform == "win32":
         failed = not ctypes.windll.kernel32.VirtualProtect(*where, 1, ctypes.byref(ctypes.c_ulong()))
     else:
-        failed = ctypes.CDLL(None).mprotect(*where, 0)
+        failed = _libc().mprotect(*where, 0)
     if failed:
         raise OSError("the system refused to make a guard page")
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
