@@ -21,7 +21,7 @@ def views(x):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("name", tw.isas()[::2])
 def test_the_order_of_a_sum_depends_only_on_the_types_k_and_n(name, dtype):
-    for k, n in [(9001, 1), (4100, 3), (70, 4), (31, 1), (333, 7), (777, 99)]:
+    for k, n in [(9001, 1), (4100, 3), (70, 4), (31, 1), (333, 7), (777, 299)]:
         a, b = floats(70, k, dtype=dtype), floats(k, n, dtype=dtype)
         with tw.use_isa(name):
             want = tw.matmul(a, tw.pack(b), out_dtype=np.float32)

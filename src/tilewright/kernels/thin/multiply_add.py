@@ -8,7 +8,9 @@ from tilewright.isa import Dot
 from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Subroutine
 
-WIDTH = 16  # the columns of a tile
+WIDTH = 16  # the columns of the narrowest tile
+_MOST_COLUMNS = 64
+_LONG_ROW = 256  # so many columns repay a partial tile at each end
 _ACCUMULATORS = 8  # two multiply-adds a cycle, with a latency of four
 _STREAMS = 8  # rows of a large B that are read side by side: few enough for the CPU's prefetcher to follow
 _CACHED_BYTES = 16 << 10  # so small a B stays in L1, in whatever order it is read
@@ -51,19 +53,38 @@ class MultiplyAdd(Subroutine):
             for height in (tallest >> halvings for halvings in range(tallest.bit_length())):
                 with fn.forever() as leave:
                     leave.when(rows - done.value < height)
-                    for j, count in fn.sweep(columns, WIDTH):
-                        corners = sums.from_corner(done.value, j), a.from_corner(done.value, first)
-                        self._tile(*corners, b.from_corner(first, j), height, count, terms, (adds | first) != 0)
+                    corners = sums.from_corner(done.value, 0), a.from_corner(done.value, first), b.from_corner(first, 0)
+                    self._band(*corners, height, columns, terms, (adds | first) != 0)
                     done.value += height
 
-    def _tile(
-        self, sums: Matrix, a: Matrix, b: Matrix, height: int, count: Value | None, terms: Value, adds: Value
-    ) -> None:
+    def _band(self, sums: Matrix, a: Matrix, b: Matrix, height: int, columns: Value, terms: Value, adds: Value) -> None:
+        """A tile's height of rows. Wide tiles load less for each multiply-add, and narrow ones take what is left."""
         fn = terms.fn
-        totals = [Var(fn.const(sums.data.dtype, 0, WIDTH)) for _ in range(height)]
+
+        def tile(left: Value, width: int, count: Value | None = None) -> None:
+            self._tile(sums.from_corner(0, left), a, b.from_corner(0, left), (height, width), count, terms, adds)
+
+        wide = min(self.isa.registers // 2 * self.isa.lanes(f32) // height, _MOST_COLUMNS)
+        edge = fn.index(0)
+        if wide > WIDTH and not self.pairs:
+            # A vector that straddles two cache lines comes from L2 at half the speed.
+            unaligned = select(columns >= _LONG_ROW, -b.data.address // self.b.size % WIDTH, 0)
+            with fn.when(unaligned > 0):
+                tile(fn.index(0), WIDTH, unaligned)
+            edge = columns - (columns - unaligned) % wide
+            with fn.loop(unaligned, edge, wide) as j:
+                tile(j, wide)
+        for j, count in fn.sweep(columns - edge, WIDTH):
+            tile(edge + j, WIDTH, count)
+
+    def _tile(
+        self, sums: Matrix, a: Matrix, b: Matrix, shape: tuple[int, int], count: Value | None, terms: Value, adds: Value
+    ) -> None:
+        fn, (height, width) = terms.fn, shape
+        totals = [Var(fn.const(sums.data.dtype, 0, width)) for _ in range(height)]
         with fn.when(adds):
             for i, total in enumerate(totals):
-                total.value = sums.at(i).load(WIDTH, count)
+                total.value = sums.at(i).load(width, count)
         if self.pairs:
             with fn.loop(0, terms - 1, 2) as k:
                 self._add_pair(totals, a, b, count, k, 2)
@@ -71,7 +92,7 @@ class MultiplyAdd(Subroutine):
                 self._add_pair(totals, a, b, count, terms - 1, 1)
         else:
             with fn.loop(terms) as k:
-                row = b.at(k).load(WIDTH, count)
+                row = b.at(k).load(width, count)
                 for i, total in enumerate(totals):
                     total.value = multiply_add(total.value, a.at(i, k).load(), row)
         for i, total in enumerate(totals):

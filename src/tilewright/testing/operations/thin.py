@@ -27,8 +27,9 @@ def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
     width, chunk = kernel.tile
     tiny = [(m, n, int(rng.choice([0, 1, 7, 17, 31, 300]))) for m in (1, 2, 3, 4) for n in around(width)]
     short = [(m, n, 9) for m in (7, 15, 64) for n in (1, 5, width)]
+    wide = [(m, n, 70) for m in (1, 3, 15) for n in (64, 100, 300)]
     long = [(m, n, k) for m, n in ((1, 1), (3, 2), (7, 3), (9, 4), (37, 1)) for k in (32, 49, chunk, 2 * chunk + 5)]
-    for m, n, k in (*tiny, *short, *long):
+    for m, n, k in (*tiny, *short, *wide, *long):
         types = (BY_NAME[name] for name in kernel.types)
         a, b = (random_values(rng, shape, dtype) for shape, dtype in zip([(2, m, k), (2, k, n)], types, strict=True))
         left, right = (placed(rng, x.mT).mT if rng.integers(2) else placed(rng, x) for x in (a, b))
