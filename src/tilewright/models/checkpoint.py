@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tilewright import storage
-from tilewright.models.files import Files, inside
 
 _WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -74,8 +73,7 @@ def _main_file(folder: Path) -> Path:
 
 
 def _shards(index: Path) -> list[Path]:
-    config = Files.of_folder(index.parent).config(index.name)
-    if "weight_map" not in config:
-        raise config.error("it has no weight_map, so it is not a shard index")
-    places = config.section("weight_map")
-    return [inside(index.parent, file) for file in sorted({places.get(name, str) for name in places})]
+    places = storage.read_index(index)
+    if places is None:
+        raise ValueError(f"{index} has no weight_map, so it is not a shard index")
+    return sorted(set(places.values()))

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import tilewright as tw
-from tilewright.models import decoders, saved
+from tilewright.models import decoders, encoders, saved
 from tilewright.models.checkpoint import open_checkpoint
 from tilewright.models.decoder import Decoder
+from tilewright.models.encoder import Encoder
 from tilewright.models.extra import needed
 from tilewright.models.files import Files
 from tilewright.models.model import Model
@@ -21,6 +22,7 @@ BITS = (4, 8, 16, 32)
 
 # The class for each `model_type` of config.json.
 _KINDS: dict[str, type[Model]] = {
+    **dict.fromkeys(encoders.FAMILIES, Encoder),
     **dict.fromkeys(decoders.FAMILIES, Decoder),
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.models import saved
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
-from tilewright.models.tokenizer import check_text, read_tokenizer
+from tilewright.models.tokenizer import check_text, read_tokenizer, tokenizing
 from tilewright.models.weights import Weights
 
 
@@ -38,7 +38,8 @@ class Model:
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of a text, with the special tokens that the tokenizer adds. Nothing is cut."""
-        ids: list[int] = self._tokenizer.encode(check_text(text, "text")).ids
+        with tokenizing():
+            ids: list[int] = self._tokenizer.encode(check_text(text, "text")).ids
         return ids
 
     def detokenize(self, ids: Any) -> str:

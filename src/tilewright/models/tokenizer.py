@@ -1,5 +1,7 @@
 """A model's tokenizer, built from its files by the `tokenizers` package."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tilewright.models.config import Config
@@ -30,6 +32,17 @@ def read_tokenizer(files: Files) -> Any:
         tokenizer.no_truncation()
         return tokenizer
     return None
+
+
+@contextmanager
+def tokenizing() -> Iterator[None]:
+    """Some faults in a tokenizer's file show only with the text that reaches them."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception:  # which is all that the package raises
+            raise
+        raise ValueError(f"the model's tokenizer is damaged ({str(error)[:200]})") from None
 
 
 def check_text(text: object, name: str) -> str:

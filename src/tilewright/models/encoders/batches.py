@@ -1,0 +1,60 @@
+"""Sequences of ids, packed end to end into batches. Nothing is ever padded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tilewright.dtypes import Array
+
+T = TypeVar("T")
+
+_BATCH_TOKENS = 512
+
+
+class Tokens(NamedTuple):
+    """One sequence."""
+
+    ids: Array
+    types: Array | None = None  # which text of a pair each token is from
+
+
+class Batch(NamedTuple):
+    ids: Array
+    types: Array
+    lengths: Array
+
+
+def batches(sequences: Iterable[Tokens]) -> Iterator[Batch]:
+    return map(_pack, grouped(sequences, lambda sequence: len(sequence.ids), _BATCH_TOKENS, _BATCH_TOKENS))
+
+
+def grouped(items: Iterable[T], size_of: Callable[[T], int], most_size: int, most_items: int) -> Iterator[list[T]]:
+    """The items in their order, in the longest groups within both limits. One that is too large is a group alone."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if group and (total + size > most_size or len(group) == most_items):
+            yield group
+            group = []
+            total = 0
+        group.append(item)
+        total += size
+    if group:
+        yield group
+
+
+def places(lengths: Array) -> Array:
+    """Each token's index in its own sequence."""
+    ends = lengths.cumsum()
+    indices: Array = np.arange(ends[-1]) - (ends - lengths).repeat(lengths)
+    return indices
+
+
+def _pack(members: list[Tokens]) -> Batch:
+    return Batch(
+        ids=np.concatenate([ids for ids, _ in members]),
+        types=np.concatenate([np.zeros(len(ids), np.int32) if types is None else types for ids, types in members]),
+        lengths=np.array([len(ids) for ids, _ in members]),
+    )

@@ -1,0 +1,133 @@
+"""BERT (Devlin et al. 2018). The other encoders are subclasses that say how they differ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.dtypes import Array
+from tilewright.models.config import Config
+from tilewright.models.encoders.batches import places
+from tilewright.models.layers import ACTIVATIONS, Linear, Norm
+from tilewright.models.weights import Weights
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a family calls its settings in config.json, and its tensors in a checkpoint."""
+
+    width: str = "hidden_size"
+    inner_width: str = "intermediate_size"
+    depth: str = "num_hidden_layers"
+    heads: str = "num_attention_heads"
+    activation: str = "hidden_act"
+
+    body: str = "bert"
+    layers: str = "encoder.layer"
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    mix: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    expand: str = "intermediate.dense"
+    contract: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
+    token_types: str | None = "embeddings.token_type_embeddings"
+
+    summary: str = "bert.pooler.dense"
+    classifier: str = "classifier"
+
+
+class Layer(NamedTuple):
+    project: Linear  # to queries, keys and values
+    mix: Linear
+    attention_norm: Norm
+    expand: Linear
+    contract: Linear
+    output_norm: Norm
+
+
+class Bert:
+    names = Names()
+    summary_activation = "tanh"
+    attention_bias: Array | None = None
+
+    def __init__(self, config: Config, weights: Weights) -> None:
+        config.choice("position_embedding_type", ["absolute"], "absolute")
+        config.choice("is_decoder", [False], False)
+        self.width = config.size(self.names.width)
+        self.heads = config.size(self.names.heads)
+        if self.width % self.heads:
+            raise config.error(f"a width of {self.width} cannot be divided among {self.heads} heads")
+        self.activation = ACTIVATIONS[config.choice(self.names.activation, ACTIVATIONS, "gelu")]
+        self.eps = config.number("layer_norm_eps", 1e-12)
+        self.attention_inputs: Literal["float", "int16"] = "int16" if weights.bits <= 8 else "float"
+        self.vocabulary = config.size("vocab_size")
+        self.longest = config.size("max_position_embeddings", 512)
+        self.type_count = config.size("type_vocab_size", 2) if self.names.token_types else 0
+
+        body = weights.within(self.names.body)
+        self.words = body.table("embeddings.word_embeddings", self.vocabulary, self.width)
+        self.positions = body.table("embeddings.position_embeddings", self.longest, self.width, exact=True)
+        if self.names.token_types:
+            self.types = body.table(self.names.token_types, self.type_count, self.width, exact=True)
+        self.first_norm = body.norm("embeddings.LayerNorm", self.width)
+
+        self.layers: list[Layer] = []
+        self.last_norm = self.first_norm
+        for index in range(config.size(self.names.depth)):
+            layer = self._read_layer(config, body.under(f"{self.names.layers}.{index}"), after=self.last_norm)
+            self.layers.append(layer)
+            self.last_norm = layer.output_norm
+
+    def _read_layer(self, config: Config, weights: Weights, after: Norm) -> Layer:
+        names = self.names
+        width = self.width
+        inner_width = config.size(names.inner_width)
+        attention_norm = weights.norm(names.attention_norm, width)
+        return Layer(
+            project=weights.linear({names.query: width, names.key: width, names.value: width}, width, after=after),
+            mix=weights.linear({names.mix: width}, width),
+            attention_norm=attention_norm,
+            expand=weights.linear({names.expand: inner_width}, width, after=attention_norm),
+            contract=weights.linear({names.contract: width}, inner_width),
+            output_norm=weights.norm(names.output_norm, width),
+        )
+
+    def read_classifier(self, weights: Weights, labels: int) -> Callable[[Any], Any]:
+        """The head, from the state of each sequence's first token to its logits."""
+        summarize = weights.linear({self.names.summary: self.width}, self.width, after=self.last_norm)
+        classify = weights.linear({self.names.classifier: labels}, self.width)
+        return lambda first: classify(summarize(first, activation=self.summary_activation))
+
+    def position_ids(self, ids: Array, lengths: Array) -> Array:
+        return places(lengths)
+
+    def forward(self, ids: Any, positions: Any, types: Any, lengths: Any, *, first_only: bool = False) -> Any:
+        """The last states of sequences that lie end to end: a row for each token, or for each first token."""
+        x = tw.nn.embedding(ids, self.words, out_dtype=np.float32)
+        if self.type_count:
+            x = x + tw.nn.embedding(types, self.types)
+        x = self._normalize(x + tw.nn.embedding(positions, self.positions), self.first_norm)
+        for layer in self.layers:
+            attended = self._attend(layer.project(x), lengths)
+            if first_only and layer is self.layers[-1]:  # from here on, no token looks at another
+                x = tw.nn.pool(x, lengths, "first")
+                attended = tw.nn.pool(attended, lengths, "first")
+            x = self._normalize(layer.mix(attended, residual=x), layer.attention_norm)
+            inner = layer.expand(x, activation=self.activation)
+            x = self._normalize(layer.contract(inner, residual=x), layer.output_norm)
+        return x
+
+    def _attend(self, projected: Any, lengths: Any) -> Any:
+        heads = projected.reshape(-1, 3, self.heads, self.width // self.heads)
+        queries, keys, values = (heads[:, part] for part in range(3))
+        attended = tw.nn.attention(
+            queries, keys, values, bias=self.attention_bias, lengths=lengths, inputs=self.attention_inputs
+        )
+        return attended.reshape(-1, self.width)
+
+    def _normalize(self, x: Any, norm: Norm) -> Any:
+        return tw.nn.layer_norm(x, norm.weight, norm.bias, eps=self.eps)

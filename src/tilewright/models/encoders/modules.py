@@ -1,0 +1,133 @@
+"""What sentence-transformers does after the transformer, as a folder's modules.json lists it: pooling, then steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tilewright as tw
+from tilewright.dtypes import Array
+from tilewright.models.config import Config
+from tilewright.models.files import Files
+from tilewright.models.weights import Weights
+
+# Our name for each way to pool, by its name in a config, and by the flag that older configs set for it.
+_POOLINGS = {
+    "cls": "first",
+    "max": "max",
+    "mean": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len",
+    "weightedmean": "weighted_mean",
+    "lasttoken": "last",
+}
+_POOLING_FLAGS = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_TORCH_ACTIVATIONS = {
+    "Identity": None,
+    "GELU": "gelu",
+    "ReLU": "relu",
+    "SiLU": "silu",
+    "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+}
+_POOLED = "sentence_embedding"
+
+
+class Modules:
+    """The `poolings`' results, side by side, go through `finish`. A folder that lists no modules gets the mean."""
+
+    def __init__(self, files: Files, weights: Weights, width: int) -> None:
+        self.poolings: list[Any] = ["mean"]
+        self.pools_prompt = True
+        self.dimension = width
+        self._steps: list[Callable[[Any], Any]] = []
+
+        for index, fields in enumerate(files.json("modules.json", list)):
+            module = Config(f"{files.name}/modules.json", fields if isinstance(fields, dict) else {})
+            kind = _kind(module)
+            path = module.get("path", str, "")
+            match index, kind:
+                case 0, "Transformer":
+                    module.choice("path", [""], "")
+                case 1, "Pooling":
+                    self._read_pooling(_settings(files, path))
+                case _, "Dense" if index > 1:
+                    self._read_dense(_settings(files, path), weights.under(path))
+                case _, "LayerNorm" if index > 1:
+                    self._read_layer_norm(weights.under(path))
+                case _, "Normalize" if index > 1:
+                    _check_flow(files.config(f"{path}/config.json"))
+                    self._steps.append(tw.nn.normalize)
+                case _, "Dropout" if index > 1:
+                    pass
+                case _:
+                    raise module.error(
+                        f"module {index} is {kind!r}, which is not supported; tilewright has a Transformer, "
+                        "then Pooling, then any of Dense, LayerNorm, Normalize and Dropout"
+                    )
+
+    def finish(self, pooled: Array) -> Array:
+        for step in self._steps:
+            pooled = step(pooled)
+        return pooled
+
+    def _read_pooling(self, settings: Config) -> None:
+        flagged = [mode for flag, mode in _POOLING_FLAGS.items() if settings.flag(flag, False)]
+        named = settings.get("pooling_mode", (str, list), flagged) or "mean"
+        modes = named if isinstance(named, list) else [named]
+        for mode in modes:
+            if str(mode) not in _POOLINGS:
+                raise settings.error(f"the pooling {mode!r} is not supported; tilewright has {', '.join(_POOLINGS)}")
+        self.poolings = [_POOLINGS[mode] for mode in modes]
+        self.pools_prompt = settings.flag("include_prompt", True)
+        if "weightedmean" in modes and not self.pools_prompt:
+            raise settings.error("the pooling 'weightedmean' is not supported without include_prompt")
+        self.dimension *= len(modes)
+
+    def _read_dense(self, settings: Config, weights: Weights) -> None:
+        _check_flow(settings)
+        settings.choice("use_residual", [False], False)
+        activation = torch_activation(settings, "activation_function", "tanh")
+        outputs = settings.size("out_features")
+        linear = weights.linear({"linear": outputs}, self.dimension, bias=settings.flag("bias", True))
+        self._steps.append(lambda x: linear(x, activation=activation))
+        self.dimension = outputs
+
+    def _read_layer_norm(self, weights: Weights) -> None:
+        norm = weights.norm("norm", self.dimension)
+        self._steps.append(lambda x: tw.nn.layer_norm(x, norm.weight, norm.bias))
+
+
+def torch_activation(settings: Config, key: str, default: str | None) -> str | None:
+    """Our name for an activation that a config gives as the path of a PyTorch class."""
+    if key not in settings:
+        return default
+    path = settings.get(key, str)
+    name = path.rpartition(".")[2]
+    if not path.startswith("torch.") or name not in _TORCH_ACTIVATIONS:
+        raise settings.error(
+            f"{key} is {path!r}, which is not supported; tilewright has {', '.join(_TORCH_ACTIVATIONS)}"
+        )
+    return _TORCH_ACTIVATIONS[name]
+
+
+def _kind(module: Config) -> str:
+    """A module's class. One from outside sentence-transformers keeps its whole path, and so matches none of ours."""
+    path: str = module.get("type", str)
+    return path.rpartition(".")[2] if path.startswith("sentence_transformers.") else path
+
+
+def _settings(files: Files, path: str) -> Config:
+    file = f"{path}/config.json"
+    if files.text(file) is None:
+        raise files.error(file, "it is missing, and modules.json calls for it")
+    return files.config(file)
+
+
+def _check_flow(settings: Config) -> None:
+    settings.choice("module_input_name", [_POOLED], _POOLED)
+    settings.choice("module_output_name", [_POOLED], _POOLED)

@@ -1,0 +1,106 @@
+"""Hidden states, against transformers in float32."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import tilewright as tw
+
+
+def sequences(*lengths):
+    random = np.random.default_rng(0)
+    return [random.integers(5, 60, length) for length in lengths]
+
+
+@pytest.fixture
+def compare(transformers):
+    import torch
+
+    def run(folder, ids=None, *, bits=32, tolerance=2e-5, source=None):
+        ids = ids or sequences(9, 1, 20)
+        model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
+        with torch.inference_mode():
+            expected = [model(torch.tensor(np.array([row]))).last_hidden_state[0].numpy() for row in ids]
+        found = tw.models.load(source or folder, bits=bits).hidden_states(ids)
+        assert [(states.shape, states.dtype) for states in found] == [(row.shape, row.dtype) for row in expected]
+        difference = np.concatenate(found) - np.concatenate(expected)
+        error = np.linalg.norm(difference) / np.linalg.norm(np.concatenate(expected))
+        assert error < tolerance
+        return error
+
+    return run
+
+
+def test_every_sequence_of_a_packed_batch_has_its_own_positions(checkpoint, compare, family):
+    longest = 128 if family in ("roberta", "xlm-roberta", "mpnet") else 130  # it reaches MPNet's last bucket
+    compare(folder := checkpoint(family), sequences(3, longest, 1, 17, longest, 64, longest, longest, 2))
+    with pytest.raises(
+        ValueError, match=f"sequence 1 has {longest + 1} ids, and the model has positions for {longest}"
+    ):
+        tw.models.load(folder, bits=32).hidden_states(sequences(3, longest + 1))
+
+
+@pytest.mark.parametrize(("family", "padding"), [("roberta", 1), ("roberta", 3), ("mpnet", 1), ("mpnet", 3)])
+def test_a_padding_token_in_a_text_takes_no_position(checkpoint, compare, family, padding):
+    compare(checkpoint(family, pad_token_id=padding), [[7, 1, 3, 8, 1, 9], [1, 3, 7]])
+
+
+def test_fewer_bits_lose_more(checkpoint, compare):
+    folder = checkpoint()
+    tolerances = {32: 2e-5, 16: 2e-3, 8: 0.03, 4: 0.25}
+    errors = [compare(folder, bits=bits, tolerance=tolerance) for bits, tolerance in tolerances.items()]
+    assert errors == sorted(set(errors))
+    assert compare(folder, bits=None, tolerance=0.03) == errors[2]
+
+
+def test_a_norms_outliers_do_not_spoil_8_bits(checkpoint, compare):
+    """As in bert-base: a norm makes a few channels huge, and the next layer's weights for them are small."""
+    tensors = load_file(file := (folder := checkpoint()) / "model.safetensors")
+    tensors["embeddings.LayerNorm.bias"][[3, 70]] = 300
+    for part in ("query", "key", "value"):
+        tensors[f"encoder.layer.0.attention.self.{part}.weight"][:, [3, 70]] /= 300
+    tensors["encoder.layer.0.attention.output.dense.bias"][[3, 70]] = -300  # it leaves the residual again
+    save_file(tensors, file)
+    compare(folder, bits=8, tolerance=0.03)
+
+
+@pytest.mark.parametrize("activation", ["gelu_new", "gelu_pytorch_tanh", "relu", "silu"])
+def test_activations(checkpoint, compare, activation):
+    compare(checkpoint(hidden_act=activation))
+
+
+def test_a_prefix_and_another_head_are_passed_over(checkpoint, compare, family):
+    compare(folder := checkpoint(family, "ForMaskedLM"))
+    assert tw.models.load(folder, bits=32).labels == []
+
+
+def test_a_norms_old_names(checkpoint, compare):
+    tensors = load_file(file := (folder := checkpoint()) / "model.safetensors")
+    renamed = {k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in tensors.items()}
+    save_file(renamed | {"embeddings.position_ids": np.arange(130)[None]}, file)
+    compare(folder)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_shards_of_any_float_type(transformers, checkpoint, compare, tmp_path, dtype):
+    model = transformers.AutoModel.from_pretrained(checkpoint(), dtype=dtype)
+    model.save_pretrained(folder := tmp_path / "shards", max_shard_size="60KB")
+    assert len(list(folder.glob("*.safetensors"))) > 2
+    compare(folder)
+    compare(folder, source=folder / "model.safetensors.index.json", bits=8, tolerance=0.03)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"position_embedding_type": "relative_key"},
+        {"is_decoder": True},
+        {"hidden_act": "mish"},
+        {"quantization_config": {"bits": 4}},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_that_we_lack_is_refused_by_name(tiny_bert, edit, setting):
+    edit(tiny_bert / "config.json", **setting)
+    with pytest.raises(ValueError, match=f"config.json: .*{next(iter(setting))}.* not supported"):
+        tw.models.load(tiny_bert)
