@@ -52,6 +52,39 @@ def test_matrices_are_quantized_and_the_rest_copied(quantize, per):
         assert file.metadata()["license"] == "MIT"
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--bits", "4"], {"per": "row", "bits": 4}),
+        (["--block", "16", "--per", "column"], {"per": "column", "block": 16}),
+        (["--rotate"], {"per": "row", "rotate": True}),
+    ],
+)
+def test_other_formats_are_written_as_save_writes_them(cli, flags, options):
+    matrix = np.tile(W, 3).astype("f4")
+    tw.save("in", {"w": matrix, "bias": W[0]})
+    tw.save("expected", {"w": (quantized := tw.quantize(matrix, **options)), "bias": W[0]})
+    row, _ = cli("quantize", "in", "out", "--json", *flags).json["tensors"]
+    assert _saved_again("out") == Path("expected").read_bytes()
+    error = np.linalg.norm(quantized.dequantize() - matrix) / np.linalg.norm(matrix)
+    assert row["relative_error"] == pytest.approx(error, 1e-4)
+    assert cli("quantize", "out", "again", "--json").json["tensors"][0]["shape"] == [24, 150]
+    assert _saved_again("again") == Path("expected").read_bytes()
+
+
+def _saved_again(file):
+    tw.save("resaved", tw.load(file))
+    assert Path("resaved").stat().st_size == Path(file).stat().st_size
+    return Path("resaved").read_bytes()
+
+
+def test_options_that_do_not_fit_a_file(quantize):
+    assert "--bits 16 is for a whole model" in quantize({"w": W}, "--bits", "16").failure
+    assert "need --per row or --per column" in quantize({"w": W}, "--rotate", "--per", "tensor").failure
+    assert "--revision is for a model on Hugging Face" in quantize({"w": W}, "--revision", "main").failure
+    assert os.listdir() == ["in"]
+
+
 def test_skip(quantize):
     tensors = dict.fromkeys(["a.embed", "h[0]", "h0.x"], W)
     out = quantize(tensors, "--skip", "*.embed", "--skip", "h[0]", "--skip", "typo").out

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, chat, check, gemm, info, quantize, show, tune
+from tilewright.cli import bench, chat, check, embed, gemm, info, quantize, show, tune
 from tilewright.cli.output import printable
 
 COMMANDS = (
+    embed,
     info,
     check,
     show,

@@ -15,6 +15,12 @@ def printable(value: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
 
 
+def readable_size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
+
+
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 

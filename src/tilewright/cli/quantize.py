@@ -1,36 +1,32 @@
 """`tilewright quantize`."""
 
 import argparse
-import math
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from tilewright.cli.models import add_model_options, load_model
+from tilewright.cli.output import print_fields, print_json, readable_size
+from tilewright.cli.tensors import quantize_file
 
-import tilewright as tw
-from tilewright.cli.output import print_fields, print_json, print_table, progress
-from tilewright.dtypes import Array, from_numpy
-
-if TYPE_CHECKING:
-    from tilewright.storage import Entry, Source
-
-HELP = "Quantize a safetensors checkpoint's matrices to int8, and report the size and error of each."
-
-_ERROR_BLOCK = 2**18  # elements widened to float64 at a time
+HELP = "Quantize a whole model, or the matrices of one safetensors file with a report of each one's error."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="IN.safetensors", type=Path, help="the checkpoint")
-    parser.add_argument("output", metavar="OUT.safetensors", type=Path, help="the result, for tw.load")
     parser.add_argument(
+        "input",
+        metavar="MODEL",
+        help="a folder, a shard index, a .gguf file or OWNER/NAME on Hugging Face; or one safetensors file",
+    )
+    parser.add_argument("output", metavar="OUT", type=Path, help="a folder for tw.models.load, or a file for tw.load")
+    add_model_options(parser)
+    of_file = parser.add_argument_group("for one safetensors file")
+    of_file.add_argument(
         "--per",
         choices=("row", "column", "tensor"),
-        default="row",
         help="what shares a scale; the default, row, suits PyTorch's (N, K) weights",
     )
-    parser.add_argument(
+    of_file.add_argument("--block", metavar="N", type=int, choices=(16, 32, 64, 128, 256), help="weights to a scale")
+    of_file.add_argument("--rotate", action="store_true", help="spread outliers before rounding")
+    of_file.add_argument(
         "--skip",
         metavar="GLOB",
         action="append",
@@ -40,116 +36,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tilewright import storage
-
-    if args.output.exists() and args.output.samefile(args.input):
-        raise ValueError(f"{args.output} is the input too, and quantizing cannot be undone; name another file")
-    with storage.reading(args.input) as source:
-        before = source.entries
-        kept = {name: _reason_to_keep(name, entry, args.skip) for name, entry in before.items()}
-        after = {name: entry if kept[name] else _quantized(entry, args.per) for name, entry in before.items()}
-        rows = []
-        with storage.writing(args.output, after, source.metadata) as write, progress(len(before)) as step:
-            for name, entry in before.items():
-                step(name)
-                arrays, error = (source.arrays(name), 0.0) if kept[name] else _quantize(source, name, args.per)
-                write(name, arrays)
-                del arrays  # before the next is read
-                rows.append(
-                    {
-                        "name": name,
-                        "shape": entry.shape,
-                        "dtype": entry.parts[0].dtype.name,
-                        "bytes_before": entry.nbytes,
-                        "bytes_after": after[name].nbytes,
-                        "relative_error": error,
-                        "kept": kept[name],
-                    }
-                )
-    report = {
-        "output": str(args.output),
-        "bytes_before": sum(entry.nbytes for entry in before.values()),
-        "bytes_after": sum(entry.nbytes for entry in after.values()),
-        # Not an error: one command may serve every shard of a checkpoint.
-        "unmatched": [glob for glob in args.skip if not any(_matches(name, glob) for name in before)],
-        "tensors": rows,
-    }
-    (print_json if args.json else _print)(report)
+    (_quantize_model if _names_a_model(args.input) else quantize_file)(args)
 
 
-def _matches(name: str, glob: str) -> bool:
-    return name == glob or fnmatchcase(name, glob)  # a name may hold brackets
+def _names_a_model(text: str) -> bool:
+    from tilewright.models.source import is_hub_name
 
-
-def _reason_to_keep(name: str, entry: "Entry", skip: Sequence[str]) -> str | None:
-    values = entry.parts[0]
-    if len(entry.parts) > 1 or entry.packed:
-        return "quantized or packed already"
-    if len(values.shape) != 2 or 0 in values.shape:
-        return "not a matrix"
-    if not ((dtype := from_numpy(values.dtype)) and dtype.is_float):
-        return "not floats"
-    return "skipped" if any(_matches(name, glob) for glob in skip) else None
-
-
-def _quantized(entry: "Entry", per: str) -> "Entry":
-    from tilewright.storage import Entry, Part
-
-    rows, columns = entry.parts[0].shape
-    scales = (rows if per == "row" else 1, columns if per == "column" else 1)
-    return Entry((Part(np.dtype(np.int8), (rows, columns)), Part(np.dtype(np.float32), scales)))
-
-
-def _quantize(source: "Source", name: str, per: Any) -> tuple[list[Array], float]:
-    [matrix] = source.arrays(name)
-    quantized = tw.quantize(matrix, per)
-    if np.isnan(quantized.scales).any():
-        raise ValueError(f"{name!r} holds a NaN or an infinity, which int8 cannot; leave it out with --skip")
-    return [quantized.codes, quantized.scales], _relative_error(quantized, matrix)
-
-
-def _relative_error(quantized: tw.Quantized, matrix: Array) -> float:
-    lost = total = 0.0
-    blocks = np.nditer(
-        [matrix, quantized.codes, quantized.scales],
-        ["external_loop", "buffered"],
-        op_dtypes=[np.float64] * 3,
-        buffersize=_ERROR_BLOCK,
+    path = Path(text)
+    return (
+        path.is_dir() or path.suffix in (".gguf", ".json") or ("/" in text and is_hub_name(text) and not path.exists())
     )
-    for exact, codes, scales in blocks:
-        lost += np.square(codes * scales - exact).sum()
-        total += np.square(exact).sum()
-    return math.sqrt(lost / total) if total else 0.0
 
 
-def _print(report: dict[str, Any]) -> None:
-    rows = report["tensors"]
-    print_table(
-        ["tensor", "shape", "type", "before", "after", "error"],
-        [
-            [
-                row["name"],
-                "x".join(map(str, row["shape"])),
-                row["dtype"],
-                _size(row["bytes_before"]),
-                _size(row["bytes_after"]),
-                row["kept"] or f"{row['relative_error']:.3%}",
-            ]
-            for row in rows
-            if len(row["shape"]) > 1  # biases and norms would double the table
-        ],
-    )
-    fields = {
-        "Wrote": report["output"],
-        "Quantized": f"{sum(not row['kept'] for row in rows)} of {len(rows)} tensors",
-        "Size": f"{_size(report['bytes_before'])} to {_size(report['bytes_after'])}",
-    }
-    if report["unmatched"]:
-        fields["No tensor matches"] = ", ".join(report["unmatched"])
-    print_fields(fields)
+def _quantize_model(args: argparse.Namespace) -> None:
+    from tilewright.models import saved
 
-
-def _size(count: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(count)
+    for option in ("per", "block", "rotate", "skip"):
+        if getattr(args, option):
+            raise ValueError(f"--{option} is for one safetensors file, and {args.input} is a whole model")
+    saved.check_destination(args.output)  # before the long work
+    model = load_model(args.input, args)
+    model.save(args.output)
+    size = (args.output / saved.SAVED_FILE).stat().st_size
+    if args.json:
+        print_json({"output": str(args.output), "kind": type(model).__name__, "bytes_after": size})
+    else:
+        print_fields({"Wrote": args.output, "Size": readable_size(size)})
