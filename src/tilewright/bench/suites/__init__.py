@@ -22,6 +22,7 @@ NAMES = (
     "opencl",
     "models",
     "decoders",
+    "encoders",
 )
 
 
