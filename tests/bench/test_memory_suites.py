@@ -24,7 +24,7 @@ def test_minmax(monkeypatch):
 
 
 def test_topk(monkeypatch):
-    monkeypatch.setattr(topk, "_ARGMAX", [topk._Problem((30, 40), axis=0)])
+    monkeypatch.setattr(topk, "_BEST", [topk._Problem((30, 40), axis=0)])
     monkeypatch.setattr(topk, "_TOPK", [topk._Problem((30, 40), data="falling", k=k) for k in (1, 5, 40)])
     for table in run("topk"):
         assert {*table.contenders, *table.absent} == {OURS, "NumPy", "PyTorch"}

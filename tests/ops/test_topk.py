@@ -56,7 +56,7 @@ def test_every_type(dtype):
 
 
 def test_the_first_nan_or_equal_wins_wherever_it_is(isa):
-    for length in (1, 2, 15, 16, 17, 70, 130):
+    for length in (1, 2, 15, 16, 17, 70, 128, 129, 200):
         for best in (NAN, -NAN, 2):
             x = np.triu(np.full((length, length), best, np.float32))
             for axis, lines in ((1, x), (0, np.ascontiguousarray(x.T))):

@@ -1,4 +1,4 @@
-"""`argmax` and `topk`, on every kind of shape and on data that is shuffled, sorted or constant."""
+"""`argmin`, `argmax` and `topk`, on every kind of shape and on data that is shuffled, sorted or constant."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +21,7 @@ class _Problem(NamedTuple):
     axis: int = -1
     dtype: DType = f32
     data: str = "shuffled"  # or "rising", "falling" or "constant"
-    k: int | None = None  # None for argmax
+    k: int | None = None  # None for argmin and argmax
 
     def __str__(self) -> str:
         words = ["x".join(map(str, self.shape)), self.dtype.name]
@@ -46,12 +46,12 @@ class _Problem(NamedTuple):
 
 
 _ORDERS = ("rising", "falling", "constant")
-_ARGMAX = [
+_BEST = [
     _Problem((1000,)),
     _Problem((1 << 24,)),
     *(_Problem((1, _VOCABULARY), dtype=dtype) for dtype in (f32, f64, f16, bf16, i8, i16, i32, i64)),
     *(_Problem((1, _VOCABULARY), data=data) for data in _ORDERS),
-    *(_Problem(((1 << 19) // length, length)) for length in (3, 10, 40, 1000)),
+    *(_Problem(((1 << 19) // length, length)) for length in (3, 10, 40, 200, 1000)),
     _Problem((20_000, 24), dtype=i8),
     _Problem((128, 4000), dtype=i32),
     _Problem((5000, 100), dtype=f64),
@@ -74,17 +74,18 @@ _NOTES = [
 
 def run(settings: Settings) -> Iterator[Table]:
     threads = settings.threads or 1
-    yield Table("argmax", TIME, threads, [_row(problem, settings, threads) for problem in _ARGMAX])
-    yield Table("topk", TIME, threads, [_row(problem, settings, threads) for problem in _TOPK], _NOTES)
+    for name in ("argmin", "argmax"):
+        yield Table(name, TIME, threads, [_row(name, problem, settings, threads) for problem in _BEST])
+    yield Table("topk", TIME, threads, [_row("topk", problem, settings, threads) for problem in _TOPK], _NOTES)
 
 
-def _row(problem: _Problem, settings: Settings, threads: int) -> Row:
+def _row(name: str, problem: _Problem, settings: Settings, threads: int) -> Row:
     x = problem.values()
     numpy: Call
     if problem.k is None:
-        expected = reference.argmax(x, problem.axis)
-        ours = partial(tw.argmax, x, problem.axis)
-        numpy = partial(x.argmax, problem.axis)
+        expected = getattr(reference, name)(x, problem.axis)
+        ours = partial(getattr(tw, name), x, problem.axis)
+        numpy = partial(getattr(x, name), problem.axis)
     else:
         expected = reference.topk(x, problem.k, problem.axis)[0]
         ours = partial(tw.topk, x, problem.k, problem.axis)
@@ -92,7 +93,7 @@ def _row(problem: _Problem, settings: Settings, threads: int) -> Row:
     contenders = [
         Contender(OURS, lambda: ours),
         Contender("NumPy", lambda: numpy),
-        Contender("PyTorch", partial(_torch, x, problem, threads)),
+        Contender("PyTorch", partial(_torch, name, x, problem, threads)),
     ]
 
     def judge(answer: Any) -> dict[str, float]:
@@ -120,12 +121,12 @@ def _numpy_order(lines: Array) -> Array:
     return lines.argsort(-1, stable=lines.dtype.kind in "iu" and lines.itemsize <= 2)[..., ::-1]
 
 
-def _torch(x: Array, problem: _Problem, threads: int) -> Call:
+def _torch(name: str, x: Array, problem: _Problem, threads: int) -> Call:
     import torch
 
     from tilewright.ops.tensors import from_array
 
     torch.set_num_threads(threads)
     if problem.k is None:
-        return partial(torch.argmax, from_array(x), problem.axis)
+        return partial(getattr(torch, name), from_array(x), problem.axis)
     return partial(torch.topk, from_array(x), problem.k, problem.axis)

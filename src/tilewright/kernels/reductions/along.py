@@ -35,6 +35,11 @@ class Line:
         return fetch(self.copy, self.is_strided, Matrix.dense(self.buffer, 0), place, 1, count).data, count
 
 
+def padded(values: Pointer, length: Value, lanes: int) -> Value:
+    """A run that is shorter than a vector. Its first value fills the other lanes."""
+    return select(length.fn.first_lanes(length, lanes), values.load(lanes, length), values[0])
+
+
 def covering(values: Pointer, length: Value, lanes: int) -> Iterator[tuple[Value, list[Value]]]:
     """Covers a dense run with groups of vectors, each with its start.
 
@@ -43,7 +48,7 @@ def covering(values: Pointer, length: Value, lanes: int) -> Iterator[tuple[Value
     fn = length.fn
     with fn.branch(length < lanes) as (short, long):
         with short:
-            yield fn.index(0), [select(fn.first_lanes(length, lanes), values.load(lanes, length), values[0])]
+            yield fn.index(0), [padded(values, length, lanes)]
         with long:
             yield fn.index(0), [values.load(lanes)]
             aligned = lanes - values.address // values.dtype.size % lanes  # from here, no load splits a cache line

@@ -7,11 +7,12 @@ from tilewright.dtypes import DType, i32, i64
 from tilewright.ir import Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.reductions.across import Across, State
-from tilewright.kernels.reductions.along import Along, Line, covering
+from tilewright.kernels.reductions.along import Along, Line, covering, padded
 from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
 from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.runtime import Arguments, In, Kernel, Out, Signature
 
+_SHORT_STRETCHES = 2  # up to here, a second pass costs less than noting stretches and searching one
 _MOST_STRETCHES = 128  # in one run, so that their numbers fit the narrowest lanes
 
 
@@ -43,6 +44,40 @@ class ArgMaxAlong(_ArgMax, Along):
 
     def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
         fn = number.fn
+        result = piece.results(args.places).at(0, number)
+        short_length = _SHORT_STRETCHES * self._stretch
+        with fn.branch(line.length <= short_length) as (short, long):
+            with short:
+                result.store(piece.start + self._place_in_short(*line.run(fn.index(0), short_length)))
+            with long:
+                result.store(piece.start + self._place_in_long(line))
+
+    def _place_in_short(self, values: Pointer, length: Value) -> Value:
+        """Reads the line twice, the second time backward, so that no branch depends on its values."""
+        fn = length.fn
+        ranking = self._ranking
+        lanes = self.isa.lanes(self.dtype)
+        first = ranking.key(padded(values, minimum(length, lanes), lanes))
+        best = Var(first)
+        with fn.loop(lanes, length, lanes) as position:
+            keys = ranking.key((values + minimum(position, length - lanes)).load(lanes))
+            best.value = ranking.winner([keys], best.value)
+        winner = ranking.winner_of_lanes(best.value)
+
+        place = Var(fn.index(0))
+
+        def note_ties(start: Value | int, keys: Value) -> None:
+            matches = _ties_with(winner, keys).bitmask()
+            place.value = select(matches != 0, start + matches.trailing_zeros(), place.value)
+
+        with fn.loop(lanes, length, lanes) as distance:
+            start = length - distance
+            note_ties(start, ranking.key((values + start).load(lanes)))
+        note_ties(0, first)
+        return place.value
+
+    def _place_in_long(self, line: Line) -> Value:
+        fn = line.length.fn
         ranking = self._ranking
         run_length = select(line.is_strided, RUN_BYTES // self.dtype.size, _MOST_STRETCHES * self._stretch)
         best = Var(ranking.key(line.values.data.load()))
@@ -54,8 +89,7 @@ class ArgMaxAlong(_ArgMax, Along):
             best.value = select(is_better, winner, best.value)
         searched = 2 * self._stretch  # a group of vectors that starts in one stretch ends in the next
         first = maximum(minimum(best_start.value, line.length - searched), 0)
-        offset = self._find(best.value, *line.run(first, searched))
-        piece.results(args.places).at(0, number).store(piece.start + first + offset)
+        return first + self._find(best.value, *line.run(first, searched))
 
     def _winner(self, values: Pointer, length: Value) -> tuple[Value, Value]:
         """A run's best key, and the stretch in which the first group of vectors that holds it starts."""
@@ -74,26 +108,16 @@ class ArgMaxAlong(_ArgMax, Along):
         return winner, fn.index(first)
 
     def _find(self, winner: Value, values: Pointer, length: Value) -> Value:
-        """Where the winner first appears. The answer is within the run, even if another thread has written to that."""
+        """Its first place in a run of a stretch or more: within the run, even if another thread has written to it."""
         fn = length.fn
-        lanes = self.isa.lanes(self.dtype)
-        widest = min(self._stretch, 64)  # the bits of a mask
+        width = min(self._stretch, 64)  # the bits of a mask
         start = Var(fn.index(0))
         matches = Var(fn.index(0))
-
-        def search(width: int) -> None:
-            with fn.forever() as leave:
-                matches.value = _ties_with(winner, self._ranking.key((values + start.value).load(width))).bitmask()
-                leave.when(matches.value != 0)
-                leave.when(start.value == length - width)
-                start.value = minimum(start.value + width, length - width)
-
-        with fn.when(length < lanes):
-            matches.value = _ties_with(winner, self._ranking.key(values.load(lanes, length))).bitmask()
-        with fn.when((length >= lanes) & (length < widest)):
-            search(lanes)
-        with fn.when(length >= widest):
-            search(widest)
+        with fn.forever() as leave:
+            matches.value = _ties_with(winner, self._ranking.key((values + start.value).load(width))).bitmask()
+            leave.when(matches.value != 0)
+            leave.when(start.value == length - width)
+            start.value = minimum(start.value + width, length - width)
         return minimum(start.value + matches.value.trailing_zeros(), length - 1)
 
 

@@ -57,8 +57,8 @@ def _arrays(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[tuple[Arra
     """Each with the axis to reduce."""
     dtype = BY_NAME[kernel.types[0]]
     (chunk,) = kernel.tile
-    # Every length below two chunks, since the first whole chunk starts wherever the data is aligned.
-    for length in [*range(1, 2 * chunk), 2 * chunk, 3 * chunk, 4 * chunk, 9000]:
+    # Whole chunks start wherever the data is aligned, and argmax takes another route after two.
+    for length in [*range(1, 3 * chunk), 3 * chunk, 4 * chunk, 9000]:
         yield with_extremes(rng, (length,), dtype), 0
     for columns in [3, *around(chunk // VECTORS), *around(chunk), 4200]:
         for axis in (0, 1):
