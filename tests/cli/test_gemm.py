@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tilewright as tw
 from tilewright import reference
 
 RANDOM = np.random.default_rng(0)
@@ -37,6 +38,17 @@ def test_the_product_and_its_error(gemm, saved):
 def test_groups(gemm):
     gemm(A, B, "--inputs", "group")
     np.testing.assert_array_equal(np.load("y"), reference.grouped_matmul(A, *reference.quantize(B, "column")))
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [(["--bits", "4"], {"bits": 4}), (["--block", "64"], {"block": 64}), (["--rotate"], {"rotate": True})],
+)
+def test_other_formats(gemm, flags, options):
+    gemm(A, B, *flags)
+    np.testing.assert_array_equal(np.load("y"), A @ tw.quantize(B, "column", **options))
+    assert "--rotate are for floats" in gemm(np.int8(A), np.int8(B), *flags).failure
+    assert "group" in gemm(A, B, *flags, "--inputs", "group").failure
 
 
 def test_integers_are_exact(gemm):

@@ -12,7 +12,7 @@ from tilewright.bench import relative_error
 from tilewright.cli.output import print_fields, print_json
 from tilewright.dtypes import Array
 
-HELP = "Multiply two .npy files, with B quantized to int8, and report the error against float32."
+HELP = "Multiply two .npy files, with B quantized, and report the error against float32."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="row",
         help="quantize A by row (the default) or in groups of 128, or keep it float",
     )
+    parser.add_argument("--bits", type=int, choices=(4, 8), default=8, help="of a weight (default: 8)")
+    parser.add_argument("--block", metavar="N", type=int, choices=(16, 32, 64, 128, 256), help="weights to a scale")
+    parser.add_argument("--rotate", action="store_true", help="spread outliers before rounding")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
             )
         if exact and args.inputs != "row":
             raise ValueError(f"--inputs {args.inputs} is for floats, and {args.a} is {a.dtype.name}")
-        weights = b if exact else tw.quantize(b, per="column")
+        if exact and (args.bits == 4 or args.block or args.rotate):
+            raise ValueError(f"--bits 4, --block and --rotate are for floats, and {args.b} is {b.dtype.name}")
+        weights = b if exact else tw.quantize(b, per="column", bits=args.bits, block=args.block, rotate=args.rotate)
         y = tw.matmul(a, tw.pack(weights, inputs=args.inputs))
         with np.errstate(all="ignore"):
             error = relative_error(y, np.matmul(a, b, dtype=np.float32))
