@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test test-arm test-old-arm test-new-arm test-intel-opencl test-wine lint
 .DELETE_ON_ERROR:  # where venv lacks pip, it fails after making bin/python
 
-demo: .venv/has-core
+demo: .venv/has-models
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
@@ -50,10 +50,6 @@ lint: .venv/has-lint
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: try make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-
-.venv/has-core: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
-	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
