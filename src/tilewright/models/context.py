@@ -154,4 +154,6 @@ class Context:
         n = whole_number("n", n, least=0)
         if n > len(self):
             raise ValueError(f"cannot keep {n} tokens of a context that has {len(self)}")
+        with self._prefix.lock:
+            self._prefix.rewind_for(self._ids, limit=n)
         self._ids = self._ids[:n]

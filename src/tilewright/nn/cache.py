@@ -17,8 +17,8 @@ from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.attention.cached import Header, Piece, Run
 from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
 from tilewright.ops.calls import Bindable, Composite, Source, View
+from tilewright.ops.slabs import streamed_zeros
 
-_CACHE_LINE = 64
 _MOST_NEW_TOKENS = 1 << 24  # pages come one by one, so a count that is a mistake would be slow to run out of memory
 
 
@@ -36,9 +36,7 @@ class _Pages:
     """The pages of every layer and head, for 128 positions. They never move."""
 
     def __init__(self, elements: int) -> None:
-        memory = np.zeros(elements + _CACHE_LINE // 2, np.float16)
-        start = -memory.ctypes.data % _CACHE_LINE // 2
-        self.data = memory[start : start + elements]
+        self.data = streamed_zeros(2 * elements).view(np.float16)
         self.address = self.data.ctypes.data
 
 

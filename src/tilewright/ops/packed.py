@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, f32
 from tilewright.kernels.gemm import Layout, WeightFormat
-from tilewright.ops.arrays import aligned_empty, as_array, element_type
+from tilewright.ops.arrays import as_array, element_type
 from tilewright.ops.calls import (
     OPERAND,
     OUTPUT,
@@ -27,6 +27,7 @@ from tilewright.ops.nibbles import narrowest
 from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
 from tilewright.ops.quantized import Quantized, QuantizedView, assemble, described
 from tilewright.ops.recipes import usual_layout
+from tilewright.ops.slabs import streamed_zeros
 from tilewright.ops.thin import sums_in_lanes
 from tilewright.ops.weights import Restorer, lay_out
 
@@ -264,7 +265,7 @@ def _copy_of(array: Array | None) -> Array | None:
 
 
 def _packed_bytes(b: Quantized | Array, layout: Layout) -> Array:
-    packed = aligned_empty((layout.nbytes(*b.shape),))
+    packed = streamed_zeros(layout.nbytes(*b.shape))
     with intercepting(None):
         _lay_out(b, layout, packed)
     return packed

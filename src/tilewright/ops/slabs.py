@@ -1,0 +1,55 @@
+"""Memory for what streams through the CPU again and again: packed weights, and the pages of a cache.
+
+With pages of 4 KiB, such a stream waits for the translation of each, which on a virtual Ice Lake costs a fifth of
+its speed. Linux gives huge pages, of 2 MiB, only where a program asks for them, and most of these arrays are
+smaller than one. So they lie end to end in slabs.
+"""
+
+import mmap
+import sys
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.ir import round_up
+from tilewright.ops.arrays import aligned_empty
+
+_SLAB_BYTES = 64 << 20  # of addresses: memory is taken only as it is written
+_LEAST_BYTES = 128 << 10  # the C library has a smaller array ready, with no call to the system
+
+# The slab that has room, and where that begins. A thread takes it out while it cuts, so no lock is needed.
+_open: list[tuple[mmap.mmap, int]] = []
+
+
+def streamed_zeros(size: int) -> Array:
+    """Bytes that start on a cache line. Their memory goes back to the system with the array, not with its slab."""
+    if sys.platform != "linux" or size < _LEAST_BYTES:
+        array = aligned_empty((size,))
+        array.fill(0)
+        return array
+    room = round_up(size, mmap.PAGESIZE)
+    slab, start = _slab_with(room)
+    _open[:] = [(slab, start + room)]
+    array = np.frombuffer(slab, np.uint8, size, start)
+    weakref.finalize(array, _advise, slab, mmap.MADV_DONTNEED, start, room).atexit = False
+    return array
+
+
+def _slab_with(room: int) -> tuple[mmap.mmap, int]:
+    with suppress(IndexError):
+        slab, start = _open.pop()
+        if start + room <= len(slab):
+            return slab, start
+    try:
+        slab = mmap.mmap(-1, max(room, _SLAB_BYTES), mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError(f"there is no memory for {room} more bytes") from None
+    _advise(slab, mmap.MADV_HUGEPAGE, 0, len(slab))
+    return slab, 0
+
+
+def _advise(slab: mmap.mmap, advice: int, start: int, length: int) -> None:
+    with suppress(OSError):  # a system may have no huge pages, and a process may lock its memory
+        slab.madvise(advice, start, length)
