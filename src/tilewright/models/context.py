@@ -5,8 +5,7 @@ a saving of work: whatever it lacks is computed again. That is why a failed call
 """
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,6 @@ class Prefix:
 
     def __init__(self, cache: tw.nn.Cache) -> None:
         self.cache = cache
-        self.lock = threading.Lock()
         self._ids: list[int] = []  # the cache holds as many of these as it is long
 
     def rewind_for(self, ids: list[int], limit: int) -> None:
@@ -67,48 +65,48 @@ class Runner:
 
     def logits(self, requests: Sequence[Request]) -> Array:
         """The rows that each request wants, one after another."""
-        with ExitStack() as locks:
-            for prefix, ids, wanted in requests:
-                locks.enter_context(prefix.lock)
-                prefix.rewind_for(ids, limit=len(ids) - wanted)
-            pieces = list(_pieces(requests))
-            if len(pieces) == 1:
-                return self._run(pieces[0])
-            logits = np.empty((sum(request.wanted for request in requests), self.network.vocabulary), np.float32)
-            filled = 0
-            for piece in pieces:
-                rows = self._run(piece)
-                logits[filled : filled + len(rows)] = rows
-                filled += len(rows)
-            return logits
+        for prefix, ids, wanted in requests:
+            prefix.rewind_for(ids, limit=len(ids) - wanted)
+        pieces = _pieces(requests)
+        if len(pieces) == 1:
+            return self._run(pieces[0])
+        logits = np.empty((sum(request.wanted for request in requests), self.network.vocabulary), np.float32)
+        filled = 0
+        for piece in pieces:
+            rows = self._run(piece)
+            logits[filled : filled + len(rows)] = rows
+            filled += len(rows)
+        return logits
 
     def _run(self, piece: list[_Span]) -> Array:
         ids: list[int] = []
         rows: list[int] = []
+        caches, counts = [], []
         for request, start, stop in piece:
             ids += request.ids[start:stop]
             first_wanted = max(start, len(request.ids) - request.wanted)
             rows += range(len(ids) - (stop - first_wanted), len(ids))
-        caches = [span.request.prefix.cache for span in piece]
-        with tw.nn.extending(caches, [span.stop - span.start for span in piece]) as step:
+            caches.append(request.prefix.cache)
+            counts.append(stop - start)
+        with tw.nn.extending(caches, counts) as step:
             logits: Array = self._program(np.array(ids, np.int32), step, np.array(rows, np.int32))
         return logits
 
 
-def _pieces(requests: Sequence[Request]) -> Iterator[list[_Span]]:
-    piece: list[_Span] = []
+def _pieces(requests: Sequence[Request]) -> list[list[_Span]]:
+    pieces: list[list[_Span]] = [[]]
     room = PIECE
     for request in requests:
         start = len(request.prefix.cache)
         while start < len(request.ids):
             if not room:
-                yield piece
-                piece, room = [], PIECE
+                pieces.append([])
+                room = PIECE
             stop = min(start + room, len(request.ids))
-            piece.append(_Span(request, start, stop))
+            pieces[-1].append(_Span(request, start, stop))
             room -= stop - start
             start = stop
-    yield piece
+    return pieces
 
 
 class Context:
@@ -120,6 +118,7 @@ class Context:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._prefix = runner.new_prefix()
+        self._lock = threading.Lock()  # of the prefix
         self._ids: list[int] = []
 
     def __len__(self) -> int:
@@ -136,16 +135,16 @@ class Context:
     def feed(self, ids: Any, *, all_logits: bool = False) -> Array:
         """Appends tokens, and gives the float32 logits of the last, or with `all_logits` a row for each."""
         network = self._runner.network
-        new_ids = as_ids(ids, network.vocabulary).tolist()
+        new_ids = _id_list(ids, network.vocabulary)
         if not new_ids:
             raise ValueError("there are no ids to feed")
-        if len(self) + len(new_ids) > network.max_length:
+        if len(self._ids) + len(new_ids) > network.max_length:
             raise ValueError(
                 f"{len(new_ids)} more tokens would make {len(self) + len(new_ids)}, "
                 f"and the model's context holds {network.max_length}"
             )
         extended = self._ids + new_ids
-        logits = self._runner.logits([Request(self._prefix, extended, len(new_ids) if all_logits else 1)])
+        logits = self._logits(extended, len(new_ids) if all_logits else 1)
         self._ids = extended
         return logits if all_logits else logits[0]
 
@@ -154,6 +153,18 @@ class Context:
         n = whole_number("n", n, least=0)
         if n > len(self):
             raise ValueError(f"cannot keep {n} tokens of a context that has {len(self)}")
-        with self._prefix.lock:
+        with self._lock:
             self._prefix.rewind_for(self._ids, limit=n)
         self._ids = self._ids[:n]
+
+    def _logits(self, ids: list[int], wanted: int = 1) -> Array:
+        with self._lock:
+            return self._runner.logits([Request(self._prefix, ids, wanted)])
+
+
+def _id_list(ids: Any, vocabulary: int) -> list[int]:
+    """One token at a time is the usual case, and NumPy's checks would add 1% to it."""
+    if type(ids) is list and len(ids) == 1 and type(ids[0]) is int and 0 <= ids[0] < vocabulary:
+        return ids
+    checked: list[int] = as_ids(ids, vocabulary).tolist()
+    return checked

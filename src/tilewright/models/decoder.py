@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright.models.config import Config
-from tilewright.models.context import Context, Request, Runner
+from tilewright.models.context import Context, Runner
 from tilewright.models.decoders import FAMILIES
 from tilewright.models.files import Files
 from tilewright.models.generation import Answer, Completion, Stream, generate_together
@@ -121,8 +121,7 @@ class Decoder(Model):
 
     def _pieces(self, answer: Answer, context: Context) -> Iterator[str]:
         while not answer.finish_reason:
-            logits = self._runner.logits([Request(context._prefix, answer.ids)])
-            if piece := answer.advance(logits[0]):
+            if piece := answer.advance(context._logits(answer.ids)[0]):
                 yield piece
         context._ids = answer.ids
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
 from tilewright.ops.calls import Bindable, Composite, Source, View
 from tilewright.ops.slabs import streamed_zeros
 
+_IS_OPEN = Header._fields.index("is_open")
 _MOST_NEW_TOKENS = 1 << 24  # pages come one by one, so a count that is a mistake would be slow to run out of memory
 
 
@@ -51,7 +53,7 @@ class Cache:
         self._length = 0
         self._pages: list[_Pages] = []
         self._lock = threading.Lock()
-        self._header: Array | None = None  # that of the latest step, which has the cache to itself while it is open
+        self._header: array[int] | None = None  # the latest step's, which has the cache to itself while it is open
 
     def __len__(self) -> int:
         return self._length
@@ -66,13 +68,15 @@ class Cache:
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` tokens."""
         length = _at_least(0, "length", length)
-        with self._idle():
+        with self._lock:
+            self._require_idle()
             if length > self._length:
                 raise ValueError(f"a cache of {self._length} tokens cannot be truncated to {length}")
             self._set_length(length)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._idle():
+        with self._lock:
+            self._require_idle()
             return {"shape": self._shape, "length": self._length, "pages": [pages.data for pages in self._pages]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -82,12 +86,9 @@ class Cache:
             pages.data[...] = data
         self._length = state["length"]
 
-    @contextmanager
-    def _idle(self) -> Iterator[None]:
-        with self._lock:
-            if self._header is not None and Header(*self._header).is_open:
-                raise ValueError("the cache is being extended: it is given twice, or an `extending` block has it")
-            yield
+    def _require_idle(self) -> None:
+        if self._header and self._header[_IS_OPEN]:
+            raise ValueError("the cache is being extended: it is given twice, or an `extending` block has it")
 
     def _make_room(self, length: int) -> None:
         layers, heads, size = self._shape
@@ -117,24 +118,28 @@ class Step(Bindable):
     `positions` has each token's position in its own sequence, and `lengths` the number of tokens for each cache.
     """
 
-    def __init__(self, header: Array, caches: list[Cache], counts: list[int]) -> None:
+    def __init__(self, header: array[int], caches: list[Cache], counts: list[int]) -> None:
         positions: list[int] = []
-        runs: list[Run[int]] = []
-        pieces: list[Piece[int]] = []
+        runs: list[int] = []  # the fields of each `Run`, end to end
+        pieces: list[int] = []  # and of each `Piece`
+        run_count = piece_count = 0
         self._held: list[_Pages] = []  # the addresses stay good for as long as anyone has the step
         for cache, count in zip(caches, counts, strict=True):
-            for start, stop in _runs(len(cache), len(cache) + count):
+            for start, stop in _runs(cache._length, cache._length + count):
                 cuts = [*range(0, stop, PAGE), stop] if count == 1 else [0, stop]
-                runs.append(Run(len(positions), stop - start, start, len(self._held), len(pieces), len(cuts) - 1))
-                pieces += (Piece(len(runs) - 1, *keys) for keys in pairwise(cuts))
+                runs += Run(len(positions), stop - start, start, len(self._held), piece_count, len(cuts) - 1)
+                for keys in pairwise(cuts):
+                    pieces += Piece(run_count, *keys)
+                run_count += 1
+                piece_count += len(cuts) - 1
                 positions += range(start, stop)
             self._held += cache._pages
-        self.positions = _table(positions)
-        self.lengths = _table(counts)
-        self._header = header
-        self._runs = _table(runs).reshape(-1, len(Run._fields))
-        self._pieces = _table(pieces).reshape(-1, len(Piece._fields))
-        self._pages = _table([pages.address for pages in self._held])
+        self.positions = _table(positions, len(positions))
+        self.lengths = _table(counts, len(counts))
+        self._header: Array = np.ndarray(len(header), np.int64, header)
+        self._runs = _table(runs, run_count, len(Run._fields))
+        self._pieces = _table(pieces, piece_count, len(Piece._fields))
+        self._pages = _table([pages.address for pages in self._held], len(self._held))
 
     def _bind(self, source: Source) -> StepTables:
         names = ("positions", "lengths", "_header", "_runs", "_pieces", "_pages")
@@ -149,10 +154,9 @@ def _runs(start: int, stop: int) -> Iterable[tuple[int, int]]:
     return pairwise([start, *range(round_up(start + 1, LANES), stop, LANES), stop]) if start < stop else ()
 
 
-def _table(numbers: list[Any]) -> Array:
-    table = np.array(numbers, np.int64)
-    table.flags.writeable = False
-    return table
+def _table(numbers: list[int], *shape: int) -> Array:
+    """Read-only, by one call of NumPy: between two tokens all its code has left the CPU's caches."""
+    return np.ndarray(shape, np.int64, array("q", numbers).tobytes())
 
 
 @contextmanager
@@ -162,15 +166,16 @@ def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
     The tokens are kept if the block ends normally. After an exception, every cache is as it was.
     """
     caches, counts = _checked(caches, counts)
-    header = np.array(Header(1, *caches[0]._shape), np.int64)
+    header = array("q", Header(1, *caches[0]._shape))
     before: dict[Cache, int] = {}
     try:
         for cache in caches:
-            with cache._idle():
-                before[cache] = len(cache)
+            with cache._lock:
+                cache._require_idle()
+                before[cache] = cache._length
                 cache._header = header
         for cache, count in zip(caches, counts, strict=True):
-            cache._make_room(len(cache) + count)
+            cache._make_room(cache._length + count)
         yield Step(header, caches, counts)
         for cache, count in zip(caches, counts, strict=True):
             cache._length += count
@@ -179,11 +184,11 @@ def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
             cache._set_length(length)
         raise
     finally:
-        header[0] = 0  # one store frees every cache, so Ctrl-C cannot come between two
+        header[_IS_OPEN] = 0  # one store frees every cache, so Ctrl-C cannot come between two
 
 
 def _checked(caches: Iterable[Cache], counts: Iterable[int]) -> tuple[list[Cache], list[int]]:
-    if not isinstance(caches, Iterable) or not isinstance(counts, Iterable):
+    if not hasattr(caches, "__iter__") or not hasattr(counts, "__iter__"):
         raise TypeError("extending takes a list of caches and a list of counts, as in extending([cache], [3])")
     caches = list(caches)
     counts = [_at_least(0, "a count", count) for count in counts]
