@@ -43,10 +43,12 @@ def test_several_tokens_join_a_warm_cache_of_several_pieces(random_model):
 def test_truncate(decoder, logits):
     context = decoder.context()
     context.feed([*IDS[:10], *[7] * 200])
+    two_pages = context.nbytes
     context.truncate(10)
-    assert len(context) == 10
+    assert (len(context), context.nbytes) == (10, two_pages // 2)
     assert_array_equal(context.feed(IDS[10:15]), logits[14])
     context.truncate(0)
+    assert context.nbytes == 0  # or the benchmark, which reads one prompt again and again, would time one token
     assert_array_equal(context.feed(IDS[:1]), logits[0])
 
 
@@ -54,6 +56,8 @@ def test_truncate(decoder, logits):
     ("call", "error", "message"),
     [
         (lambda context: context.feed([1, 300]), ValueError, "the id 300, and the model's ids are 0 to 299"),
+        (lambda context: context.feed([300]), ValueError, "the id 300"),
+        (lambda context: context.feed([True]), TypeError, "integers"),
         (lambda context: context.feed([-1]), ValueError, "the id -1"),
         (lambda context: context.feed([2**70]), TypeError, "integers"),
         (lambda context: context.feed([1.0]), TypeError, "integers"),
