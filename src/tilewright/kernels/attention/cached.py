@@ -86,14 +86,15 @@ class Append(Kernel):
         fits = args.key_heads.eq(header.heads) & args.size.eq(header.size)
         message = "k and v have {} heads of size {}, but the cache has {} of size {}"
         machine.require(fits, message, args.key_heads, args.size, header.heads, header.size)
-        return Job(tasks=args.run_count, nanoseconds=args.run_count * args.key_heads * args.size * 4)
+        tasks = args.run_count * args.key_heads
+        return Job(tasks, nanoseconds=tasks * args.size * 8)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        run = _run(args, index)
-        with fn.loop(args.key_heads) as head:
-            page = Page(_page(args, run, run.position, head), args.size, args.size)
-            k, v = (Rows(array.at(run.token, head), array.strides[0]) for array in (args.k, args.v))
-            page.store(self.isa, run.position % PAGE, k, v, run.tokens)
+        number, key_head = divmod(index, args.key_heads)
+        run = _run(args, number)
+        page = Page(_page(args, run, run.position, key_head), args.size, args.size)
+        k, v = (Rows(array.at(run.token, key_head), array.strides[0]) for array in (args.k, args.v))
+        page.store(self.isa, run.position % PAGE, k, v, run.tokens)
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class AttendPieces(Kernel):
         pairs = Var(fn.index(0))
         with fn.loop(args.piece_count) as index:
             piece = _piece(args, index)
-            rows = maximum(_run(args, piece.run).tokens * args.group, 4)  # fewer wait for the memory
+            rows = maximum(_run(args, piece.run).tokens * args.group, 8)  # fewer wait for the memory
             pairs.value += rows * minimum(piece.stop - piece.start, args.window)
         return Job(
             tasks=args.piece_count * args.key_heads,
