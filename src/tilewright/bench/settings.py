@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 from tilewright.bench.timing import Pace
 from tilewright.isa import host
 
+DECODER_PARTS = ("decoding", "cache", "prompts", "together", "quality")
+
 
 class Shape(NamedTuple):
     """The product of an (m, k) matrix and a (k, n) one."""
@@ -36,6 +38,8 @@ class Settings:
     threads: int | None = None  # this replaces a suite's own counts
     quick: bool = False
     announce: Callable[[str], None] = lambda label: None  # called before each row is measured
+    models: Sequence[str] = ()  # these replace the decoders' own
+    parts: Sequence[str] = DECODER_PARTS
 
     @property
     def pace(self) -> Pace:

@@ -1,11 +1,11 @@
-"""Loops of nothing but a dot instruction, which show what the CPU can do."""
+"""Loops of nothing but a dot instruction, or but loads, which show what the CPU can do."""
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import i64
+from tilewright.dtypes import i64, u8
 from tilewright.ir import Function, Pointer, Value, Var
 from tilewright.isa import Dot
-from tilewright.runtime import Arguments, Job, Kernel, Machine, Scalar, Signature
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Scalar, Signature
 
 _TURNS = 1 << 19  # about 2 ms
 
@@ -39,3 +39,27 @@ class Peak(Kernel):
                 acc.value = dot(acc.value, a, b.value)
         for acc in sums:
             opaque(acc.value)
+
+
+@dataclass(frozen=True)
+class PeakRead(Kernel):
+    """Read each row of `memory`, at `streams` places at once. CPUs differ on whether one or several are faster."""
+
+    streams: int
+
+    @property
+    def signature(self) -> Signature:
+        return (In("memory", u8, "rows size", dense=True),)
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        return Job(args.rows, args.rows * args.size // 16)
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        lanes = self.isa.lanes(u8)
+        stretch = args.size // self.streams & -64
+        seen = Var(fn.const(u8, 0, lanes))
+        with fn.loop(0, stretch, 64) as line:
+            for stream in range(self.streams):
+                for part in range(0, 64, lanes):
+                    seen.value |= args.memory.at(index, stream * stretch + line + part).load(lanes)
+        self.isa.architecture.opaque(seen.value)

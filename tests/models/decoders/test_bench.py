@@ -19,8 +19,8 @@ def test_the_tables_of_a_tiny_model(random_model, monkeypatch, tmp_path):
     for peer in ("llama_cpp", "ctranslate2"):
         monkeypatch.setitem(sys.modules, peer, None)
     model = str(random_model(max_position_embeddings=2048).path)
-    lengths = Lengths(prompts=(8,), cached=20, decoded=2, answer=2, judged=30)
-    speeds, together, quality = model_tables(model, lengths, Brief(threads=1, quick=True))
+    lengths = Lengths(prompts=(8,), cached=20, decoded=2, answer=2, judged=30, rounds=1)
+    speeds, together, quality = model_tables(model, Brief(threads=1, quick=True), lengths)
 
     assert speeds.contenders == [OURS]
     assert speeds.absent.keys() == {"llama.cpp", "CTranslate2"}
@@ -29,6 +29,9 @@ def test_the_tables_of_a_tiny_model(random_model, monkeypatch, tmp_path):
     assert [row.work for row in together.rows] == [16, 16]
     eight_bits, four_bits = (row.figures[f"KL of {OURS}"].value for row in quality.rows)
     assert 0 < eight_bits < 0.002 < four_bits < 0.2
+
+    (speeds,) = model_tables(model, Brief(threads=1, parts=["prompts"]), lengths)
+    assert [row.label for row in speeds.rows] == ["8 bits, a prompt of 8", "4 bits, a prompt of 8"]
 
 
 def test_divergence_and_perplexity():

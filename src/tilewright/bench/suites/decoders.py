@@ -1,64 +1,79 @@
 """Whole decoders through `tw.models`, against llama.cpp and CTranslate2. It downloads the models."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 import tilewright as tw
 from tilewright.bench import OURS, Call, Contender, Figure, Pace, Row, Settings, Table, Unit, contest
 from tilewright.bench.decoder_peers import KINDS, LLAMA_CPP, LlamaCppContext, ctranslate2_generator
 from tilewright.bench.decoder_quality import quality_table
+from tilewright.bench.machine import reading_loops
 from tilewright.bench.prose import paragraphs
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LARGE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 PERPLEXITY_MODEL = "distilbert/distilgpt2"
 CTRANSLATE2 = "CTranslate2"
 
 _WITHOUT_FLASH = "llama.cpp without flash attention"
+_ALONE = "one alone"
 _TOKENS = Unit("tokens/s")
 _TOGETHER = 8
 _NOTES = [
     "llama.cpp has Q8_0 against 8 bits and Q4_0 against 4. It is timed with and without flash attention, and the "
     "faster is shown. CTranslate2 has int8, and keeps no cache between calls.",
-    "Bandwidth is the speed of tw.max over as many bytes as a token reads: the weights and the cache.",
+    "Bandwidth is the speed of a loop that only reads, in one stream or in eight, as many bytes as a token does: the "
+    "weights and the cache.",
 ]
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """In tokens."""
+    """In tokens, but for the rounds of a race."""
 
-    prompts: tuple[int, ...] = (128,)
+    prompts: tuple[int, ...] = (128, 512)
     cached: int = 2000
     decoded: int = 16  # in one timed call
     answer: int = 32  # to each of the prompts that are decoded together
     judged: int = 512  # for accuracy
+    rounds: int = 5
+
+
+_BRIEF = Lengths(prompts=(128,), decoded=4, answer=8, judged=256, rounds=2)  # for a large model, or a quick run
+_LARGE_BYTES = 500e6
+_SLOW_PARTS = ("cache", "quality")  # each takes llama.cpp minutes with the large model
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    if settings.quick:
-        yield from model_tables(SMALL_MODEL, Lengths(judged=128), settings)
+    for name in settings.models or [SMALL_MODEL]:
+        yield from model_tables(name, settings)
+    if settings.models or settings.quick:
         return
-    yield from model_tables(SMALL_MODEL, Lengths(prompts=(128, 512)), settings)
-    yield from model_tables(LARGE_MODEL, Lengths(), settings)
-    decoders = {8: tw.models.load(PERPLEXITY_MODEL)}
-    yield quality_table(PERPLEXITY_MODEL, decoders, decoders[8].max_length, settings, with_llama_cpp=False)
+    if parts := [part for part in settings.parts if part not in _SLOW_PARTS]:
+        yield from model_tables(LARGE_MODEL, replace(settings, parts=parts))
+    if "quality" in settings.parts:
+        decoders = {8: tw.models.load(PERPLEXITY_MODEL)}
+        yield quality_table(PERPLEXITY_MODEL, decoders, decoders[8].max_length, settings, with_llama_cpp=False)
 
 
-def model_tables(name: str, lengths: Lengths, settings: Settings) -> Iterator[Table]:
+def model_tables(name: str, settings: Settings, lengths: Lengths | None = None) -> Iterator[Table]:
     settings.announce(f"{name}: loading")
     decoders = {bits: tw.models.load(name, bits=bits) for bits in KINDS}
+    if not isinstance(decoders[8], tw.models.Decoder):
+        raise ValueError(f"{name} is an encoder; `tilewright bench encoders` times those")
+    lengths = lengths or (_BRIEF if settings.quick or decoders[8].nbytes > _LARGE_BYTES else Lengths())
     contests = [_Contests(name, bits, decoder, lengths, settings) for bits, decoder in decoders.items()]
     for threads in settings.thread_counts:
-        rows = [row for each in contests for row in each.against_peers(threads)]
-        yield Table(name, _TOKENS, threads, rows, _NOTES, scored=False)
-        rows = [each.together(threads) for each in contests]
-        yield Table(f"{name}, several prompts", _TOKENS, threads, rows, scored=False)
-    yield quality_table(name, decoders, lengths.judged, settings, with_llama_cpp=True)
+        if rows := [row for each in contests for row in each.against_peers(threads)]:
+            yield Table(name, _TOKENS, threads, rows, _NOTES, scored=False)
+        if "together" in settings.parts:
+            rows = [each.together(threads) for each in contests]
+            yield Table(f"{name}, several prompts", _TOKENS, threads, rows, scored=False)
+    del contests  # with the peers' memory
+    if "quality" in settings.parts:
+        yield quality_table(name, decoders, lengths.judged, settings, with_llama_cpp=True)
 
 
 class _Contests:
@@ -70,53 +85,56 @@ class _Contests:
         self.decoder = decoder
         self.lengths = lengths
         self.settings = settings
-        self.pace = Pace(rounds=1 if settings.quick else 3, turn=settings.pace.turn)
+        self.pace = Pace(lengths.rounds, settings.pace.turn)
         self.ids = decoder.tokenize("\n\n".join(paragraphs()))
         self.contexts: dict[tuple[str, int], Any] = {}
 
     def against_peers(self, threads: int) -> Iterator[Row]:
-        yield self._decoding("decoding", 0, threads)
-        yield self._decoding(f"decoding after {self.lengths.cached}", self.lengths.cached, threads)
-        for length in self.lengths.prompts:
-            prompt = self.ids[:length]
-            contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
-            contenders += self._ctranslate2(prompt, 1, threads)
-            yield self._race(f"a prompt of {length}", length, contenders, threads)
+        parts, cached = self.settings.parts, self.lengths.cached
+        if "decoding" in parts:
+            yield self._decoding("decoding", 0, threads)
+        if "cache" in parts:
+            yield self._decoding(f"decoding after {cached}", cached, threads)
+        if "prompts" in parts:
+            yield from (self._prompt(self.ids[:length], threads) for length in self.lengths.prompts)
 
     def together(self, threads: int) -> Row:
-        """Both sides answer the same short prompts, so they generate the same tokens."""
+        """Both sides read short prompts and answer them, and each counts the tokens that it wrote."""
         prompts = [" ".join(paragraph.split()[:2]) for paragraph in paragraphs()[:_TOGETHER]]
         generate = partial(self.decoder.generate, max_tokens=self.lengths.answer)
         contenders = [
-            Contender(f"{_TOGETHER} together", lambda: lambda: generate(prompts)),
-            Contender("one at a time", lambda: lambda: [generate(prompt) for prompt in prompts]),
+            Contender(f"{_TOGETHER} together", lambda: partial(generate, prompts)),
+            Contender(_ALONE, lambda: partial(generate, prompts[0])),
         ]
-        tokens = sum(len(answer.ids) for answer in generate(prompts))
-        return contest(f"{self.bits} bits", tokens, contenders, self.settings, threads=threads, pace=self.pace)
+        tokens = [len(answer.ids) for answer in generate(prompts)]
+        row = contest(f"{self.bits} bits", sum(tokens), contenders, self.settings, threads=threads, pace=self.pace)
+        row.results[_ALONE].seconds *= sum(tokens) / max(tokens[0], 1)
+        return row
+
+    def _prompt(self, prompt: list[int], threads: int) -> Row:
+        contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
+        contenders += self._ctranslate2(prompt, 1, threads)
+        pace = replace(self.pace, rounds=min(self.pace.rounds, 3))
+        return self._race(f"a prompt of {len(prompt)}", len(prompt), contenders, threads=threads, pace=pace)
 
     def _decoding(self, label: str, cached: int, threads: int) -> Row:
         count = self.lengths.decoded
-        contenders = self._contenders(
-            partial(_decode, cached=cached, token=self.ids[cached], count=count), cached, threads
-        )
+        job = partial(_decode, cached=cached, token=self.ids[cached], count=count)
+        contenders = self._contenders(job, cached, threads)
         if not cached:
             contenders += self._ctranslate2(self.ids[:1], count, threads)
         token_bytes = self.decoder.nbytes + self._context(OURS, cached).nbytes * bool(cached)
-        memory = np.ones(token_bytes, np.uint8)
-
-        def read_as_much(threads: int) -> int:
-            for _ in range(count):
-                tw.max(memory)
-            return count
-
-        row = self._race(label, count, contenders, threads, peak_loops={"memory": read_as_much})
-        row.figures["GB/s"] = Figure(row.speed(OURS) * token_bytes / 1e9, "{:.1f}")
-        row.figures["of bandwidth"] = Figure(row.speed(OURS) / row.peaks.pop("memory"), "{:.0%}")
+        loops = reading_loops(token_bytes)
+        row = self._race(label, count, contenders, threads=threads, pace=self.pace, peak_loops=loops)
+        rate = row.speed(OURS) * token_bytes
+        row.figures["GB/s"] = Figure(rate / 1e9, "{:.1f}")
+        row.figures["of bandwidth"] = Figure(rate / max(row.peaks.values()), "{:.0%}")
+        row.peaks.clear()
         return row
 
-    def _race(self, label: str, tokens: int, contenders: list[Contender], threads: int, **options: Any) -> Row:
+    def _race(self, label: str, tokens: int, contenders: list[Contender], **options: Any) -> Row:
         label = f"{self.bits} bits, {label}"
-        row = contest(label, tokens, contenders, self.settings, threads=threads, pace=self.pace, **options)
+        row = contest(label, tokens, contenders, self.settings, **options)
         row.absent.pop(_WITHOUT_FLASH, None)
         if other := row.results.pop(_WITHOUT_FLASH, None):
             row.results[LLAMA_CPP] = min(other, row.results.get(LLAMA_CPP, other), key=lambda result: result.seconds)
