@@ -15,7 +15,7 @@ from tilewright.models.options import Options
 from tilewright.models.sampling import Sampler
 
 SAVED = Path(__file__).parents[1] / "data" / "decoder-version1"
-DIGESTS = {("qwen3", 4): "c522288387ec3537", ("gpt2", 8): "a2de73057b23aa78"}
+DIGESTS = {("qwen3", 4): "1d3239ee1735b75f", ("gpt2", 8): "a2de73057b23aa78"}
 
 ROPE = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "rope_theta": 500_000}
 QWEN3 = {"hidden_size": 96, "intermediate_size": 40, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}

@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 
-DIGESTS = {8: "a3aaaf08d1d30a8e", 4: "c516e3e56afcdba8"}
+DIGESTS = {8: "a3aaaf08d1d30a8e", 4: "e70516f46912aa3e"}
 SEQUENCES = [np.arange(length) * 7 % 12 for length in (1, 40, 17, 0, 5)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Self
 
 from tilewright.dtypes import DType, bf16, f32, i8, i16, i32, u8
 from tilewright.ir import Function, Target, Value, clamp
@@ -100,9 +100,9 @@ class Tiling:
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
-    # How far ahead it asks for its weights, and into which cache: enough to cover the latency of memory.
-    prefetch_bytes: int = 4096
-    prefetch_level: Literal[1, 2] = 1
+    # The places at which a tile of one or two rows reads its weights at once. A core of Intel's fetches a third more
+    # from eight streams than from one. AMD's do best with one.
+    streams: int = 1
 
     def __post_init__(self) -> None:
         dot, name = self.dot, self.name
@@ -112,6 +112,7 @@ class Tiling:
         _require(_is_power_of_two(self.step), name, "its step must be a power of two")
         is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
         _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
+        _require(self.streams > 0, name, "it reads at least one stream")
         _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
         _require(dot.keeps_pairs == bool(self.carry), name, "a dot has a carry exactly when it keeps pairs")
         if fallback := self.fallback:
@@ -197,6 +198,7 @@ class Isa:
         return min(self.lanes(f32) * (2 if dot.acc is f32 else 4), 32)
 
     def as_twin_on(self, host: "Isa") -> Self:
+        twins = {tiling: tiling.as_twin() for tiling in self.tilings}
         return replace(
             self,
             name=f"{self.name}-twin",
@@ -207,10 +209,10 @@ class Isa:
                 converts_float16=self.target.converts_float16 and host.target.converts_float16,
                 fuses_multiply_add=self.target.fuses_multiply_add and host.target.fuses_multiply_add,
             ),
-            integers=self.integers.as_twin(),
-            floats=self.floats.as_twin(),
+            integers=twins[self.integers],
+            floats=twins[self.floats],
             shorts=self.shorts.as_twin(),
-            bfloats=self.bfloats and self.bfloats.as_twin(),
-            blocks=self.blocks and self.blocks.as_twin(),
-            nibbles=self.nibbles and self.nibbles.as_twin(),
+            bfloats=self.bfloats and twins[self.bfloats],
+            blocks=self.blocks and twins[self.blocks],
+            nibbles=self.nibbles and twins[self.nibbles],
         )

@@ -123,9 +123,11 @@ AVXVNNI = replace(
     nibbles=Tiling(VNNI_256, rows=5, columns=16, step=32),  # a row less leaves registers to unpack in
     shorts=replace(VPDPWSSD, lanes=8),
 )
-# 8x32 is as fast as 6x64 on many rows, and with it up to 8 rows pass over the weights only once.
-_BYTES_512 = Tiling(VNNI_512, rows=8, columns=32, step=8, prefetch_bytes=16384, prefetch_level=2)
+_BYTES_512 = Tiling(VNNI_512, rows=6, columns=64, step=16)  # 24 accumulators + 4 of B + 1 of A
+# Blocks have totals beside their accumulators. With this step, the usual block needs no loop.
+_BLOCKS_512 = Tiling(VNNI_512, rows=8, columns=32, step=32)
 
+# Only Intel's CPUs have this set without the next.
 AVX512VNNI = Isa(
     "avx512vnni",
     X86,
@@ -139,9 +141,9 @@ AVX512VNNI = Isa(
         truncates=True,
     ),
     registers=32,
-    integers=_BYTES_512,
-    blocks=replace(_BYTES_512, step=32),  # the usual block needs no loop
-    nibbles=replace(_BYTES_512, step=32),
+    integers=replace(_BYTES_512, streams=8),
+    blocks=replace(_BLOCKS_512, streams=8),
+    nibbles=replace(_BLOCKS_512, streams=8),
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
     shorts=VPDPWSSD,
 )
@@ -149,6 +151,9 @@ AVX512BF16 = replace(
     AVX512VNNI,
     name="avx512bf16",
     features=(*AVX512VNNI.features, "avx512bf16"),
+    integers=_BYTES_512,
+    blocks=_BLOCKS_512,
+    nibbles=_BLOCKS_512,
     bfloats=Tiling(VDPBF16PS, rows=6, columns=64, step=2),
 )
 

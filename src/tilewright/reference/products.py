@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from tilewright.dtypes import Array
 from tilewright.reference.activations import activate
 from tilewright.reference.blocks import quantize_blocks
+from tilewright.reference.floats import fma
 from tilewright.reference.quantization import quantize
 from tilewright.reference.rotation import rotate
 
@@ -53,9 +54,12 @@ def block_matmul(
     """The float32 product of matrices that are quantized in the same blocks along K. The blocks are added in order."""
     total = integer_matmul(a_codes[..., :0], b_codes[..., :0, :]).astype(np.float32)
     for index, k in enumerate(range(0, a_codes.shape[-1], block)):
-        a = a_codes[..., k : k + block], a_scales[..., index, None]
-        b = b_codes[..., k : k + block, :], b_scales[..., index, None, :]
-        total = total + quantized_matmul(*a, *b, None if b_offsets is None else b_offsets[..., index, None, :])
+        a, a_scale = a_codes[..., k : k + block], a_scales[..., index, None]
+        sums = integer_matmul(a, b_codes[..., k : k + block, :]).astype(np.float32)
+        total = fma(sums * a_scale, b_scales[..., index, None, :], total)
+        if b_offsets is not None:
+            row_sums = a.sum(-1, np.int64, keepdims=True).astype(np.float32)
+            total = fma(row_sums * a_scale, b_offsets[..., index, None, :], total)
     return total
 
 

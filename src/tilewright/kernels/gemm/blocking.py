@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
+from tilewright.kernels.gemm.lookahead import STRIP
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.scratch import Scratch
 from tilewright.kernels.gemm.strip import strip_columns
@@ -10,6 +11,8 @@ from tilewright.runtime import Arguments, Job, Machine
 
 _ALL_SCRATCH = 24 << 20
 _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory
+_SLICE_BYTES = 64 << 10  # small, since nothing fetches a thread's first slice ahead of it
+_CACHED_BYTES = 192 << 10  # larger weights are likely a model's, which come from memory
 _TASKS_PER_THREAD = 8  # enough for the others to even out one thread's late start
 _PACKING_COST = 8  # of packing a value of A, in fetches of a weight
 
@@ -20,6 +23,7 @@ class Blocking:
     blocks: Value  # in each matrix of the batch
     slice_columns: Value
     slices: Value
+    fetched_columns: Value  # those that are fetched ahead: all, or none if L2 has no room for two slices
 
 
 def plan(recipe: Recipe, args: Arguments, scratch: Scratch, machine: Machine) -> Job:
@@ -32,16 +36,20 @@ def plan(recipe: Recipe, args: Arguments, scratch: Scratch, machine: Machine) ->
 
     block_rows = _block_rows(recipe, args, scratch, threads, tasks)
     blocks = ceil_div(args.m, block_rows)
-    slice_columns = _slice_columns(recipe, args.n, column_bytes, machine, ceil_div(tasks, blocks))
-    cut = Blocking(block_rows, blocks, slice_columns, ceil_div(args.n, slice_columns))
+    even_slice = _even_slice(recipe, args.n, ceil_div(tasks, blocks))
+    slice_columns = minimum(_widest_slice(recipe, args, column_bytes, machine), even_slice)
+    has_room = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
+    cut = Blocking(block_rows, blocks, slice_columns, ceil_div(args.n, slice_columns), select(has_room, args.n, 0))
     return Job(args.batch * blocks * cut.slices, nanoseconds, threads, scratch.nbytes(block_rows), vars(cut))
 
 
 def _rough_time(recipe: Recipe, args: Arguments, column_bytes: Value) -> Value:
-    """From rates in a nanosecond: 4 dots, 32 bytes of weights, 4 values in or out."""
+    """From rates in a nanosecond: 4 dots, 32 bytes of weights from a cache or 8 from memory, 4 values in or out."""
     m, n, k, dot = args.m, args.n, args.k, recipe.tiling.dot
     dots = m * n * k // (dot.lanes * dot.depth)
-    nanoseconds: Value = args.batch * (dots // 4 + n * column_bytes // 32 + m * (k + n) // 4)
+    cached = minimum(n * column_bytes, _CACHED_BYTES)
+    fetching = cached // 32 + (n * column_bytes - cached) // 8
+    nanoseconds: Value = args.batch * (dots // 4 + fetching + m * (k + n) // 4)
     return nanoseconds
 
 
@@ -66,9 +74,15 @@ def _row_splits(args: Arguments, threads: Value) -> Value:
     return splits.value
 
 
-def _slice_columns(recipe: Recipe, n: Value, column_bytes: Value, machine: Machine, slices: Value) -> Value:
-    """Narrow enough to give that many slices, and to stay in L2 while a block's panels pass over it."""
-    panel, strip = recipe.tiling.columns, strip_columns(recipe.tiling)
-    fitting = maximum(machine.cache_bytes // 2 // maximum(column_bytes, 1), panel)
-    fitting -= fitting % select(fitting > strip, strip, panel)
-    return minimum(fitting, ceil_div(ceil_div(n, strip), slices) * strip)
+def _widest_slice(recipe: Recipe, args: Arguments, column_bytes: Value, machine: Machine) -> Value:
+    """A slice stays in L2 while a block's panels pass over it. A panel that is alone passes only once."""
+    panel = recipe.tiling.columns
+    column_bytes = maximum(column_bytes, 1)
+    usual = maximum(_SLICE_BYTES // column_bytes // STRIP, 1) * STRIP
+    fitting = maximum(machine.cache_bytes // 3 // column_bytes // panel, 1) * panel
+    return select(args.m > recipe.tiling.rows, minimum(usual, fitting), round_up(args.n, STRIP))
+
+
+def _even_slice(recipe: Recipe, n: Value, slices: Value) -> Value:
+    strip = strip_columns(recipe.tiling)
+    return ceil_div(ceil_div(n, strip), slices) * strip

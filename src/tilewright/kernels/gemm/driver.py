@@ -2,7 +2,7 @@
 
                              slice
                         +--+--+--+--+- -
-                        |  |  |  |  |          B, packed: a slice stays in L2
+                        |  |  |  |  |          B, packed: a slice stays in L2, and the next is fetched: lookahead.py
                         +--+--+--+--+- -
            +--------+   +--+--+--+--+
     block  | band   |   |##|##|->|  |          pack the block into panels, unless this thread has just done so
@@ -11,8 +11,8 @@
            +--------+   +--+--+--+--+                  sums = band @ strip           tile.py
                A             out                       out = epilogue(sums)          epilogue.py
 
-A whole tile is emitted in line, and its sums never leave the registers. Edges, strides and heavy activations call
-the shared `Strip`, which has every shape, and pass through a patch in L1.
+A full tile, and one of a single row, is emitted in line, and its sums never leave the registers. Edges, strides and
+heavy activations call the shared `Strip`, which has every shape, and pass through a patch in L1.
 
 Each result is summed over all of K by one thread, so its bits depend on neither the blocking nor the threads.
 """
@@ -20,15 +20,16 @@ Each result is summed over all of K by one thread, so its bits depend on neither
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32, u8
-from tilewright.ir import Function, Pointer, Value, minimum, select
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div, minimum, select
 from tilewright.kernels.activations import CURVE_VECTORS
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
 from tilewright.kernels.gemm.epilogue import Epilogue
+from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP, Lookahead, Shares, prefetcher_for
 from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.scratch import Scratch, is_staged
-from tilewright.kernels.gemm.strip import USUAL_STRIP, Strip, strip_columns
+from tilewright.kernels.gemm.strip import Strip, spans_panels, strip_columns
 from tilewright.kernels.gemm.tile import Tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.kernels.staging import either, fetch
@@ -78,8 +79,12 @@ class Gemm(Kernel):
         with fn.when(held[0] != number + 1):
             held[0] = number + 1
             block.pack()
+
         left = slice_number * cut.slice_columns
-        block.multiply(left, minimum(left + cut.slice_columns, args.n))
+        right = minimum(left + cut.slice_columns, args.n)
+        panels = ceil_div(rows, self.recipe.tiling.rows)
+        shares = Shares(block.weights(left), cut.slice_columns, cut.fetched_columns - left, panels)
+        _Product(block, left, right, shares).multiply()
 
     def _scratch(self, args: Arguments) -> Scratch:
         return Scratch(self.isa, self.recipe, args.a, self.epilogue.arrays(args))
@@ -119,85 +124,117 @@ class _Block:
         channel_scales = args.channel_scales.data if inputs.channel_scales else room  # which is then not read
         self.kernel.pack_rows.call(fn, panel, source, stride, rows, args.k, channel_scales, room)
 
-    def multiply(self, left: Value, right: Value) -> None:
-        fn, tiling, band_rows = self.fn, self.kernel.recipe.tiling, self.scratch.band_rows
-        strip = select(self.rows < tiling.rows, strip_columns(tiling), USUAL_STRIP)
-        with fn.loop(0, self.rows, band_rows) as band:
-            rows = minimum(self.rows - band, band_rows)
-            edge = self._whole_tiles(band, rows, left, right) if self.kernel.epilogue.is_light else left
-            with fn.loop(edge, right, strip) as column:
-                self._patch(band, column, rows, minimum(right - column, strip))
+    def weights(self, column: Value) -> Weights:
+        return Weights.of(self.kernel.recipe.layout, self.args.b.at(self.matrix), self.args.k).from_panel(column)
 
-    def _whole_tiles(self, band: Value, rows: Value, left: Value, right: Value) -> Value:
+
+class _Product:
+    """A packed block times the slice of weights from `left` to `right`."""
+
+    def __init__(self, block: _Block, left: Value, right: Value, shares: Shares) -> None:
+        self.block = block
+        self.left = left
+        self.right = right
+        self.shares = shares
+        self.fn = block.fn
+        self.args = block.args
+        self.scratch = block.scratch
+        self.isa = block.kernel.isa
+        self.recipe = block.kernel.recipe
+        self.epilogue = block.kernel.epilogue
+        self.arrays = self.epilogue.arrays(block.args)
+
+    def multiply(self) -> None:
+        fn, block, tiling = self.fn, self.block, self.recipe.tiling
+        strip = select(block.rows <= tiling.dot.rows, strip_columns(tiling), STRIP)
+        with fn.loop(0, block.rows, self.scratch.band_rows) as band:
+            rows = minimum(block.rows - band, self.scratch.band_rows)
+            done = Var(self.left)
+            for height in self._fused_heights():
+                with fn.when((rows == height) & ~self.scratch.stages_any):
+                    done.value = self._whole_tiles(band, height)
+            with fn.loop(done.value, self.right, strip) as column:
+                self._patch(band, column, rows, minimum(self.right - column, strip))
+
+    def _fused_heights(self) -> list[int]:
+        """The tiles that are emitted in line: the full one, and that of one row, where a decoder lives."""
+        tiling = self.recipe.tiling
+        if not self.epilogue.is_light:
+            return []
+        has_own_tile = tiling.rows > tiling.dot.rows == 1 and not spans_panels(tiling, 1)
+        return [tiling.rows, 1] if has_own_tile else [tiling.rows]
+
+    def _whole_tiles(self, band: Value, height: int) -> Value:
         """From the registers straight to `out`, as far as that can be done. It gives the column where they end."""
-        recipe, tiling = self.kernel.recipe, self.kernel.recipe.tiling
-        is_whole = (rows == tiling.rows) & ~self.scratch.stages_any
-        edge = select(is_whole, right - right % tiling.columns, left)
-        panel = self.scratch.panel_of(self.mine, band)
-        with self.fn.loop(left, edge, tiling.columns) as column:
-            corner = (self.matrix, self.top + band, column)
-            places = {name: _rows_at(x, corner) for name, x in self._arrays.items()}
-            self._prefetch(corner, tiling.rows, tiling.columns)
-            weights = self._weights(column)
-            tile = Tile(self.kernel.isa, recipe, tiling.rows, tiling.columns, panel, weights, self.args.k)
-            for i, j, sums in tile.results():
-                self.kernel.epilogue.store(self.args, places, sums, i, j)
+        fn, block, width = self.fn, self.block, self.recipe.tiling.columns
+        edge = self.right - self.right % width
+        panel = self.scratch.panel_of(block.mine, band)
+        with fn.loop(self.left, edge, STRIP) as strip:
+            prefetcher = prefetcher_for(self.recipe, height, self._lookahead(band, strip), block.weights(strip))
+            with fn.loop(strip, minimum(strip + STRIP, edge), width) as column:
+                corner = (block.matrix, block.top + band, column)
+                places = {name: _rows_at(x, corner) for name, x in self.arrays.items()}
+                if height > 1:
+                    self._prefetch(corner, height, width)
+                tile = Tile(
+                    self.isa, self.recipe, (height, width), panel, block.weights(column), self.args.k, prefetcher
+                )
+                for i, j, sums in tile.results():
+                    self.epilogue.store(self.args, places, sums, i, j)
         return edge
 
     def _patch(self, band: Value, column: Value, rows: Value, columns: Value) -> None:
         """Through buffers in L1, which take care of ragged edges and of strides."""
-        corner = (self.matrix, self.top + band, column)
-        self._prefetch(corner, rows, USUAL_STRIP)
+        corner = (self.block.matrix, self.block.top + band, column)
+        self._prefetch(corner, rows, STRIP)
         sums = self._sum_patch(band, column, rows, columns)
         places = self._dense_places(corner, rows, columns)
         self._finish_patch(sums, places, rows, columns)
         out = self.args.out
         with self.fn.when(is_staged(out)):
-            Copy(self.kernel.isa, out.data.dtype.size)(Matrix.within(out, *corner), places["out"], rows, columns)
+            Copy(self.isa, out.data.dtype.size)(Matrix.within(out, *corner), places["out"], rows, columns)
 
     def _sum_patch(self, band: Value, column: Value, rows: Value, columns: Value) -> Matrix:
-        fn, recipe = self.fn, self.kernel.recipe
-        sums = self.scratch.patch(self.mine, "sums", recipe.result)
-        weights = self._weights(column).block
+        fn, block, recipe = self.fn, self.block, self.recipe
+        sums = self.scratch.patch(block.mine, "sums", recipe.result)
+        weights = block.weights(column).block
         with fn.loop(0, rows, recipe.tiling.rows) as row:
-            panel = self.scratch.panel_of(self.mine, band + row)
-            height = minimum(rows - row, recipe.tiling.rows)
-            self.kernel.strip.call(fn, sums.at(row), panel, weights, height, columns, self.args.k)
+            panel = self.scratch.panel_of(block.mine, band + row)
+            shape = (minimum(rows - row, recipe.tiling.rows), columns, self.args.k)
+            ahead = self._lookahead(band + row, column)
+            block.kernel.strip.call(fn, sums.at(row), panel, weights, *shape, ahead.start, ahead.share)
         return sums
 
     def _dense_places(self, corner: tuple[Value, ...], rows: Value, columns: Value) -> dict[str, Matrix]:
         """Each array of the epilogue with dense rows: where it is, or else in a patch."""
         places = {}
-        for name, x in self._arrays.items():
+        for name, x in self.arrays.items():
             place = Matrix.within(x, *corner)
-            patch = self.scratch.patch(self.mine, name, x.data.dtype)
+            patch = self.scratch.patch(self.block.mine, name, x.data.dtype)
             if name == "out":
                 places[name] = either(is_staged(x), patch, place)
             else:
-                copy = Copy(self.kernel.isa, x.data.dtype.size)
-                places[name] = fetch(copy, is_staged(x), patch, place, rows, columns)
+                places[name] = fetch(Copy(self.isa, x.data.dtype.size), is_staged(x), patch, place, rows, columns)
         return places
 
     def _finish_patch(self, sums: Matrix, places: dict[str, Matrix], rows: Value, columns: Value) -> None:
-        lanes = (2 if self.kernel.epilogue.is_light else CURVE_VECTORS) * self.kernel.isa.lanes(f32)
+        """What lies past the columns is stale, and never loaded: subnormals among it would slow every step."""
+        lanes = (2 if self.epilogue.is_light else CURVE_VECTORS) * self.isa.lanes(f32)
         for j, count in self.fn.sweep(columns, lanes):
             with self.fn.loop(rows) as i:
-                self.kernel.epilogue.store(self.args, places, sums.at(i, j).load(lanes), i, j, count)
+                self.epilogue.store(self.args, places, sums.at(i, j).load(lanes, count), i, j, count)
 
     def _prefetch(self, corner: tuple[Value, ...], rows: Value | int, columns: int) -> None:
         """The lines of `out`, and of what is added to it, arrive while the tiles multiply."""
         pays = self.args.k >= _PREFETCHING_K
-        for x in self._arrays.values():
+        for x in self.arrays.values():
             with self.fn.when(pays & ~is_staged(x) & (x.strides[1] != 0)), self.fn.loop(rows) as i:
-                for line in range(63, columns * x.data.dtype.size + 63, 64):  # a line across the left edge is here
-                    _rows_at(x, corner).at(i).skip(line).prefetch()
+                for line in range(0, columns * x.data.dtype.size, LINE_BYTES):
+                    # A line across the left edge is here already, so each stretch is asked for by its last byte.
+                    _rows_at(x, corner).at(i).skip(line + LINE_BYTES - 1).prefetch()
 
-    def _weights(self, column: Value) -> Weights:
-        return Weights.of(self.kernel.recipe.layout, self.args.b.at(self.matrix), self.args.k).from_panel(column)
-
-    @property
-    def _arrays(self) -> dict[str, Tensor]:
-        return self.kernel.epilogue.arrays(self.args)
+    def _lookahead(self, row: Value, column: Value) -> Lookahead:
+        return self.shares.lookahead(row // self.recipe.tiling.rows, column - self.left)
 
 
 def _rows_at(x: Tensor, corner: tuple[Value, ...]) -> Matrix:

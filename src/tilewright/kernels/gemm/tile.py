@@ -9,40 +9,49 @@ product = totals, scaled                   by whatever scales belong to a whole 
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import product
 
 from tilewright.dtypes import bf16, f32, i8, i32, i64, u8
-from tilewright.ir import Function, Pointer, Value, Var, concat
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div, concat, fma, round_up
 from tilewright.isa import Dot, Isa
 from tilewright.kernels.gemm.excess import USE_FALLBACK
+from tilewright.kernels.gemm.lookahead import LINE_BYTES, Prefetcher
 from tilewright.kernels.gemm.panel import KBlock, Panel
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Weights, byte_offset
 
 BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
-_PREFETCHING_ROWS = 3  # fewer read so fast that the CPU's own prefetcher does better alone
+_NEAR_BYTES = 4096  # how far ahead a full tile asks for its own weights
 
 Place = tuple[int, int]  # the first row and column that an accumulator holds
 Grid = dict[Place, Var]
 
 
 class Tile:
-    """`height` x `width` results of the panel at `base` times `weights`."""
+    """The (height, width) results of the panel at `base` times `weights`."""
 
     def __init__(
-        self, isa: Isa, recipe: Recipe, height: int, width: int, base: Pointer, weights: Weights, k: Value
+        self,
+        isa: Isa,
+        recipe: Recipe,
+        shape: tuple[int, int],
+        base: Pointer,
+        weights: Weights,
+        k: Value,
+        prefetcher: Prefetcher | None,
     ) -> None:
         self.isa = isa
         self.recipe = recipe
-        self.height = height
-        self.width = width
+        self.height, self.width = shape
         self.base = base
         self.weights = weights
+        self.prefetcher = prefetcher
         self.panel = Panel(isa, recipe, k)
         self.fn: Function = base.fn
         self.dot = recipe.tiling.dot
-        self.places = list(product(range(0, height, self.dot.rows), range(0, width, self.dot.columns)))
+        self.places = list(product(range(0, self.height, self.dot.rows), range(0, self.width, self.dot.columns)))
 
     def results(self) -> Iterator[tuple[int, int, Value]]:
         """Emit the tile, and give (row, first column, vector). These are registers: use them before any other loop."""
@@ -66,9 +75,7 @@ class Tile:
                 term = accumulators[place].value.to(zero.dtype)
                 if inputs.block:
                     term *= self._by_row(block.scales, place)
-                if weights.block:
-                    term = self._by_weights(term, block, place)
-                total.value += term
+                total.value = self._add_block(total.value, term, block, place) if weights.block else total.value + term
         return totals
 
     def _finish(self, sums: Value, place: Place) -> Value:
@@ -77,20 +84,23 @@ class Tile:
         if inputs.quantized and not inputs.block:
             sums = sums.to(f32) * self._by_row(whole.scales, place)
         if weights.scales and not weights.block:
-            sums = self._by_weights(sums, whole, place)
+            sums *= self._by_column(self.weights.scales(place[1]))
+            if weights.offsets:
+                sums += self._by_row(whole.sums, place) * self._by_column(self.weights.offsets(place[1]))
         if self.recipe.layout.has_sums and (bias := byte_offset(inputs.dtype, i8)):
             # Packing made A signed, and sum((a + bias) * b) is too large by bias * sum(b).
             sums -= self._by_column(self.weights.sums(place[1])).to(sums.dtype) * bias
         return sums
 
-    def _by_weights(self, sums: Value, block: KBlock, place: Place) -> Value:
-        """From a sum over codes to one over `codes * scale + offset`."""
-        weights = self.weights.from_block(block.index)
-        column = place[1]
-        sums *= self._by_column(weights.scales(column)).to(f32)
+    def _add_block(self, total: Value, sums: Value, block: KBlock, place: Place) -> Value:
+        """`sums` are over the weights' codes, and `total` is over `codes * scale + offset`."""
+        weights, column = self.weights.from_block(block.index), place[1]
+        multiply_add = fma if self.recipe.inputs.quantized else Value.times_plus  # floats promise no bits
+        total = multiply_add(sums, self._by_column(weights.scales(column)).to(f32), total)
         if self.recipe.weights.offsets:
-            sums += self._by_row(block.sums, place) * self._by_column(weights.offsets(column)).to(f32)
-        return sums
+            offsets = self._by_column(weights.offsets(column)).to(f32)
+            total = multiply_add(self._by_row(block.sums, place), offsets, total)
+        return total
 
     def _by_row(self, values: Pointer, place: Place) -> Value:
         """Each row's value, in the lanes of an accumulator that hold that row."""
@@ -107,7 +117,7 @@ class Tile:
         if tiling.fallback is None:
             self._along_k(accumulators, tiling.dot, block)
             return accumulators
-        with self.fn.branch(block.first_extra_steps[0].eq(USE_FALLBACK)) as (widened, clipped):
+        with self.fn.branch(block.first_extra_steps[0] == USE_FALLBACK) as (widened, clipped):
             with clipped:
                 self._along_k(accumulators, tiling.dot, block)
                 self._extra_steps(accumulators, block)
@@ -133,13 +143,30 @@ class Tile:
         if step == self.recipe.k_block:
             self._turn([accumulators], dot, block, self.fn.index(0), step)
             return
+        if self._reads_streams:
+            step = layout.group_depth  # short turns keep all streams within the CPU's window
         # Integers may be summed in any order, so a small tile keeps the dot busy with several sets of accumulators.
         sets = min(BUSY_ACCUMULATORS // len(self.places), step // dot.depth) if dot.acc is i32 else 1
         spares = [self._zeros() for _ in range(sets - 1)] if not self.recipe.k_block else []
-        with self.fn.loop(0, block.length, step) as done:
+        with self._turns(block.length, step) as done:
             self._turn([accumulators, *spares], dot, block, done, step)
         for spare, place in product(spares, self.places):
             accumulators[place].value += spare[place].value
+
+    @property
+    def _reads_streams(self) -> bool:
+        return self.recipe.tiling.streams > 1 and self.dot.acc is i32 and not self.prefetcher
+
+    @contextmanager
+    def _turns(self, length: Value, step: int) -> Iterator[Value]:
+        """A loop over K. Integers that nothing prefetches go round several stretches of it, each a stream of reads."""
+        if not self._reads_streams:
+            with self.fn.loop(0, length, step) as done:
+                yield done
+            return
+        stretch = round_up(ceil_div(length, self.recipe.tiling.streams), step)
+        with self.fn.loop(0, stretch, step) as first, self.fn.loop(first, length, stretch) as done:
+            yield done
 
     def _turn(self, sets: list[Grid], dot: Dot, block: KBlock, done: Value, step: int) -> None:
         """One turn of the inner loop: `step` values of K, from `done` on within the block."""
@@ -147,11 +174,13 @@ class Tile:
         groups = self._first_group(block).skip(layout.values_bytes(done))
         places = {i: self.panel.at(self.base, dot, i, block.first + done) for i in range(0, self.height, dot.rows)}
         loaded = {i: place.load(step * dot.rows) for i, place in places.items()} if tiling.by_lane else None
+        if self.prefetcher:
+            self.prefetcher.advance(layout.average_bytes(step) * self.width // tiling.columns)
         targets = [self._zeros()] if tiling.carry else sets
         for k in range(0, step, dot.depth):
             inside = k % layout.group_depth
             group = groups.skip(layout.values_bytes(k - inside))
-            if layout.values_bytes(k) % 64 == 0 and not inside:
+            if layout.values_bytes(k) % LINE_BYTES == 0 and not inside:
                 self._prefetch(group, layout.values_bytes(layout.group_depth))
             start = k * dot.rows
             rows = {i: loaded[i][start:][: dot.rows * dot.depth] if loaded else places[i] + start for i in places}
@@ -167,11 +196,11 @@ class Tile:
         return {place: Var(self.fn.const(self.dot.acc, 0, self.dot.lanes)) for place in self.places}
 
     def _prefetch(self, weights: Pointer, size: int) -> None:
-        """Ask for the lines that lie some way past these."""
+        """A full tile asks for the lines that lie some way past these, into L1."""
         tiling = self.recipe.tiling
-        if self.height >= _PREFETCHING_ROWS and self.width == tiling.columns:
-            for line in range(0, size, 64):
-                weights.skip(tiling.prefetch_bytes + line).prefetch(tiling.prefetch_level)
+        if (self.height, self.width) == (tiling.rows, tiling.columns):
+            for line in range(0, size, LINE_BYTES):
+                weights.skip(_NEAR_BYTES + line).prefetch()
 
     def _extra_steps(self, accumulators: Grid, block: KBlock) -> None:
         first_group = self._first_group(block)

@@ -81,6 +81,10 @@ class Layout:
         """The room for so many rows of a panel, which are whole groups."""
         return k * (self.columns * self.interleave * self.stored.size // self.group_depth)
 
+    def average_bytes(self, k: int) -> int:
+        """The same, with their share of the blocks' headers."""
+        return k * self.block_bytes // self.format.block if self.format.block else self.values_bytes(k)
+
     def panel_bytes(self, k: Size) -> Size:
         values = self.values_bytes(round_up(k, self.step))
         if self.format.block:
@@ -107,9 +111,13 @@ class Weights:
     def of(cls, layout: Layout, packed: Pointer, k: Value) -> "Weights":
         return cls(layout, packed.view(u8), layout.panel_bytes(k))
 
+    def nbytes(self, columns: Value | int) -> Value:
+        """The room for so many columns, which are whole panels."""
+        return self.panel_bytes * (columns // self.layout.columns)
+
     def from_panel(self, column: Value) -> "Weights":
         """From a column that begins a panel."""
-        return replace(self, block=self.block.skip(column // self.layout.columns * self.panel_bytes))
+        return replace(self, block=self.block.skip(self.nbytes(column)))
 
     def from_column(self, column: Value) -> "Weights":
         return replace(self.from_panel(column), inside=column % self.layout.columns)
