@@ -59,8 +59,8 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=120, help="seconds after which a call counts as hung")
     options = parser.parse_args()
     faulthandler.enable()
-    allocate = packed.aligned_empty  # packed weights get a guard page too, and start out dirty
-    packed.aligned_empty = lambda shape: tw.testing.guarded(allocate(shape) | 0xFF)
+    allocate = packed.streamed_zeros  # packed weights get a guard page too
+    packed.streamed_zeros = lambda size: tw.testing.guarded(allocate(size))
     seeds = range(options.first, options.first + options.rounds)
     print(sum(run_round(seed, options) for seed in seeds), "calls matched the reference")
 
