@@ -116,3 +116,40 @@ def test_what_cannot_be_packed_or_multiplied_is_refused():
         opencl.gemm(opencl.pack(w), x)
     with pytest.raises(ValueError, match="another layout"):
         opencl.gemm(x, opencl.pack(w, config=Config("reshaped_rhs", n0=16, k0=1)), config=Config())
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"bits": 4}, "4 bits"),
+        ({"block": 64}, "blocks of"),
+        ({"offsets": True}, "offsets"),
+        ({"rotate": True}, "rotated"),
+    ],
+)
+def test_formats_that_only_the_cpu_has_are_refused_by_name(options, named):
+    x = _normal(64, 64)
+    rows, w = tw.quantize(x, "row", **options), tw.quantize(x, "column", **options)
+    for b in (w, tw.pack(w), tw.pack(w, inputs="float")):
+        with pytest.raises(ValueError, match=f"b is quantized.*{named}.*OpenCL does not take"):
+            opencl.pack(b)
+        for a in (x, x[:0]):
+            with pytest.raises(ValueError, match=f"b is quantized.*{named}.*OpenCL does not take"):
+                opencl.gemm(a, b)
+    with pytest.raises(ValueError, match=f"a is quantized.*{named}.*OpenCL does not take"):
+        opencl.gemm(rows, x)
+
+
+def test_input_scales_are_refused_by_name():
+    x = _normal(16, 16)
+    w = tw.pack(tw.quantize(x, "column"), input_scales=np.full(16, 2, np.float32))
+    with pytest.raises(ValueError, match="b has input_scales, which OpenCL does not take"):
+        opencl.pack(w)
+    with pytest.raises(ValueError, match="b has input_scales, which OpenCL does not take"):
+        opencl.gemm(x, w)
+
+
+@pytest.mark.parametrize("activation", ["gelu_tanh", "sigmoid", "tanh"])
+def test_activations_that_only_the_cpu_has_are_refused_by_name(activation):
+    with pytest.raises(ValueError, match=f"activation is '{activation}'; OpenCL has"):
+        opencl.gemm(_normal(2, 2), _normal(2, 2), activation=activation)

@@ -58,12 +58,19 @@ class DevicePacked(Resident):
         return f"<{self.operand.values.dtype} {self.shape}, packed on {self.queue.device.name}>"
 
 
-def upload(stream: Stream, name: str, x: Any, k_axis: int, *, keep: bool = False) -> Operand:
-    """A `Quantized`, or an array that `floats` returned, on the device."""
+def checked(name: str, x: Any, *, float64: bool = False) -> Any:
+    """A `Quantized` of a format that OpenCL takes, or an array of floats."""
     if not isinstance(x, Quantized):
-        return Operand(stream.view(name, x, keep=keep))
+        return floats(name, x, float64=float64)
     if features := described(x):
         raise ValueError(f"{name} is quantized{features}, which OpenCL does not take; pass its dequantize()")
+    return x
+
+
+def upload(stream: Stream, name: str, x: Any, k_axis: int, *, keep: bool = False) -> Operand:
+    """What `checked` returned, on the device."""
+    if not isinstance(x, Quantized):
+        return Operand(stream.view(name, x, keep=keep))
     scales = scales_across(x, k_axis if len(x.shape) > 1 else -1, name)
     return Operand(stream.view(name, x.codes, keep=keep), stream.view("the scales", scales, keep=keep))
 
@@ -96,7 +103,7 @@ def pack(
         b, inputs = b.unpack(), inputs or b.inputs
     if (inputs := inputs or "row") not in _INPUTS:
         raise ValueError(f"inputs must be one of {_INPUTS}, not {inputs!r}")
-    b = b if isinstance(b, Quantized) else floats("b", b)
+    b = checked("b", b)
     if len(b.shape) != 2:
         raise ValueError(f"b must be a (K, N) matrix, not of shape {b.shape}")
     stream = Stream(queue, b)

@@ -10,7 +10,7 @@ from tilewright.dtypes import f32
 from tilewright.opencl.arguments import check_config, deliver, destination, floats, on_device
 from tilewright.opencl.config import Config
 from tilewright.opencl.driver import Epilogue, multiply
-from tilewright.opencl.operands import DevicePacked, pack, upload
+from tilewright.opencl.operands import DevicePacked, checked, pack, upload
 from tilewright.opencl.shapes import resolve
 from tilewright.opencl.stream import Stream
 from tilewright.opencl.views import View
@@ -79,10 +79,9 @@ def _has_codes(x: Any) -> bool:
 def _checked_operands(a: Any, b: Any) -> tuple[Any, Any]:
     if isinstance(a, Packed | DevicePacked):
         raise TypeError("a packed matrix can only be the right operand, b")
-    if not isinstance(a, Quantized):
-        a = floats("a", a, float64=_has_codes(b))
-    if not isinstance(b, Quantized | DevicePacked):
-        b = floats("b", b, float64=_has_codes(a))
+    a = checked("a", a, float64=_has_codes(b))
+    if not isinstance(b, DevicePacked):
+        b = checked("b", b, float64=_has_codes(a))
     elif _has_codes(a) and not _has_codes(b):
         raise TypeError("a Quantized cannot meet packed floats: pack a Quantized, or pass a.dequantize()")
     return a, b
