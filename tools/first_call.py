@@ -143,6 +143,7 @@ def main() -> None:
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # that is the point
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    os.sched_getaffinity = lambda _: range(2)  # else a machine with one core would start no worker
     tw.set_num_threads(2)
     compile_little()
     walk = walks[args.event](args.stride)

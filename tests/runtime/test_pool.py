@@ -9,11 +9,23 @@ import pytest
 
 import tilewright as tw
 from tilewright.dtypes import i64
-from tilewright.isa import baseline
-from tilewright.ops.calls import run_once
+from tilewright.isa import baseline, host
+from tilewright.ops.calls import Trace, run_once
 from tilewright.runtime import InOut, Job, Kernel, Scalar
+from tilewright.runtime.interpreter import entry
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
+
+# Threads beyond the cores sit short jobs out, so a small machine must pass for a large one.
+MANY_CORES = """
+        import os
+        os.sched_getaffinity = {0: range(16)}.get  # a lambda would keep the script's globals alive
+"""
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr(host, "schedulable_cores", lambda: 16)
 
 
 @dataclass(frozen=True)
@@ -32,8 +44,27 @@ class Tally(Kernel):
         args.notes.at(1, index).store(scratch.address)
 
 
+@dataclass(frozen=True)
+class Relay(Kernel):
+    """Each task counts itself, if the last step's tasks all have and its scratch memory holds nothing of theirs."""
+
+    signature = (InOut("counts", i64, "tasks"), Scalar("step", i64), Scalar("threads", i64))
+
+    def plan(self, fn, args, machine):
+        return Job(args.tasks, 10**5, args.threads)
+
+    def task(self, fn, args, job, index, scratch):
+        mark = scratch.view(i64)
+        opposite = args.counts.at(args.tasks - 1 - index).atomic_load()
+        with fn.when((opposite >= args.step) & (mark[0].eq(0) | mark[0].eq(args.step + 1))):
+            args.counts.at(index).atomic("add", 1)
+        mark[0] = args.step + 1
+        with fn.loop(index % 3 * 10):
+            self.isa.architecture.pause(fn)
+
+
 @pytest.mark.parametrize("nanoseconds", [10**6, 10**10], ids=["one wave", "many waves"])
-def test_each_task_runs_once_and_workers_take_part(nanoseconds):
+def test_each_task_runs_once_and_workers_take_part(many_cores, nanoseconds):
     tw.set_num_threads(5)
     most_threads = 0
     for threads, tasks in [(5, 1000), (2, 2), (3, 77), (5, 5), (2, 20_000)] * 5:
@@ -45,7 +76,20 @@ def test_each_task_runs_once_and_workers_take_part(nanoseconds):
     assert most_threads > 1
 
 
-def test_many_callers_at_once():
+def test_each_step_of_a_call_waits_for_the_last_and_starts_afresh(many_cores):
+    tw.set_num_threads(16)
+    trace, counts, steps = Trace(), np.zeros(37, np.int64), 100
+    view = trace.constant(counts)
+    for step in range(steps):
+        trace.launch(Relay(baseline()), counts=view, step=step, threads=[16, 2, 5, 16][step % 4])
+    prepared = [trace.finish(None)]
+    for _ in range(30):
+        counts[:] = 0
+        entry()(prepared, (), None, 0)
+        assert (counts == steps).all()
+
+
+def test_many_callers_at_once(many_cores):
     rng = np.random.default_rng(0)
     x, w = (
         rng.standard_normal((8, 9, 300), np.float32),
@@ -70,7 +114,7 @@ def test_idle_workers_sleep(python):
         time.sleep(1)
         print(len(os.listdir("/proc/self/task")), time.process_time() - start < 0.02)
     """
-    assert python(script, TILEWRIGHT_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).stdout == "4 True\n"
+    assert python(MANY_CORES + script, TILEWRIGHT_NUM_THREADS=4, OPENBLAS_NUM_THREADS=1).stdout == "4 True\n"
 
 
 @on_linux
@@ -83,7 +127,7 @@ def test_workers_are_real_threads_under_gevent(python, order):
         greenlets = [gevent.spawn(tilewright.max, np.arange(10**7, dtype=np.float32)) for _ in range(2)]
         print(*(int(greenlet.get()) for greenlet in greenlets), len(os.listdir("/proc/self/task")))
     """
-    result = python(script, prelude="", TILEWRIGHT_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)
+    result = python(MANY_CORES + script, prelude="", TILEWRIGHT_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)
     assert (result.stdout, result.stderr) == ("9999999 9999999 2\n", "")
 
 
@@ -92,13 +136,13 @@ def test_threads_beyond_the_cores_sleep_through_short_jobs(python):
     script = """
         import os, pathlib
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        tw.set_num_threads(16)
+        tw.set_num_threads(8)
         def turns_on_the_core():
             others = [task for task in pathlib.Path("/proc/self/task").iterdir() if int(task.name) != os.getpid()]
             lines = [line for task in others for line in (task / "status").read_text().splitlines()]
             return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
         w = layer()
-        x @ w
+        np.tile(x, (256, 1)) @ w  # long enough to take turns at
         before = turns_on_the_core()
         for _ in range(500):
             x @ w
@@ -126,7 +170,7 @@ def test_forks_while_another_thread_multiplies(python):
         other.join()
         print(any(wrong))
     """
-    assert python(script, TILEWRIGHT_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1).stdout == "False\n"
+    assert python(MANY_CORES + script, TILEWRIGHT_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1).stdout == "False\n"
 
 
 ENDLESS = """
@@ -172,7 +216,7 @@ def test_a_product_during_shutdown(python, threads):
         last = Last()
         last.cycle = last
     """
-    result = python(script, timeout=60, TILEWRIGHT_NUM_THREADS=threads)
+    result = python(MANY_CORES + script, timeout=60, TILEWRIGHT_NUM_THREADS=threads)
     assert (result.stdout, result.stderr) == ("64", "")
 
 
@@ -186,4 +230,4 @@ def test_workers_do_not_inherit_a_flush_to_zero_mode(python):
         torch.set_flush_denormal(False)
         print(all((a @ w).all() for _ in range(10)))
     """
-    assert python(script, TILEWRIGHT_NUM_THREADS=4).stdout == "True\n"
+    assert python(MANY_CORES + script, TILEWRIGHT_NUM_THREADS=4).stdout == "True\n"

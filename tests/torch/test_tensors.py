@@ -77,6 +77,7 @@ def share_of_other_threads(call):
         call()
     return 1 - (time.thread_time() - mine) / (time.process_time() - process)
 
+os.sched_getaffinity = lambda _: range(2)  # else a machine with one core would start no worker
 tw.set_num_threads(1)
 torch.set_num_threads(2)
 x, w = torch.randn(256, 1024), tw.pack(np.ones((1024, 1024), np.float32))

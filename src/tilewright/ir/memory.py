@@ -147,6 +147,12 @@ class Pointer:
         loaded = self.fn.builder.load_atomic(self.raw, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))
         return Value(self.fn, loaded, self.dtype)
 
+    def publish(self, value: Operand) -> None:
+        """Store it, so that a thread which loads it sees our earlier stores too. Unlike `atomic`, it does not wait."""
+        builder, raw = self.fn.builder, self._scalar(value).raw
+        # `builder.store_atomic` would ask an opaque pointer for its type.
+        builder._insert(ll.StoreAtomicInstr(builder.block, raw, self.raw, "release", self.dtype.size))
+
     def atomic(self, operation: Literal["xchg", "add"], value: Operand) -> Value:
         """Apply the operation, and give the element as it was before."""
         old = self.fn.builder.atomic_rmw(operation, self.raw, self._scalar(value).raw, "seq_cst")

@@ -105,7 +105,7 @@ class _Dispatcher:
         with fn.when(launch.refusal[0].ne(0), likely=False):
             self._refuse()
         with fn.when(launch.tasks[0] > 0):
-            threads = clamp(launch.threads[0], 1, minimum(launch.tasks[0], launch.thread_limit[0]))
+            threads = self._threads()
             self._spawn_workers(threads)
             self._reserve_scratch(threads)
             self._run_in_waves(threads)
@@ -125,6 +125,13 @@ class _Dispatcher:
         self.launch.thread_limit[0] = select(team > 0, minimum(team, limit), limit)
         self.launch.cache_bytes[0] = pool.cache_bytes[0]
         self.fn.run(self.kernel, self.launch.base, PLAN, Pointer.at(self.fn.index(0)))
+
+    def _threads(self) -> Value:
+        """Those beyond the cores must take turns with the others, which only a long job has time for."""
+        launch = self.launch
+        threads = clamp(launch.threads[0], 1, minimum(launch.tasks[0], launch.thread_limit[0]))
+        is_long = launch.nanoseconds[0] >= threads * _NANOSECONDS_TO_TAKE_TURNS
+        return select(is_long | self._borrows_team, threads, minimum(threads, shared_state(self.fn).cores[0]))
 
     def _refuse(self) -> None:
         fn, launch = self.fn, self.launch
@@ -186,7 +193,7 @@ class _Dispatcher:
                     with on_ours:
                         self._wake_workers(queue, threads)
                         Drain(self.routine.isa).call(fn, queue.base, 0)
-                        self._wait(queue, count, threads)
+                        self._wait(queue, threads)
 
     def _post(self, queue: Struct, first: Value, count: Value, threads: Value) -> None:
         queue.kernel[0] = self.kernel.address
@@ -195,11 +202,18 @@ class _Dispatcher:
         queue.scratch[0] = self._scratch.start.address
         # All of the block is shared out, so that a thread's lines stay in its own cache from launch to launch.
         queue.scratch_stride[0] = self._scratch.capacity // threads & -128
-        queue.done[0] = 0
-        with self.fn.loop(threads) as countdown:
-            thread = threads - 1 - countdown  # ours last: the others' words have further to go
-            share = TaskRange.of(count * thread // threads, count * (thread + 1) // threads, threads)
-            worker(queue, thread).tasks.atomic("xchg", share.word)
+        queue.goal[0] += count
+        each, extra = divmod(count, threads)
+
+        def share(thread: Value) -> Value:
+            front = each * thread + minimum(thread, extra)
+            return TaskRange.of(front, front + each + (thread < extra).to(i64), threads).word
+
+        with self.fn.loop(1, threads) as thread:
+            worker(queue, thread).tasks.publish(share(thread))
+        # One wait for all those stores, so that a worker either sees its tasks or is seen to be asleep.
+        caller = self.fn.index(0)
+        worker(queue, caller).tasks.atomic("xchg", share(caller))
 
     def _run_team(self, queue: Struct, threads: Value) -> None:
         fn = self.fn
@@ -214,8 +228,6 @@ class _Dispatcher:
         """Wake the sleepers once the work that they have missed would have paid for it."""
         fn, pool = self.fn, shared_state(self.fn)
         nanoseconds = self.launch.nanoseconds[0]
-        # Threads beyond the cores must take turns with the others, which only a long job has time for.
-        threads = select(nanoseconds // threads < _NANOSECONDS_TO_TAKE_TURNS, minimum(threads, pool.cores[0]), threads)
         sleepers = Var(fn.index(0))
         with fn.loop(1, threads) as thread:
             sleepers.value += worker(queue, thread).asleep.atomic_load()
@@ -226,12 +238,12 @@ class _Dispatcher:
             with fn.loop(1, threads) as thread:
                 wake(fn, worker(queue, thread))
 
-    def _wait(self, queue: Struct, count: Value, threads: Value) -> None:
+    def _wait(self, queue: Struct, threads: Value) -> None:
         """Spin for as long as a worker's last task should take. After that, it may be waiting for this very core."""
         fn = self.fn
 
         def is_done() -> Value:
-            return queue.done.atomic_load().eq(count)
+            return queue.done.atomic_load().eq(queue.goal[0])
 
         share = minimum(self.launch.nanoseconds[0] // threads, _NANOSECONDS_TO_TAKE_TURNS)
         spins = Var(shared_state(fn).spins[0] * (share // WAKE_NANOSECONDS + 2))

@@ -31,8 +31,8 @@ class Worker(ctypes.Structure):
 class JobQueue(ctypes.Structure):
     _fields_ = (
         *words("busy", "arrivals"),
-        *words("kernel", "launch", "first_task", "scratch", "scratch_stride", "threads"),
-        *words("done"),
+        *words("kernel", "launch", "first_task", "scratch", "scratch_stride", "threads", "goal"),
+        *words("done"),  # counts the tasks of all jobs, so a job has ended when this reaches its goal
         ("workers", Worker * MAX_THREADS),
     )
 
@@ -77,20 +77,24 @@ class Drain(Subroutine):
         queue = Struct(fn.args[0], JobQueue)
         thread = fn.args[1]
         threads = TaskRange(worker(queue, thread).tasks.atomic_load()).threads
-        done = Var(fn.index(0))
+        queue.kernel.prefetch()  # the job then arrives while a task is being claimed
+        last_goal = Var(fn.index(0))  # tells jobs apart, since the next may be posted while we still look round
         with fn.loop(threads) as distance:
             is_own = distance.eq(0)
             owner = thread + distance
             word = worker(queue, select(owner < threads, owner, owner - threads)).tasks
+            done = Var(fn.index(0))
             with fn.forever() as leave:
                 tasks = TaskRange(word.atomic_load())
                 leave.when(~tasks.is_open_to(thread))
                 with fn.when(word.compare_and_swap(tasks.word, tasks.word + select(is_own, 1, -(1 << 24)))):
                     task = queue.first_task[0] + select(is_own, tasks.front, tasks.back - 1)
                     scratch = Pointer.at(queue.scratch[0] + thread * queue.scratch_stride[0], i64)
-                    with fn.when(done.value.eq(0)):
+                    with fn.when(queue.goal[0].ne(last_goal.value)):
+                        last_goal.value = queue.goal[0]
                         scratch[0] = 0
                     fn.run(Pointer.at(queue.kernel[0]), Pointer.at(queue.launch[0]), task, scratch)
                     done.value += 1
-        with fn.when(done.value > 0):
-            queue.done.atomic("add", done.value)
+            # At once: the caller need not wait while we look at every other thread's range.
+            with fn.when(done.value > 0):
+                queue.done.atomic("add", done.value)
