@@ -5,7 +5,7 @@ from functools import cache
 
 from tilewright.dtypes import DType, f16, f32, i16, i32, i64
 from tilewright.ir import Function, Ptr, Value, Var, fma, minimum
-from tilewright.kernels.attention.pages import LANES
+from tilewright.kernels.attention.pages import LANES, fetch_ahead
 from tilewright.runtime import Subroutine
 
 _WIDEST = 4  # vectors in a tile
@@ -55,8 +55,7 @@ class Multiply(Subroutine):
         order = list(sums) if height > len(b_columns) else sorted(sums, key=lambda place: place[::-1])
         with fn.loop(0, length, depth) as k:
             if self.dtype is f16:
-                for line in range(0, width * LANES, 32):
-                    (ahead.view(f16) + (column * length + k * width) * LANES + line).prefetch(level=2)
+                fetch_ahead(self.isa, ahead, (column * length + k * width) * LANES * f16.size, width * LANES * f16.size)
             factor = cache(lambda i: (a_rows[i] + k).load(depth).repeat(lanes))
             vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes * depth).to(operand))
             for i, j in order:

@@ -45,6 +45,18 @@ def fetch_next_head(place: Pointer, size: Value) -> None:
     (place + size).prefetch()
 
 
+def fetch_ahead(isa: Isa, start: Pointer, offset: Value, size: int) -> None:
+    """Ask for the next `size` bytes, at most 128, of a page's keys or values, after `offset` have been asked for.
+
+    For a CPU that does better with several streams, the 128-byte pieces of each 16 KiB are taken from its four
+    quarters in turn. That rotates seven bits of the offset.
+    """
+    if isa.integers.streams > 1:
+        offset = (offset & ~0x3F80) | (offset & 0x0180) << 5 | (offset & 0x3E00) >> 2
+    for line in range(0, size, 64):
+        start.skip(offset + line).prefetch(level=2)
+
+
 @dataclass(frozen=True)
 class Page:
     keys: Pointer
