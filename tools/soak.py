@@ -1,8 +1,8 @@
-"""Mixed load from many threads, with forks and changes of thread count. For Linux.
+"""Single operations, one encoder and one decoder on many threads, with forks, Ctrl-C and new thread counts. For Linux.
 
     python tools/soak.py --seconds 600
 
-It fails on a wrong bit, on a call or a child that hangs, and on memory that keeps growing.
+It fails on a wrong bit, on a call or a child that hangs, on a Ctrl-C that is lost, and on memory that keeps growing.
 """
 
 import argparse
@@ -11,25 +11,30 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from random import Random
 
 import numpy as np
+import tiny_models
 
 import tilewright as tw
 from tilewright import reference
+from tilewright.models.context import Context
 
 HANG_SECONDS = 60
 MOST_GROWTH = 16 << 20  # in the second half of the run; by then, malloc's arenas have their size
+CORES = len(os.sched_getaffinity(0))
 Job = tuple[str, Callable[[], np.ndarray], np.ndarray]
 
 
-def make_jobs(rng: np.random.Generator) -> list[Job]:
+def operation_jobs(rng: np.random.Generator) -> list[Job]:
     """Calls, each with the result that it must give. The sizes take the stack, the heap and the pool."""
 
     def of_shape(m: int, n: int, k: int) -> list[Job]:
@@ -55,6 +60,39 @@ def make_jobs(rng: np.random.Generator) -> list[Job]:
     return [job for shape in [(3, 20, 17), (1, 900, 700), (37, 300, 555), (300, 200, 400)] for job in of_shape(*shape)]
 
 
+def model_jobs(rng: np.random.Generator) -> list[Job]:
+    """Each must give what it gave on one thread, with no other caller."""
+    with tempfile.TemporaryDirectory() as folder:
+        encoder = tw.models.load(tiny_models.write_encoder(Path(folder, "encoder"), rng))
+        decoder = tw.models.load(tiny_models.write_decoder(Path(folder, "decoder"), rng), bits=4)
+    texts = [" ".join(rng.choice(tiny_models.WORDS, length)) for length in (1, 9, 40, 140)]
+    ids = decoder.tokenize(texts[-1])
+    kept = threading.local()
+
+    def context() -> Context:
+        """It outlives its thread's calls, so one that an interrupt left locked or half changed would show."""
+        if not hasattr(kept, "context"):
+            kept.context = decoder.context()
+        return kept.context
+
+    def next_logits(length: int) -> np.ndarray:
+        context().truncate(min(len(context()), length - 1))
+        return context().feed(ids[len(context()) : length])
+
+    def answers(prompts: list[str]) -> np.ndarray:
+        return np.array([str(text) for text in decoder.generate(prompts, max_tokens=6, temperature=1.0, seed=1)])
+
+    calls = {
+        "encode": partial(encoder.encode, texts),
+        "generate": partial(answers, texts[:3]),
+        "stream": lambda: np.array(list(decoder.stream(texts[1], max_tokens=12))),
+        **{f"encode text {number}": partial(encoder.encode, text) for number, text in enumerate(texts[:3])},
+        **{f"logits of {length} tokens": partial(next_logits, length) for length in (1, 127, 128, 129, 140)},
+    }
+    tw.set_num_threads(1)
+    return [(name, call, call()) for name, call in calls.items()]
+
+
 def check(job: Job) -> None:
     name, call, want = job
     if not np.array_equal(call(), want):
@@ -66,6 +104,7 @@ def check_in_child(job: Job) -> None:
         if status := os.waitpid(child, 0)[1]:
             raise AssertionError(f"a child that ran {job[0]} ended with status {status}")
         return
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(HANG_SECONDS)
     status = 1
     try:
@@ -81,6 +120,8 @@ def work(jobs: list[Job], random: Random, stop: threading.Event) -> tuple[int, i
     try:
         while not stop.is_set():
             if random.random() < 0.02:
+                # Threads beyond the cores sit short jobs out, so a small machine must at times pass for a larger one.
+                os.sched_getaffinity = {0: range(random.choice([CORES, 8]))}.get
                 tw.set_num_threads(random.choice([1, 2, 3, 8, 32]))
             in_child = random.random() < 0.002
             (check_in_child if in_child else check)(random.choice(jobs))
@@ -88,6 +129,21 @@ def work(jobs: list[Job], random: Random, stop: threading.Event) -> tuple[int, i
     finally:
         stop.set()
     return calls, forks
+
+
+def interrupt(jobs: list[Job], random: Random) -> None:
+    """Runs jobs until a timer raises what Ctrl-C does. Unlike a thread that sends a signal, it needs no GIL."""
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 0.03))
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            check(random.choice(jobs))
+        for _ in range(1000):  # the system may have given it to a thread that is waiting for a core
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        return
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    raise AssertionError("a Ctrl-C was lost")
 
 
 def resident_bytes() -> int:
@@ -101,7 +157,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # that is the point
-    jobs, stop, sizes = make_jobs(np.random.default_rng(args.seed)), threading.Event(), []
+    rng, random = np.random.default_rng(args.seed), Random(args.seed)
+    operations, models = operation_jobs(rng), model_jobs(rng)
+    jobs = operations + models * (len(operations) // len(models))
+    stop, sizes = threading.Event(), []
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     for job in jobs:
         check(job)
     faulthandler.enable()
@@ -110,13 +170,15 @@ def main() -> None:
         results = [callers.submit(work, jobs, Random(f"{args.seed} {n}"), stop) for n in range(args.callers)]
         end = time.monotonic() + args.seconds
         try:
-            while time.monotonic() < end and not stop.wait(args.seconds / 100):
+            while time.monotonic() < end and not stop.is_set():
+                interrupt(jobs, random)
                 sizes.append(resident_bytes())
         finally:
             stop.set()
         calls, forks = map(sum, zip(*(result.result() for result in results), strict=True))
-    before, after = max(sizes[: len(sizes) // 2]), max(sizes)
-    print(f"{calls} calls and {forks} forks were right; memory went from {before >> 20} to {after >> 20} MiB")
+    before, after = max(sizes[: len(sizes) // 2 + 1]), max(sizes)
+    counts = f"{calls} calls, {forks} forks and {len(sizes)} interrupts"
+    print(f"{counts} were right; memory went from {before >> 20} to {after >> 20} MiB")
     if after - before > MOST_GROWTH:
         sys.exit("memory keeps growing")
 
