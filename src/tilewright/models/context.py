@@ -24,8 +24,9 @@ PIECE = 256
 class Prefix:
     """The tokens that the network has read so far, as their cache."""
 
-    def __init__(self, cache: tw.nn.Cache) -> None:
-        self.cache = cache
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.cache = network.new_cache()
         self._ids: list[int] = []  # the cache holds as many of these as it is long
 
     def rewind_for(self, ids: list[int], limit: int) -> None:
@@ -33,7 +34,10 @@ class Prefix:
         shared = min(len(self.cache), limit)
         if self._ids[:shared] != ids[:shared]:
             shared = next(index for index in range(shared) if self._ids[index] != ids[index])
-        self.cache.truncate(shared)
+        try:
+            self.cache.truncate(shared)
+        except ValueError:  # Ctrl-C fell just as `extending` began or ended, and its traceback keeps that block open
+            self.cache = self._network.new_cache()
         self._ids = ids.copy()
 
 
@@ -61,7 +65,7 @@ class Runner:
         self._program = tw.program(network.logits)
 
     def new_prefix(self) -> Prefix:
-        return Prefix(self.network.new_cache())
+        return Prefix(self.network)
 
     def logits(self, requests: Sequence[Request]) -> Array:
         """The rows that each request wants, one after another."""

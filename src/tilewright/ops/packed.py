@@ -17,7 +17,7 @@ from tilewright.ops.calls import (
     Source,
     Trace,
     View,
-    intercepting,
+    intercepted,
     interceptor,
     operation,
 )
@@ -266,8 +266,7 @@ def _copy_of(array: Array | None) -> Array | None:
 
 def _packed_bytes(b: Quantized | Array, layout: Layout) -> Array:
     packed = streamed_zeros(layout.nbytes(*b.shape))
-    with intercepting(None):
-        _lay_out(b, layout, packed)
+    intercepted(None, partial(_lay_out, b, layout, packed))
     return packed
 
 

@@ -3,13 +3,14 @@
 import copyreg
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilewright.dtypes import Array, f32, i8
 from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import ARRAY, Source, Trace, View, intercepting, operation
+from tilewright.ops.calls import ARRAY, Source, Trace, View, intercepted, operation
 from tilewright.ops.coding import PLAIN, Coding, checked_bits, checked_length
 from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
 from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
@@ -100,8 +101,7 @@ class Quantized(Operand):
             if self._offsets is not None:
                 values += self._for_each_code(self._offsets)
         if self.rotated:
-            with intercepting(None):
-                values = _unrotate(values, self.rotated)
+            values = intercepted(None, partial(_unrotate, values, self.rotated))
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:

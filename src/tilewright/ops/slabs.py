@@ -5,10 +5,13 @@ its speed. Linux gives huge pages, of 2 MiB, only where a program asks for them,
 smaller than one. So they lie end to end in slabs.
 """
 
+import ctypes
 import mmap
 import sys
 import weakref
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -19,8 +22,13 @@ from tilewright.ops.arrays import aligned_empty
 _SLAB_BYTES = 64 << 20  # of addresses: memory is taken only as it is written
 _LEAST_BYTES = 128 << 10  # the C library has a smaller array ready, with no call to the system
 
+
+class _Slab(mmap.mmap):
+    watchers: list["weakref.ref[Array]"]  # of the arrays that were cut from it
+
+
 # The slab that has room, and where that begins. A thread takes it out while it cuts, so no lock is needed.
-_open: list[tuple[mmap.mmap, int]] = []
+_open: list[tuple[_Slab, int]] = []
 
 
 def streamed_zeros(size: int) -> Array:
@@ -33,23 +41,29 @@ def streamed_zeros(size: int) -> Array:
     slab, start = _slab_with(room)
     _open[:] = [(slab, start + room)]
     array = np.frombuffer(slab, np.uint8, size, start)
-    weakref.finalize(array, _advise, slab, mmap.MADV_DONTNEED, start, room).atexit = False
+    # The callback is `next(calls, watcher)`. It runs no Python, in which a Ctrl-C would be swallowed.
+    calls = starmap(_madvise, [(array.ctypes.data, room, mmap.MADV_DONTNEED)])
+    slab.watchers.append(weakref.ref(array, partial(next, calls)))
     return array
 
 
-def _slab_with(room: int) -> tuple[mmap.mmap, int]:
+def _slab_with(room: int) -> tuple[_Slab, int]:
     with suppress(IndexError):
         slab, start = _open.pop()
         if start + room <= len(slab):
             return slab, start
     try:
-        slab = mmap.mmap(-1, max(room, _SLAB_BYTES), mmap.MAP_PRIVATE)
+        slab = _Slab(-1, max(room, _SLAB_BYTES), mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError(f"there is no memory for {room} more bytes") from None
-    _advise(slab, mmap.MADV_HUGEPAGE, 0, len(slab))
+    slab.watchers = []
+    with suppress(OSError):  # a system may have no huge pages
+        slab.madvise(mmap.MADV_HUGEPAGE)
     return slab, 0
 
 
-def _advise(slab: mmap.mmap, advice: int, start: int, length: int) -> None:
-    with suppress(OSError):  # a system may have no huge pages, and a process may lock its memory
-        slab.madvise(advice, start, length)
+if sys.platform == "linux":
+    # Unlike mmap's own method, it raises nothing where a process has locked its memory.
+    _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.ops.calls import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Composite, Kind, Source, Trace, View
 from tilewright.ops.calls.kinds import OPTION
-from tilewright.ops.calls.operation import Callee, Operation, bind, intercepting, rebuilt
+from tilewright.ops.calls.operation import Callee, Operation, bind, intercepted, rebuilt
 from tilewright.ops.calls.symbols import is_constant
 from tilewright.ops.control import current_isa
 from tilewright.programs.nests import is_sequence, leaves, mapped
@@ -37,8 +37,7 @@ class Recording:
     def record(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Tape:
         """`arguments` have slots where they have values that may change."""
         try:
-            with intercepting(self._intercept):
-                result = function(*mapped(self._wrapped, arguments))
+            result = intercepted(self._intercept, partial(function, *mapped(self._wrapped, arguments)))
             self.tape.result = mapped(self._unwrapped, result)
         finally:
             self._is_open = False
@@ -49,8 +48,8 @@ class Recording:
 
     def _note(self, action: Callable[..., Any], operands: tuple[Any, ...]) -> Slot:
         step = Step(action, operands, current_isa())
-        with intercepting(None):  # a lowering may run operations of its own
-            self.values.append(step.take(self.trace, self.values))
+        value = intercepted(None, partial(step.take, self.trace, self.values))  # a lowering may run operations too
+        self.values.append(value)
         self.tape.steps.append(step)
         return Slot(len(self.values) - 1)
 

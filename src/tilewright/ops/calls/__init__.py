@@ -7,7 +7,7 @@ An operation is a *lowering*: a Python function that checks its arguments and li
 
 from tilewright.ops.calls.kinds import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Kind, optional
 from tilewright.ops.calls.launches import merged_axes
-from tilewright.ops.calls.operation import intercepting, interceptor, operation, run_once
+from tilewright.ops.calls.operation import intercepted, intercepting, interceptor, operation, run_once
 from tilewright.ops.calls.sources import Bindable, Composite, Source
 from tilewright.ops.calls.symbols import Real, larger, smaller
 from tilewright.ops.calls.trace import Trace
@@ -29,6 +29,7 @@ __all__ = [
     "Trace",
     "View",
     "broadcast_shapes",
+    "intercepted",
     "intercepting",
     "interceptor",
     "larger",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tilewright.ops.control import forced_isa
 from tilewright.runtime import Kernel
 from tilewright.runtime.interpreter import entry
 
+T = TypeVar("T")
 Interceptor: TypeAlias = Callable[["Callee", tuple[Any, ...]], Any]
 
 _ARRAYS = (np.ndarray, np.generic)
@@ -36,6 +37,16 @@ def intercepting(handler: Interceptor | None) -> Iterator[None]:
         yield
     finally:
         _interceptor.reset(token)
+
+
+def intercepted(handler: Interceptor | None, work: Callable[[], T]) -> T:
+    """The same for one call. Ctrl-C can fall just as a `with` block begins or ends, and then leaves the handler set."""
+    before = interceptor()
+    try:
+        _interceptor.set(handler)
+        return work()
+    finally:
+        _interceptor.set(before)
 
 
 class Callee:
