@@ -92,8 +92,9 @@ def test_text_comes_back(kind):
 
 @pytest.mark.parametrize("kind", ["gpt-2", "sentencepiece"])
 @pytest.mark.parametrize("adds", [False, True])
-def test_the_file_says_whether_a_text_begins_with_bos(kind, adds):
-    assert read_tokenizer(files(vocabulary(kind) | {"add_bos_token": adds})).encode("").ids == [1] * adds
+def test_the_file_says_whether_a_text_has_bos_and_eos(kind, adds):
+    tokenizer = read_tokenizer(files(vocabulary(kind) | {"add_bos_token": adds, "add_eos_token": not adds}))
+    assert tokenizer.encode("<tool>").ids == ([1, 3] if adds else [3, 2])
 
 
 def test_the_template_and_the_end_tokens():

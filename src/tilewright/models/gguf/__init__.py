@@ -12,6 +12,8 @@ from tilewright.models.gguf.settings import ARCHITECTURES, model_config
 from tilewright.models.gguf.tensors import GgufTensors
 from tilewright.models.gguf.vocabulary import tokenizer_files
 
+_FOLDED_ROTATION = "prism.hadamard.version"  # its tensors have the usual names and shapes, and other values
+
 
 @contextmanager
 def open_gguf(path: Path, name: str) -> Iterator[tuple[Files, GgufTensors]]:
@@ -24,6 +26,8 @@ def open_gguf(path: Path, name: str) -> Iterator[tuple[Files, GgufTensors]]:
         architecture = settings.choice("general.architecture", ARCHITECTURES)
         if settings.get("split.count", int, 1) > 1:
             raise settings.error("it is one part of a split model; join the parts with `llama-gguf-split --merge`")
+        if _FOLDED_ROTATION in settings:
+            raise settings.error(f"it has {_FOLDED_ROTATION}, and weights that were rotated so are not supported")
 
         tensors = GgufTensors(file, header, settings, architecture)
         contents = tokenizer_files(settings)

@@ -85,8 +85,9 @@ def tokenizer_files(settings: Config) -> dict[str, str]:
 
     bos = vocabulary.special("bos", 1 if kind == "llama" else None)
     eos = vocabulary.special("eos", 2 if kind == "llama" else None)
-    if bos and settings.flag("tokenizer.ggml.add_bos_token", adds_bos):
-        tokenizer.post_processor = processors.TemplateProcessing("bos $A", special_tokens=[_bos(bos, vocabulary)])
+    first = bos if settings.flag("tokenizer.ggml.add_bos_token", adds_bos) else None
+    last = eos if settings.flag("tokenizer.ggml.add_eos_token", False) else None
+    tokenizer.post_processor = _framing(first, last, vocabulary)
     ends = {eos, vocabulary.special("eot"), vocabulary.special("eom"), *_END_TOKENS}
     end_ids = sorted(vocabulary.ids[token] for token in ends if token in vocabulary.ids)
     template = settings.get("tokenizer.chat_template", str, None)
@@ -97,9 +98,13 @@ def tokenizer_files(settings: Config) -> dict[str, str]:
     }
 
 
-def _bos(token: str, vocabulary: _Vocabulary) -> dict[str, Any]:
-    """It goes under a plain name, since its own text could be mistaken for the syntax of the template."""
-    return {"id": "bos", "ids": [vocabulary.ids[token]], "tokens": [token]}
+def _framing(first: str | None, last: str | None, vocabulary: _Vocabulary) -> processors.TemplateProcessing:
+    """Adds these tokens around a text. They go under plain names, since their own could be mistaken for syntax."""
+    tokens = {name: token for name, token in {"first": first, "last": last}.items() if token}
+    return processors.TemplateProcessing(
+        [name for name in ("first", "$A", "last") if name == "$A" or name in tokens],
+        special_tokens=[{"id": name, "ids": [vocabulary.ids[text]], "tokens": [text]} for name, text in tokens.items()],
+    )
 
 
 def _byte_level(vocabulary: _Vocabulary, splitting: _Splitting) -> Tokenizer:
