@@ -1,4 +1,4 @@
-"""A tiny GGUF file with its settings or its tensors damaged, for fuzz_files.py."""
+"""A tiny GGUF file with its settings or its tensors damaged, and the same model as a folder, for fuzz_files.py."""
 
 from pathlib import Path
 from random import Random
@@ -6,6 +6,10 @@ from typing import Any
 
 import gguf
 import numpy as np
+
+import tilewright as tw
+from tilewright.models.convert import to_floats
+from tilewright.models.gguf import open_gguf
 
 ODD = [0, 1, 2, 3, 31, 64, 2**16, 2**31 - 1, -1, 0.0, 0.5, -1.0, 1e38, 1e-38, float("nan"), float("inf"), True, False]
 ODD += ["", "\x1b", "llama", "gpt2", "qwen3", "linear", "{{", [1], [0.5], ["a"], ["a b"], ["", " "]]
@@ -70,3 +74,12 @@ def write_damaged(path: Path, dice: Random, faults: int) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def write_as_folder(folder: Path) -> None:
+    write_damaged(path := Path("sound.gguf"), Random(0), faults=0)
+    folder.mkdir(exist_ok=True)
+    with open_gguf(path, path.name) as (files, tensors):
+        tw.save(folder / "model.safetensors", {name: to_floats(tensors.read(name)) for name in tensors.shapes})
+        for name in ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"):
+            (folder / name).write_text(files.text(name) or "", "utf-8")

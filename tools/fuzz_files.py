@@ -1,10 +1,11 @@
-"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files, under caps on memory and time. For Linux.
+"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files and of models' folders, under caps on memory and time.
 
     python tools/fuzz_files.py ncnn --first 0 --rounds 50000
     python tools/fuzz_files.py gguf --first 0 --rounds 50000
+    python tools/fuzz_files.py folder --first 0 --rounds 50000
     python tools/fuzz_files.py saved --first 0 --rounds 50000
 
-A round damages a good file. It must then load and work, or be refused by a ValueError that names it.
+A round damages a good file. It must then load and work, or be refused by a ValueError that names it. For Linux.
 """
 
 import argparse
@@ -37,6 +38,7 @@ NUMBERS = b"0 1 2 3 4 -1 400 612 802 65536 2147483647 -2147483648 -23303 1e99 1e
 ODD = [None, True, 0, 1, -1, 2, 3, 0.5, 2**20, 2**31, 2**40, 2**63, 2**64, "", "row", "group", "float", "q.codes"]
 ODD += ["\x1b", "I8", "U8", "F32", "BF16", "BOOL", "F4", [], [6], [2, 3], [0, 2**40], [2**62, 0], {}, [[]]]
 ODD += [4, 8, -2, [16, 1], [1, 256], [0, 1], [5], [1] * 70, "F16", "I16"]
+MODEL_WORDS = ["gpt2", "mistral", "qwen2", "qwen3", "bert", "llama3", "{{", "a", 16, 32, 2**31 - 1, 1e38, 1e-300, False]
 
 # Layers, with the bytes that they own. Each Gemm takes rows of three.
 OTHERS = {
@@ -139,6 +141,12 @@ def saved_files() -> Round:
     return run
 
 
+def load_and_chat(path: Path) -> None:
+    decoder = tw.models.load(path)
+    with suppress(ValueError):  # its template, its tokens or its weights may now be useless
+        decoder.chat([{"role": "user", "content": "abba c"}], max_tokens=2)
+
+
 def gguf_files() -> Round:
     from damage_gguf import write_damaged
 
@@ -149,15 +157,42 @@ def gguf_files() -> Round:
             data = path.read_bytes()
             header_end = dice.choice([2000, len(data)])
             path.write_bytes(damage_bytes(data[:header_end], dice) + data[header_end:])
-        decoder = tw.models.load(path)
-        with suppress(ValueError):  # its template, its tokens or its weights may now be useless
-            decoder.chat([{"role": "user", "content": "abba c"}], max_tokens=2)
+        load_and_chat(path)
 
     run(Random(0), faults=0)  # the packages and the kernels load before the cap is set
     return run
 
 
+def damage_json(data: bytes, dice: Random) -> bytes:
+    node, key = dice.choice(list(places(settings := json.loads(data))))
+    node[key] = dice.choice([*ODD, *MODEL_WORDS])
+    if dice.random() < 0.1:
+        del node[key]
+    return json.dumps(settings).encode()
+
+
+def model_folders() -> Round:
+    from damage_gguf import write_as_folder
+
+    checkpoint, saved = Path("checkpoint"), Path("saved")
+    write_as_folder(checkpoint)
+    tw.models.load(checkpoint).save(saved)
+    originals = {file: file.read_bytes() for file in sorted([*checkpoint.iterdir(), *saved.iterdir()])}
+
+    def run(dice: Random) -> None:
+        for file, data in originals.items():
+            file.write_bytes(data)
+        file = dice.choice([checkpoint / "config.json", *originals])
+        past_the_parser = damage_json if file.suffix == ".json" else damage_header
+        file.write_bytes(dice.choice([past_the_parser, past_the_parser, damage_bytes])(originals[file], dice))
+        load_and_chat(file.parent)
+
+    load_and_chat(saved)  # the packages and the kernels load before the cap is set
+    return run
+
+
 READERS = {
+    "folder": (model_folders, r"(cannot load )?(checkpoint|saved)"),
     "gguf": (gguf_files, r"m\.gguf"),
     "ncnn": (ncnn_files, r"m\.param(.* line \d+| has no Gemm)"),
     "saved": (saved_files, r"cannot load m\.safetensors: "),

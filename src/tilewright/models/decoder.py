@@ -12,7 +12,7 @@ from tilewright.models.ids import as_ids
 from tilewright.models.model import Model
 from tilewright.models.options import Options
 from tilewright.models.templates import ChatTemplate, Messages
-from tilewright.models.tokenizer import check_text
+from tilewright.models.tokenizer import check_text, tokenizing
 from tilewright.models.weights import Weights
 
 
@@ -151,7 +151,8 @@ class Decoder(Model):
     def _chat_ids(self, messages: Any) -> list[int]:
         """A template writes the special tokens itself, the one that begins a text among them."""
         text = check_text(self._template.render(messages), "the conversation")
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        with tokenizing():
+            ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
     def _own(self, context: Context | None) -> Context:

@@ -147,6 +147,8 @@ def test_keys_and_values_beyond_float16_saturate(random_model):
         ({"rope_scaling": {"type": "dynamic", "factor": 4}}, 'type is "dynamic"'),
         ({"rope_scaling": {"type": "linear"}}, "factor must be a positive number"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 50}}}, "each type of layer"),
+        ({"rope_theta": 1e-300}, "frequencies overflow"),
+        ({"rope_scaling": {"type": "linear", "factor": 1e-320}}, "frequencies overflow"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"num_key_value_heads": 3}, "4 attention heads cannot share 3"),
         ({"eos_token_id": ["2"]}, "eos_token_id must be a token's id"),

@@ -220,6 +220,7 @@ def named(architecture):
         (header(tensors=2) + tensor("t", 8) + tensor("u", 8) + bytes(99), "'u' overlaps"),
         (header(1, 1) + named("llama") + tensor("t", 256, Type.Q2_K) + bytes(200), "'t' is Q2_K, which is not"),
         (header(settings=1) + named("gemma"), 'general.architecture is "gemma"'),
+        (header(settings=2) + named("qwen3") + text("prism.hadamard.version") + struct.pack("<II", 4, 1), "rotated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -229,7 +230,8 @@ def test_damaged_headers(tmp_path, data, message):
         tw.models.load(tmp_path / "model.gguf")
 
 
-def test_damaged_files_load_or_are_refused_under_caps_on_memory_and_time(tmp_path):
+@pytest.mark.parametrize("reader", ["gguf", "folder"])
+def test_damaged_files_load_or_are_refused_under_caps_on_memory_and_time(tmp_path, reader):
     fuzzer = Path(__file__).parents[3] / "tools/fuzz_files.py"
-    out = subprocess.check_output([sys.executable, fuzzer, "gguf", "--rounds=300", "--folder", tmp_path], text=True)
+    out = subprocess.check_output([sys.executable, fuzzer, reader, "--rounds=300", "--folder", tmp_path], text=True)
     assert 30 < int(re.search(r"(\d+) loaded", out)[1]) < 200

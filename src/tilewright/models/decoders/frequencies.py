@@ -14,6 +14,7 @@ from tilewright.models.config import Config
 _DIGITS = 20  # more than float64 holds
 
 
+@np.errstate(over="ignore", under="ignore", invalid="ignore")  # what overflows is refused at the end
 def rotary_frequencies(config: Config, head_size: int, max_length: int) -> Array:
     """The angle that each pair of a head's values turns by, from one position to the next, as float32."""
     if head_size % 2:
@@ -36,6 +37,8 @@ def rotary_frequencies(config: Config, head_size: int, max_length: int) -> Array
             frequencies = _slow_the_long_waves(frequencies, rope, trained_length)
     if "gguf_divisors" in rope:  # GGUF holds the outcome of Llama 3's scaling, and not its settings
         frequencies /= _divisors(rope, len(frequencies))
+    if not np.isfinite(frequencies.astype(np.float32)).all():
+        raise config.error("rope_theta or its scaling factor is so small that the rotary frequencies overflow")
     return frequencies.astype(np.float32)
 
 
