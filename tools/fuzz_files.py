@@ -1,4 +1,4 @@
-"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files and of models' folders, under caps on memory and time.
+"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files and of folders, under caps on memory and time.
 
     python tools/fuzz_files.py ncnn --first 0 --rounds 50000
     python tools/fuzz_files.py gguf --first 0 --rounds 50000
