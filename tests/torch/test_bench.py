@@ -34,6 +34,8 @@ def test_an_encoder(transformers, suite, saved):
     [table] = suite.encoder_tables(saved("bert", transformers.AutoModel), Brief(threads=1, quick=True))
     assert table.contenders == [OURS, suite.ROTATED, "float32", "quantize_dynamic"]
     assert [0.999 < cosine.value < 1.001 for cosine in table.footer["worst cosine"].values()] == 4 * [True]
+    worst, mean = (table.footer[f"{kind} cosine"]["quantize_dynamic"].value for kind in ("worst", "mean"))
+    assert worst < mean
 
 
 def test_a_decoder(transformers, suite, saved):

@@ -39,13 +39,17 @@ def encoder_tables(name: str, settings: Settings) -> Iterator[Table]:
     settings.announce(f"{name}: cosines")
     singles = [tokenize([text]) for text in texts]  # quantize_dynamic's error grows with the batch
     vectors = {who: _embed(model, singles) for who, model in models.items()}
-    cosines = {who: Figure(float((vectors[who] * vectors[FLOAT]).sum(-1).min()), "{:.4f}") for who in models}
+    cosines = {who: (vectors[who] * vectors[FLOAT]).sum(-1) for who in models}
+    footer = {
+        "worst cosine": {who: Figure(float(each.min()), "{:.4f}") for who, each in cosines.items()},
+        "mean cosine": {who: Figure(float(each.mean()), "{:.4f}") for who, each in cosines.items()},
+    }
 
     batches = {1: singles[:_TIMED_SENTENCES], _TIMED_SENTENCES: [tokenize(texts[:_TIMED_SENTENCES])]}
     jobs = {f"batches of {size}": partial(_embedding, batches=inputs) for size, inputs in batches.items()}
     for threads in settings.thread_counts:
         rows = [_race(label, _TIMED_SENTENCES, models, job, settings, threads) for label, job in jobs.items()]
-        yield Table(name, Unit("sentences/s"), threads, rows, scored=False, footer={"worst cosine": cosines})
+        yield Table(name, Unit("sentences/s"), threads, rows, scored=False, footer=footer)
 
 
 def decoder_tables(name: str, settings: Settings) -> Iterator[Table]:
