@@ -9,6 +9,7 @@ its result is wrong, if it hangs, or if its time or memory is far beyond what it
 import argparse
 import faulthandler
 import sys
+from importlib import import_module
 
 import numpy as np
 from fuzzing import FAMILIES
@@ -61,6 +62,8 @@ def main() -> None:
     faulthandler.enable()
     allocate = packed.streamed_zeros  # packed weights get a guard page too
     packed.streamed_zeros = lambda size: tw.testing.guarded(allocate(size))
+    # Keeping more prepared calls saves lowerings, and gives one with too weak a requirement more calls to get wrong.
+    import_module("tilewright.ops.calls.operation")._MOST_PREPARED = 2000
     seeds = range(options.first, options.first + options.rounds)
     print(sum(run_round(seed, options) for seed in seeds), "calls matched the reference")
 
