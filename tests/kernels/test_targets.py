@@ -45,6 +45,8 @@ TARGETS = [
 # The instructions that make up a dot, where they are more than its name.
 DOT_INSTRUCTIONS = {
     "vpmaddubsw": "vpmaddubsw|vpmaddwd|vpaddd",
+    "vpmaddubsw16": "vpmaddubsw|vpaddw",
+    "vpmaddwd": "vpmaddwd|vpaddd",
     "vfmadd": r"vfmadd\d+ps",
     "smull": "smull2?|sadalp",
 }
@@ -136,13 +138,17 @@ def tile_faults(tile, assembly):
     if tile.isa is x86.PORTABLE:  # SSE2 widens and broadcasts through spare registers, and has too few
         return
     loops = [loop for loop in inner_loops(assembly) if dots(loop)]
+    # Where one turn is a whole block, the loop also scales the sums. Sums that a turn touches once may live in memory.
+    scales = tile.recipe.k_block == tiling.step
+    in_memory = tiling.accumulators * (scales + bool(tiling.carry))
     for loop in loops:  # a bound or a base address that is read from the stack costs nothing
-        if spills := [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]:
+        spills = [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]
+        if len(spills) > 2 * in_memory:
             yield f"an inner loop spills: {spills[:3]}"
     full = max(loops, key=dots, default=[])
     if dots(full) < tiling.accumulators * tiling.step // tiling.dot.depth:
         yield f"no loop has a whole step of {tiling.dot.name}"
-    elif dots(full) < len(full) / 2:
+    elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
     narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
     if narrow and tile.isa.target.vector_bytes == 64:

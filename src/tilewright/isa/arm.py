@@ -50,6 +50,7 @@ NEON = Isa(
     target=Target(vector_bytes=16, converts_float16=True, fuses_multiply_add=True, truncates=True),
     registers=32,
     integers=Tiling(SMULL, rows=4, columns=16, step=8, by_lane=True),
+    nibbles=Tiling(SMULL, rows=4, columns=8, step=8, by_lane=True),  # products and nibbles both pass through registers
     floats=Tiling(FMLA, rows=4, columns=16, step=4, by_lane=True),
     shorts=SMLAL,
 )
@@ -58,6 +59,7 @@ DOTPROD = replace(
     name="dotprod",
     features=(*NEON.features, "dotprod"),
     integers=Tiling(SDOT, rows=4, columns=16, step=16, by_lane=True),
+    nibbles=None,
 )
 I8MM = replace(
     DOTPROD,

@@ -100,9 +100,8 @@ class Tiling:
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
-    # The places at which a tile of one or two rows reads its weights at once. A core of Intel's fetches a third more
-    # from eight streams than from one. AMD's do best with one.
-    streams: int = 1
+    streams: int = 1  # the places at which a tile of one or two rows reads its weights at once
+    prefetch_bytes: int = 4096  # how far ahead a full tile asks for its own weights, into L1
 
     def __post_init__(self) -> None:
         dot, name = self.dot, self.name

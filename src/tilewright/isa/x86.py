@@ -1,9 +1,11 @@
 """x86-64."""
 
 from dataclasses import replace
+from typing import Any
 
 from tilewright.dtypes import bf16, f32, i8, i16, i32, i64, u8
 from tilewright.ir import Function, Target, Value
+from tilewright.isa import host
 from tilewright.isa.records import Architecture, Dot, Isa, Tiling
 
 
@@ -88,6 +90,18 @@ FMA_512 = Dot("vfmadd", f32, f32, f32, lanes=16)
 FMA_256 = replace(FMA_512, lanes=8, instruction=_multiply_add)
 MULPS = replace(FMA_512, name="mulps", lanes=4)
 
+# From memory, a core of Intel's reads a third more in eight streams than in one. Zen 4 reads a third less in several.
+_INTEL_STREAMS = 8
+_HOST_STREAMS = 1 if "sse4a" in host.features() else _INTEL_STREAMS  # for the sets that both have. SSE4a is AMD's.
+
+
+def _reading(streams: int, isa: Isa) -> Isa:
+    """With that many streams in each of its integer tilings."""
+    tilings = {"integers": isa.integers, "blocks": isa.blocks, "nibbles": isa.nibbles}
+    changes: dict[str, Any] = {kind: tiling and replace(tiling, streams=streams) for kind, tiling in tilings.items()}
+    return replace(isa, **changes)
+
+
 PORTABLE = Isa(
     "portable",
     X86,
@@ -98,7 +112,7 @@ PORTABLE = Isa(
     floats=Tiling(MULPS, rows=4, columns=8, step=2),
     shorts=PMADDWD,
 )
-AVX2 = Isa(
+_AVX2 = Isa(
     "avx2",
     X86,
     features=("avx2", "bmi", "bmi2", "f16c", "fma"),
@@ -106,7 +120,7 @@ AVX2 = Isa(
     target=Target(vector_bytes=32, masked_loads=(32, 64), converts_float16=True, fuses_multiply_add=True),
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
-    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, fallback=VPMADDWD),
+    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=16, fallback=VPMADDWD),
     # In a short block, looking for the pairs that would saturate costs more than widening them all.
     blocks=Tiling(VPMADDWD, rows=4, columns=16, step=8),
     # int16 holds the sum of 16 products with nibbles, so only one multiplication in eight needs a second.
@@ -114,21 +128,24 @@ AVX2 = Isa(
     floats=Tiling(FMA_256, rows=6, columns=16, step=4),  # 12 accumulators + 2 of B + 1 of A
     shorts=VPMADDWD,
 )
-AVXVNNI = replace(
+AVX2 = _reading(_HOST_STREAMS, _AVX2)
+_AVXVNNI = replace(
     AVX2,
     name="avxvnni",
     features=(*AVX2.features, "avxvnni"),
-    integers=Tiling(VNNI_256, rows=6, columns=16, step=8),
+    integers=Tiling(VNNI_256, rows=6, columns=16, step=16),
     blocks=None,
-    nibbles=Tiling(VNNI_256, rows=5, columns=16, step=32),  # a row less leaves registers to unpack in
+    nibbles=Tiling(VNNI_256, rows=4, columns=16, step=32),  # two rows less leave registers to unpack in
     shorts=replace(VPDPWSSD, lanes=8),
 )
-_BYTES_512 = Tiling(VNNI_512, rows=6, columns=64, step=16)  # 24 accumulators + 4 of B + 1 of A
+AVXVNNI = _reading(_INTEL_STREAMS, _AVXVNNI)
+
+# 24 accumulators + 4 of B + 1 of A. With 8x32, Intel's cores lose a fifth.
+_BYTES_512 = Tiling(VNNI_512, rows=6, columns=64, step=16, prefetch_bytes=1024)
 # Blocks have totals beside their accumulators. With this step, the usual block needs no loop.
 _BLOCKS_512 = Tiling(VNNI_512, rows=8, columns=32, step=32)
 
-# Only Intel's CPUs have this set without the next.
-AVX512VNNI = Isa(
+_AVX512VNNI = Isa(
     "avx512vnni",
     X86,
     features=(*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
@@ -141,19 +158,17 @@ AVX512VNNI = Isa(
         truncates=True,
     ),
     registers=32,
-    integers=replace(_BYTES_512, streams=8),
-    blocks=replace(_BLOCKS_512, streams=8),
-    nibbles=replace(_BLOCKS_512, streams=8),
-    floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
-    shorts=VPDPWSSD,
-)
-AVX512BF16 = replace(
-    AVX512VNNI,
-    name="avx512bf16",
-    features=(*AVX512VNNI.features, "avx512bf16"),
     integers=_BYTES_512,
     blocks=_BLOCKS_512,
     nibbles=_BLOCKS_512,
+    floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
+    shorts=VPDPWSSD,
+)
+AVX512VNNI = _reading(_INTEL_STREAMS, _AVX512VNNI)
+AVX512BF16 = replace(
+    _reading(_HOST_STREAMS, _AVX512VNNI),
+    name="avx512bf16",
+    features=(*AVX512VNNI.features, "avx512bf16"),
     bfloats=Tiling(VDPBF16PS, rows=6, columns=64, step=2),
 )
 

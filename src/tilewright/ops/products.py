@@ -60,7 +60,8 @@ _ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensor
 def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
     left, right = _sides(a, b)
     result, dtype = _result(trace, left, right, out, out_dtype)
-    multiply(trace, _recipe(trace, left, right, dtype), Epilogue(dtype), a, b, {"out": result}, {"alpha": 1.0})
+    epilogue = Epilogue(dtype, is_weighted=False)
+    multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result}, {"alpha": 1.0})
     return result
 
 
@@ -90,7 +91,8 @@ def _gemm(
     if c is not None and abs(beta) <= _ROUNDS_TO_ZERO:
         del addends["c"], types["c"]
 
-    epilogue = Epilogue(dtype, types.get("c"), activate.kind, types.get("residual"))
+    is_weighted = bool(alpha != 1.0 or ("c" in addends and beta != 1.0))
+    epilogue = Epilogue(dtype, types.get("c"), activate.kind, types.get("residual"), is_weighted)
     numbers = {"alpha": alpha, "beta": beta, "low": activate.low, "high": activate.high}
     multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result, **addends}, numbers)
     return result

@@ -11,7 +11,8 @@ from tilewright.runtime import Arguments, Job, Machine
 
 _ALL_SCRATCH = 24 << 20
 _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory
-_SLICE_BYTES = 64 << 10  # small, since nothing fetches a thread's first slice ahead of it
+# Nothing fetches a thread's first slice ahead, so it is small. Many rows repay a wider one, with longer runs of `out`.
+_SLICE_BYTES, _SLICE_BYTES_FOR_A_ROW = 64 << 10, 640
 _CACHED_BYTES = 192 << 10  # larger weights are likely a model's, which come from memory
 _TASKS_PER_THREAD = 8  # enough for the others to even out one thread's late start
 _PACKING_COST = 8  # of packing a value of A, in fetches of a weight
@@ -78,8 +79,10 @@ def _widest_slice(recipe: Recipe, args: Arguments, column_bytes: Value, machine:
     """A slice stays in L2 while a block's panels pass over it. A panel that is alone passes only once."""
     panel = recipe.tiling.columns
     column_bytes = maximum(column_bytes, 1)
-    usual = maximum(_SLICE_BYTES // column_bytes // STRIP, 1) * STRIP
+    slice_bytes = maximum(_SLICE_BYTES, args.m * _SLICE_BYTES_FOR_A_ROW)
+    usual = maximum(slice_bytes // column_bytes // STRIP, 1) * STRIP
     fitting = maximum(machine.cache_bytes // 3 // column_bytes // panel, 1) * panel
+    fitting -= select(fitting > STRIP, fitting % STRIP, 0)
     return select(args.m > recipe.tiling.rows, minimum(usual, fitting), round_up(args.n, STRIP))
 
 

@@ -20,7 +20,7 @@ Each result is summed over all of K by one thread, so its bits depend on neither
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32, u8
-from tilewright.ir import Function, Pointer, Value, Var, ceil_div, minimum, select
+from tilewright.ir import Function, Pointer, Value, Var, minimum, select
 from tilewright.kernels.activations import CURVE_VECTORS
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import blocking
@@ -29,7 +29,7 @@ from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP, Lookahead, Shar
 from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.scratch import Scratch, is_staged
-from tilewright.kernels.gemm.strip import Strip, spans_panels, strip_columns
+from tilewright.kernels.gemm.strip import Strip, strip_columns, widest_tile
 from tilewright.kernels.gemm.tile import Tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.kernels.staging import either, fetch
@@ -82,8 +82,9 @@ class Gemm(Kernel):
 
         left = slice_number * cut.slice_columns
         right = minimum(left + cut.slice_columns, args.n)
-        panels = ceil_div(rows, self.recipe.tiling.rows)
-        shares = Shares(block.weights(left), cut.slice_columns, cut.fetched_columns - left, panels)
+        shares = Shares(
+            block.weights(left), cut.slice_columns, cut.fetched_columns - left, rows, self.recipe.tiling.rows
+        )
         _Product(block, left, right, shares).multiply()
 
     def _scratch(self, args: Arguments) -> Scratch:
@@ -118,11 +119,11 @@ class _Block:
         fn, args, inputs = self.fn, self.args, self.kernel.recipe.inputs
         panel = self.scratch.panel_of(self.mine, first)
         if inputs.has_codes:
-            with self.scratch.panel.blocks(panel) as k_block, fn.loop(rows) as i:
+            with panel.blocks() as k_block, fn.loop(rows) as i:
                 k_block.scales[i] = args.a_scales.at(self.matrix, self.top + first + i, k_block.index).load()
         room = self.scratch.transformed(self.mine)
         channel_scales = args.channel_scales.data if inputs.channel_scales else room  # which is then not read
-        self.kernel.pack_rows.call(fn, panel, source, stride, rows, args.k, channel_scales, room)
+        self.kernel.pack_rows.call(fn, panel.base, source, stride, rows, args.k, channel_scales, room)
 
     def weights(self, column: Value) -> Weights:
         return Weights.of(self.kernel.recipe.layout, self.args.b.at(self.matrix), self.args.k).from_panel(column)
@@ -161,13 +162,13 @@ class _Product:
         tiling = self.recipe.tiling
         if not self.epilogue.is_light:
             return []
-        has_own_tile = tiling.rows > tiling.dot.rows == 1 and not spans_panels(tiling, 1)
+        has_own_tile = tiling.rows > tiling.dot.rows == 1 and widest_tile(self.recipe, 1) <= STRIP
         return [tiling.rows, 1] if has_own_tile else [tiling.rows]
 
     def _whole_tiles(self, band: Value, height: int) -> Value:
         """From the registers straight to `out`, as far as that can be done. It gives the column where they end."""
-        fn, block, width = self.fn, self.block, self.recipe.tiling.columns
-        edge = self.right - self.right % width
+        fn, block, width = self.fn, self.block, widest_tile(self.recipe, height)
+        edge = self.right - (self.right - self.left) % width
         panel = self.scratch.panel_of(block.mine, band)
         with fn.loop(self.left, edge, STRIP) as strip:
             prefetcher = prefetcher_for(self.recipe, height, self._lookahead(band, strip), block.weights(strip))
@@ -176,9 +177,7 @@ class _Product:
                 places = {name: _rows_at(x, corner) for name, x in self.arrays.items()}
                 if height > 1:
                     self._prefetch(corner, height, width)
-                tile = Tile(
-                    self.isa, self.recipe, (height, width), panel, block.weights(column), self.args.k, prefetcher
-                )
+                tile = Tile(self.isa, self.recipe, (height, width), panel, block.weights(column), prefetcher)
                 for i, j, sums in tile.results():
                     self.epilogue.store(self.args, places, sums, i, j)
         return edge
@@ -202,7 +201,7 @@ class _Product:
             panel = self.scratch.panel_of(block.mine, band + row)
             shape = (minimum(rows - row, recipe.tiling.rows), columns, self.args.k)
             ahead = self._lookahead(band + row, column)
-            block.kernel.strip.call(fn, sums.at(row), panel, weights, *shape, ahead.start, ahead.share)
+            block.kernel.strip.call(fn, sums.at(row), panel.base, weights, *shape, ahead.start, ahead.share)
         return sums
 
     def _dense_places(self, corner: tuple[Value, ...], rows: Value, columns: Value) -> dict[str, Matrix]:
@@ -234,7 +233,7 @@ class _Product:
                     _rows_at(x, corner).at(i).skip(line + LINE_BYTES - 1).prefetch()
 
     def _lookahead(self, row: Value, column: Value) -> Lookahead:
-        return self.shares.lookahead(row // self.recipe.tiling.rows, column - self.left)
+        return self.shares.lookahead(row, column - self.left)
 
 
 def _rows_at(x: Tensor, corner: tuple[Value, ...]) -> Matrix:

@@ -19,11 +19,12 @@ class Epilogue:
     c: DType | None = None
     activation: Activation | None = None
     residual: DType | None = None
+    is_weighted: bool = True  # if not, alpha and beta are 1, and cost nothing
 
     @property
     def name(self) -> str:
         parts = (self.out, self.c and f"plus_{self.c}", self.activation, self.residual and f"then_{self.residual}")
-        return "_".join(str(part) for part in parts if part)
+        return "_".join(str(part) for part in (*parts, self.is_weighted and "weighted") if part)
 
     @property
     def signature(self) -> Signature:
@@ -56,10 +57,10 @@ class Epilogue:
             return places[name].at(i, j).load(sums.lanes, count).to(f32)
 
         y = sums
-        if self.out.is_float:
+        if self.out.is_float and self.is_weighted:
             y = y * args.alpha
         if self.c:
-            y = y + args.beta * load("c")
+            y = y + (args.beta * load("c") if self.is_weighted else load("c"))
         if self.activation == "clamp":
             y = clamp(y, args.low, args.high)
         elif self.activation:

@@ -23,21 +23,21 @@ def _pair_sums(pairs: Value) -> Value:
     return (pairs << 8 >> 8) + (pairs >> 8)
 
 
-def split_excess(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
+def split_excess(panel: Panel, block: KBlock, rows: Value) -> None:
     """Make a K block of packed rows safe to multiply."""
-    fn = base.fn
+    fn = rows.fn
     most = most_extra_steps(rows, block.length)
     count = Var(select(block.length < _SHORTEST_BLOCK, most + 1, 0))
     with fn.loop(rows) as row, fn.when(count.value <= most):
-        _list_places(panel.at(base, panel.tiling.dot, row, block.first), block, count, most)
+        _list_places(panel.at(panel.layout.tiling.dot, row, block.first), block, count, most)
         block.first_extra_steps[row + 1] = count.value.to(i32)
     with fn.branch(count.value <= most) as (few, many):
         with few:
             block.first_extra_steps[0] = 0
-            _move_excess(panel, base, block, rows)
+            _move_excess(panel, block, rows)
         with many:
             block.first_extra_steps[0] = USE_FALLBACK
-            _widen(panel, base, block, rows)
+            _widen(panel, block, rows)
 
 
 def _list_places(row: Pointer, block: KBlock, count: Var, most: Value) -> None:
@@ -48,33 +48,33 @@ def _list_places(row: Pointer, block: KBlock, count: Var, most: Value) -> None:
         with fn.loop(0, minimum(block.length - first, 4 * 64), 32) as k:
             sums = _pair_sums((row + first + k).view(i16).load(16))
             over = maximum((sums + _PAIR_LIMIT).view(u16), 2 * _PAIR_LIMIT) - 2 * _PAIR_LIMIT
-            found.value |= over.view(i32).ne(0).view(u8).to(i64) << (k // 4)
+            found.value |= (over.view(i32) != 0).view(u8).to(i64) << (k // 4)
         with fn.forever() as leave:
-            leave.when(found.value.eq(0))
+            leave.when(found.value == 0)
             place = first + 4 * found.value.trailing_zeros()
             block.extra_step(minimum(count.value, most))[0] = place.to(i32)
             count.value += 1
             found.value &= found.value - 1
 
 
-def _move_excess(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
+def _move_excess(panel: Panel, block: KBlock, rows: Value) -> None:
     """Take the excess out of each listed place, and turn its entry into an extra step."""
-    fn = base.fn
+    fn = rows.fn
     firsts = block.first_extra_steps
     with fn.loop(rows) as row, fn.loop(firsts[row], firsts[row + 1]) as index:
         step = block.extra_step(index)
-        pairs = panel.at(base, panel.tiling.dot, row, block.first + step[0].to(i64)).view(i16)
+        pairs = panel.at(panel.layout.tiling.dot, row, block.first + step[0].to(i64)).view(i16)
         sums = _pair_sums(pairs.load(2))
         excess = (sums - clamp(sums, -_PAIR_LIMIT, _PAIR_LIMIT)) << 8
         pairs.store(pairs.load(2) - excess)
-        step[0] = step[0] * panel.tiling.columns
+        step[0] = step[0] * panel.layout.tiling.columns
         step[1] = excess.view(i32)
 
 
-def _widen(panel: Panel, base: Pointer, block: KBlock, rows: Value) -> None:
-    fn = base.fn
-    dot, fallback = panel.tiling.dot, panel.tiling.fallback
+def _widen(panel: Panel, block: KBlock, rows: Value) -> None:
+    fn = rows.fn
+    dot, fallback = panel.layout.tiling.dot, panel.layout.tiling.fallback
     assert fallback
-    with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, panel.chunk) as k:
-        values = panel.at(base, dot, row, k).load(panel.chunk)
-        panel.at(base, fallback, row, k).store(values.to(fallback.a))
+    with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, panel.layout.chunk) as k:
+        values = panel.at(dot, row, k).load(panel.layout.chunk)
+        panel.at(fallback, row, k).store(values.to(fallback.a))

@@ -6,13 +6,16 @@ equal share of the next slice, a little in each turn of its tiles' inner loop:
     weights   | this slice                  | the next slice              |
               | every panel reads all of it | panel 0 | panel 1 | panel 2 |
 
-A panel that is alone fetches the next strip instead.
+A full tile has time for a quarter at most. A lower one at the end takes all that is left. A panel that is alone fetches
+the next strip, not the next slice.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
-from tilewright.ir import Pointer, Value, Var, ceil_div, minimum, select
-from tilewright.isa import Tiling
+from tilewright.ir import Pointer, Value, Var, ceil_div, maximum, minimum, select
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Weights
 
@@ -20,8 +23,8 @@ from tilewright.kernels.gemm.weights import Weights
 STRIP = 64
 LINE_BYTES = 64
 _WHOLE = 256  # shares are counted in so many parts
-_STREAMS = 4
-_BYTES_FOR_A_LINE = 256  # while a full tile multiplies so many weights, memory delivers about one line
+_UNAIDED_ROWS = 2
+_STREAMS = 4  # of a low tile. Each fetches a line at most while the tile reads four, and a full tile has one.
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,28 @@ class Lookahead:
 
 
 class Shares:
-    """Deals out the weights that follow a slice, which is `columns` wide and starts `weights`, among so many panels.
+    """Deals out the weights that follow a slice, which is `columns` wide and starts `weights`, among a block's panels.
 
     The matrix has `remaining` columns from the slice's first on. With none of them, nothing is fetched.
     """
 
-    def __init__(self, weights: Weights, columns: Value, remaining: Value, panels: Value) -> None:
+    def __init__(self, weights: Weights, columns: Value, remaining: Value, rows: Value, height: int) -> None:
         self._weights = weights
-        self._distance = select(panels > 1, columns, STRIP)
+        self._rows = rows
+        self._height = height
+        self._distance = select(rows > height, columns, STRIP)
         self._end = weights.nbytes(remaining)
-        self._share = ceil_div(panels.fn.index(_WHOLE), panels)
+        self._share = minimum(ceil_div(rows.fn.index(_WHOLE), ceil_div(rows, height)), _WHOLE // _STREAMS)
 
-    def lookahead(self, panel: Value, column: Value) -> Lookahead:
-        """For that panel, at the strip that lies so many columns into the slice."""
+    def lookahead(self, row: Value, column: Value) -> Lookahead:
+        """For the panel that starts at `row`, and the strip that lies so many columns into the slice."""
         weights = self._weights
-        dealt = weights.nbytes(panel * self._distance + column) * self._share // _WHOLE
-        offset = weights.nbytes(self._distance) + dealt
+        dealt = row // self._height * self._share
+        share = select(row + self._height > self._rows, maximum(_WHOLE - dealt, 0), self._share)
+        distance = weights.nbytes(self._distance)
+        offset = distance + (distance * dealt + weights.nbytes(column) * share) // _WHOLE
         exists = offset < self._end
-        return Lookahead(weights.block.skip(select(exists, offset, 0)), select(exists, self._share, 0))
+        return Lookahead(weights.block.skip(select(exists, offset, 0)), select(exists, share, 0))
 
 
 class Prefetcher:
@@ -62,24 +69,27 @@ class Prefetcher:
         self._spacing = weights.nbytes(STRIP) * lookahead.share // (_WHOLE * streams)
         self._address = Var(lookahead.start.address)
 
-    def advance(self, nbytes: int) -> None:
-        """The tile reads so many more bytes."""
-        lines = ceil_div(nbytes, _BYTES_FOR_A_LINE)
+    def for_turns(self, nbytes: int) -> Callable[[], None]:
+        """What to emit in each turn of a loop that reads so many bytes a turn."""
+        pace = ceil_div(self._share * nbytes, _WHOLE * self._streams)
+        return partial(self._advance, ceil_div(nbytes, _STREAMS * LINE_BYTES), pace)
+
+    def _advance(self, lines: int, pace: Value) -> None:
+        level: Literal[1, 2] = 2 if self._streams == 1 else 1  # low tiles get there soon
         for stream in range(self._streams):
             place = Pointer.at(self._address.value).skip(self._spacing * stream)
             for line in range(lines):
-                place.skip(line * LINE_BYTES).prefetch(level=2)
-        pace = ceil_div(self._share * nbytes, _WHOLE * self._streams)
-        self._address.value += minimum(pace, lines * LINE_BYTES)
+                place.skip(line * LINE_BYTES).prefetch(level)
+        self._address.value += pace
 
 
 def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: Weights) -> Prefetcher | None:
-    """For a strip's tiles of that height. Low ones have time to fetch every line, and the lowest may need no help."""
-    if _reads_unaided(recipe.tiling, height, in_order=bool(recipe.k_block) or recipe.tiling.dot.acc.is_float):
+    """For a strip's tiles of that height.
+
+    The lowest read so fast that the CPU's own prefetcher does better alone, unless it wants several streams and the
+    order of the blocks allows only one.
+    """
+    tiling = recipe.tiling
+    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.k_block):
         return None
-    return Prefetcher(lookahead, weights, 1 if height == recipe.tiling.rows else _STREAMS)
-
-
-def _reads_unaided(tiling: Tiling, height: int, *, in_order: bool) -> bool:
-    """One or two rows read so fast that the CPU's own prefetcher does better alone, if it gets the streams it wants."""
-    return height <= 2 and (tiling.streams == 1 or not in_order)
+    return Prefetcher(lookahead, weights, 1 if height == tiling.rows else _STREAMS)

@@ -11,7 +11,7 @@ from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.excess import split_excess
-from tilewright.kernels.gemm.panel import KBlock, Panel
+from tilewright.kernels.gemm.panel import KBlock, Panel, PanelLayout
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import byte_offset
 from tilewright.kernels.partials import Partials, fold_to
@@ -38,7 +38,7 @@ class PackRows(Subroutine):
         base, first_row, stride, rows, k, channel_scales, room = fn.args
         inputs = self.recipe.inputs
         source = Matrix.dense(first_row.view(inputs.dtype), stride)
-        packer = _Packer(self.recipe, Panel(self.isa, self.recipe, k), base, rows)
+        packer = _Packer(self.recipe, Panel(PanelLayout(self.isa, self.recipe, k), base), rows)
         if inputs.is_transformed:
             transformed = Matrix.dense(room, transformed_row_bytes(k))
             packer.transform(source, channel_scales, transformed)
@@ -61,15 +61,15 @@ class _Bundle:
 
 
 class _Packer:
-    def __init__(self, recipe: Recipe, panel: Panel, base: Pointer, rows: Value) -> None:
+    def __init__(self, recipe: Recipe, panel: Panel, rows: Value) -> None:
         self.recipe = recipe
         self.panel = panel
-        self.base = base
-        self.fn = base.fn
+        self.fn = rows.fn
+        self.chunk = panel.layout.chunk
         self.rows = rows
-        self.whole_rows = _Bundle(rows, lambda row: (row, panel.whole(base)))
+        self.whole_rows = _Bundle(rows, lambda row: (row, panel.whole()))
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
-        self.lanes = min(self.fn.target.vector_bytes // f32.size, panel.chunk)
+        self.lanes = min(self.fn.target.vector_bytes // f32.size, self.chunk)
         self.multipliers = self.fn.stack(f32, MAX_TILE_ROWS)
         self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_TILE_ROWS)
         self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_TILE_ROWS)
@@ -90,7 +90,7 @@ class _Packer:
                 if self.quantizes and not inputs.block:
                     greatest.value = maximum(greatest.value, quantize.magnitude(values))
 
-            rotation.transform_row(self.panel.k, read, write, rotation.rotate if inputs.rotated else None)
+            rotation.transform_row(self.panel.layout.k, read, write, rotation.rotate if inputs.rotated else None)
             self.magnitudes.put(row, greatest.value)
 
     def pack(self, source: Matrix) -> None:
@@ -114,8 +114,8 @@ class _Packer:
             with self.whole_rows.pieces() as (_, row, block):
                 self._store_sum(row, block, row_totals[row])
         if self.recipe.tiling.fallback:
-            with self.panel.blocks(self.base) as block:
-                split_excess(self.panel, self.base, block, self.rows)
+            with self.panel.blocks() as block:
+                split_excess(self.panel, block, self.rows)
 
     @contextmanager
     def _bundles(self) -> Iterator[_Bundle]:
@@ -123,13 +123,13 @@ class _Packer:
         if self.recipe.k_block is None:
             yield self.whole_rows
             return
-        blocks = self.panel.count_blocks()
+        blocks = self.panel.layout.blocks
         with self.fn.loop(self.rows) as row, self.fn.loop(0, blocks, MAX_TILE_ROWS) as first:
             count = minimum(blocks - first, MAX_TILE_ROWS)
-            yield _Bundle(count, lambda place: (row, self.panel.block(self.base, first + place)))
+            yield _Bundle(count, lambda place: (row, self.panel.block(first + place)))
 
     def _measure(self, source: Matrix, bundle: _Bundle) -> None:
-        chunk = self.panel.chunk
+        chunk = self.chunk
         with bundle.pieces() as (place, row, block):
             greatest = Var(self.fn.const(i32, 0, chunk))
             for k, count in self.fn.sweep(block.length, chunk):
@@ -146,7 +146,7 @@ class _Packer:
 
     def _pack_piece(self, source: Matrix, row: Value, block: KBlock, multiplier: Value | None) -> Value:
         """Write its values into the panel, and give a vector that adds up to their sum."""
-        dot, chunk = self.recipe.tiling.dot, self.panel.chunk
+        dot, chunk = self.recipe.tiling.dot, self.chunk
         total = Var(self.fn.const(dot.acc, 0, self.lanes))
         for k, count in self.fn.sweep(block.length, chunk):
             if not self.recipe.inputs.is_transformed:
@@ -161,7 +161,7 @@ class _Packer:
                 values = select(multiplier > 0.0, values, 0)
             run = dot.depth if dot.rows > 1 else chunk
             for i in range(0, chunk, run):
-                self.panel.at(self.base, dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
+                self.panel.at(dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
         return total.value if multiplier is None else select(multiplier > 0.0, total.value, 0)
 
     def _note_sums(self, bundle: _Bundle, row_totals: Pointer) -> None:

@@ -56,7 +56,7 @@ class PackWeights(Kernel):
         with fn.loop(0, args.k, _PATCH_ROWS) as top:
             rows = minimum(args.k - top, _PATCH_ROWS)
             padded_rows = round_up(rows, layout.step)
-            with fn.when((rows < padded_rows) | (columns % layout.columns).ne(0)):
+            with fn.when((rows < padded_rows) | (columns % layout.columns != 0)):
                 self._clear(patch, padded_rows, round_up(columns, layout.columns))
             Copy(self.isa, layout.format.dtype.size)(patch, Matrix.within(args.b, matrix, top, left), rows, columns)
             with fn.loop(0, columns, layout.columns) as column:

@@ -1,7 +1,7 @@
 """The layout of a panel: the packed rows of A that one tile multiplies.
 
     panel    | header of K block 0 | header of K block 1 | ... | row 0 | row 1 | ... | the rows again, widened |
-    header   | scales | starts | sums | extra steps |
+    header   | scales | starts | sums | first extra steps | extra steps |
 
 Rows are plain and padded with zeros. Those that one instruction takes together are interleaved by its depth.
 A header has a scale and a start for each row, and a sum too if the weights have offsets. The widened rows and the
@@ -18,7 +18,9 @@ from tilewright.isa import Dot, Isa
 from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.gemm.recipe import Recipe
 
-_FIELD_BYTES = 4 * MAX_TILE_ROWS
+_FIELD_BYTES = 4 * MAX_TILE_ROWS  # a 32-bit number for each row
+_EXTRA_STEPS_START = 5 * _FIELD_BYTES  # their list of firsts has one number more than a field holds
+_EXTRA_STEP_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -51,62 +53,72 @@ class KBlock:
 
     def extra_step(self, index: Value) -> Pointer:
         """Two int32: a byte offset into a panel of B, and the row's four bytes for that place."""
-        return self.first_extra_steps.skip(2 * _FIELD_BYTES) + 2 * index
+        return self.header.skip(_EXTRA_STEPS_START + index * _EXTRA_STEP_BYTES).view(i32)
 
 
 def most_extra_steps(rows: Value | int, length: Value) -> Value:
     return rows * (length // 16)  # a quarter more steps: past that, the fallback is faster
 
 
-class Panel:
+class PanelLayout:
+    """The sizes of a panel whose rows have `k` values."""
+
     def __init__(self, isa: Isa, recipe: Recipe, k: Value) -> None:
-        self.tiling = recipe.tiling
+        self.tiling = tiling = recipe.tiling
         self.k = k
-        self._k_block = recipe.k_block
-        dot = self.tiling.dot
-        self.chunk = min(isa.packing_chunk(dot), self._k_block or 32)  # the packer writes whole chunks
-        self._header_bytes = self._size_of_header(recipe)
-        self._rows_start = round_up(maximum(self.count_blocks(), 1) * self._header_bytes, 64)
+        self.k_block = recipe.k_block
+        self.chunk = min(isa.packing_chunk(tiling.dot), self.k_block or 32)  # the packer writes whole chunks
+        self.blocks = ceil_div(k, self.k_block) if self.k_block else k.fn.index(1)
+        self.header_bytes = self._size_of_header(recipe)
+        self.rows_start = round_up(maximum(self.blocks, 1) * self.header_bytes, 64)
         # The odd cache line keeps the rows out of each other's cache sets.
-        self._stride = round_up(round_up(k, self.chunk) * dot.a.size, 64) | 64
-        copies = 1 + (self.tiling.fallback.a.size // dot.a.size if self.tiling.fallback else 0)
-        self.nbytes = self._rows_start + self._stride * (self.tiling.rows * copies)
+        self.row_stride = round_up(round_up(k, self.chunk) * tiling.dot.a.size, 64) | 64
+        copies = 1 + (tiling.fallback.a.size // tiling.dot.a.size if tiling.fallback else 0)
+        self.nbytes = self.rows_start + self.row_stride * (tiling.rows * copies)
 
     def _size_of_header(self, recipe: Recipe) -> Value:
         if self.tiling.fallback is None:
             return self.k.fn.index(_FIELD_BYTES * (3 if recipe.weights.offsets else 2))
-        longest = minimum(self.k, self._k_block) if self._k_block else self.k
-        return 5 * _FIELD_BYTES + 8 * (most_extra_steps(self.tiling.rows, longest) + 1)
+        longest = minimum(self.k, self.k_block) if self.k_block else self.k
+        extra_steps = most_extra_steps(self.tiling.rows, longest) + 1  # the last takes those that are only counted
+        return _EXTRA_STEPS_START + extra_steps * _EXTRA_STEP_BYTES
 
-    def count_blocks(self) -> Value:
-        return ceil_div(self.k, self._k_block) if self._k_block else self.k.fn.index(1)
 
-    def whole(self, base: Pointer) -> KBlock:
+@dataclass(frozen=True)
+class Panel:
+    """The panel that starts at `base`."""
+
+    layout: PanelLayout
+    base: Pointer
+
+    def whole(self) -> KBlock:
         """All of K, with the first block's header."""
-        zero = base.fn.index(0)
-        return KBlock(zero, zero, self.k, base)
+        zero = self.base.fn.index(0)
+        return KBlock(zero, zero, self.layout.k, self.base)
 
-    def block(self, base: Pointer, index: Value) -> KBlock:
-        assert self._k_block
-        first = index * self._k_block
-        length = minimum(self.k - first, self._k_block)
-        return KBlock(index, first, length, base.skip(index * self._header_bytes))
+    def block(self, index: Value) -> KBlock:
+        layout = self.layout
+        assert layout.k_block
+        first = index * layout.k_block
+        length = minimum(layout.k - first, layout.k_block)
+        return KBlock(index, first, length, self.base.skip(index * layout.header_bytes))
 
     @contextmanager
-    def blocks(self, base: Pointer) -> Iterator[KBlock]:
+    def blocks(self) -> Iterator[KBlock]:
         """A loop over the K blocks."""
-        if self._k_block is None:
-            yield self.whole(base)
+        if self.layout.k_block is None:
+            yield self.whole()
             return
-        with base.fn.loop(self.count_blocks()) as index:
-            yield self.block(base, index)
+        with self.base.fn.loop(self.layout.blocks) as index:
+            yield self.block(index)
 
-    def at(self, base: Pointer, dot: Dot, row: Value | int, k: Value | int) -> Pointer:
+    def at(self, dot: Dot, row: Value | int, k: Value | int) -> Pointer:
         """Where `dot` finds that row's values from `k` on, which is a multiple of its depth."""
-        rows = base.skip(self._rows_start).view(dot.a)
-        stride = self._stride
-        if dot is self.tiling.fallback:
-            rows = rows.skip(stride * self.tiling.rows)
+        layout = self.layout
+        rows = self.base.skip(layout.rows_start).view(dot.a)
+        stride = layout.row_stride
+        if dot is layout.tiling.fallback:
+            rows = rows.skip(stride * layout.tiling.rows)
             stride = stride * dot.a.size
         inside = row % dot.rows
         return rows.skip((row - inside) * stride) + k * dot.rows + inside * dot.depth

@@ -14,7 +14,7 @@ from tilewright.ir import Pointer, Value, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.pack_rows import transformed_row_bytes
-from tilewright.kernels.gemm.panel import Panel
+from tilewright.kernels.gemm.panel import Panel, PanelLayout
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.strip import strip_columns
 from tilewright.runtime import Tensor
@@ -34,7 +34,7 @@ class Scratch:
         """`arrays` are the epilogue's."""
         _, m, k = a.shape
         height = recipe.tiling.rows
-        self.panel = Panel(isa, recipe, k)
+        self.panel = PanelLayout(isa, recipe, k)
         self.stages_any = reduce(or_, map(is_staged, arrays.values()))
         self.band_rows = select(self.stages_any, round_up(_TALL_BAND_ROWS, height), height)
 
@@ -72,5 +72,5 @@ class Scratch:
     def transformed(self, base: Pointer) -> Pointer:
         return base.skip(self._transformed_start).view(f32)
 
-    def panel_of(self, base: Pointer, row: Value) -> Pointer:
-        return base.skip(self.nbytes(row))
+    def panel_of(self, base: Pointer, row: Value) -> Panel:
+        return Panel(self.panel, base.skip(self.nbytes(row)))
