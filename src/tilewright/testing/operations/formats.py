@@ -1,0 +1,130 @@
+"""Cases for the weight formats: quantizing into them, multiplying by them, and looking up their entries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from tilewright import reference
+from tilewright.dtypes import Array, DType, bf16, f16, f32, i8
+from tilewright.isa import Isa
+from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, WeightFormat
+from tilewright.kernels.lookup import LookUpColumns, LookUpRows
+from tilewright.kernels.quantize_blocks import QuantizeBlocks
+from tilewright.kernels.rotation import RUN, Rotate
+from tilewright.nn import embedding
+from tilewright.ops import Quantized, matmul, pack, quantize
+from tilewright.ops.factors import Packing
+from tilewright.ops.recipes import quantized_recipe
+from tilewright.testing.case import Case, around, placed, random_values
+from tilewright.testing.entry import KernelInfo, entry
+
+# Between them, these have every feature of a format, and every type of scale.
+_PACKINGS = {
+    "rotated": Packing(WeightFormat(i8, f32), rotated=True, has_input_scales=True),
+    "block32": Packing(WeightFormat(i8, f16, block=32)),
+    "int4": Packing(WeightFormat(i8, bf16, block=32, nibbles=True)),
+    "int4_block128_offsets": Packing(WeightFormat(i8, f32, f32, block=128, nibbles=True)),
+}
+_LOOKED_UP = ("rotated", "int4_block128_offsets")
+
+
+@dataclass(frozen=True)
+class _Options:
+    bits: int
+    offsets: bool = False
+    rotate: bool = False
+
+
+_QUANTIZINGS = {
+    "blocks_offsets_rotated": _Options(8, offsets=True, rotate=True),
+    "int4": _Options(4),
+    "int4_offsets": _Options(4, offsets=True),
+}
+
+
+def entries(isa: Isa) -> Iterator[KernelInfo]:
+    for variant, packing in _PACKINGS.items():
+        recipe = quantized_recipe(isa, f32, packing, k=1)
+        tiling = recipe.tiling
+        generators = Gemm(isa, recipe, Epilogue(f32, is_weighted=False)), PackWeights(isa, recipe.layout)
+        yield entry("gemm", (f32, i8), (tiling.rows, tiling.columns, tiling.step), generators, _products, variant)
+        if variant in _LOOKED_UP:
+            columns = LookUpColumns(isa, packing.rotated, packing.has_input_scales, recipe.layout)
+            rows = LookUpRows(isa, packing.rotated, False, packing.weights.offsets is not None, scaled_columns=False)
+            yield entry("embedding", (i8,), (tiling.columns, RUN), (columns, rows), _look_ups, variant)
+    for variant, options in _QUANTIZINGS.items():
+        kernel = QuantizeBlocks(isa, f32, options.bits == 4, options.offsets)
+        rotations = [Rotate(isa, f32, inverse=False)] if options.rotate else []
+        yield entry("quantize", (f32,), (kernel.lanes,), [kernel, *rotations], _quantizings, variant)
+
+
+def _products(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
+    rows, columns, _ = kernel.tile
+    packing = _PACKINGS[kernel.variant]
+    depths = [*around(packing.weights.block or RUN), 777]
+    for m, n in product(sorted({*range(1, rows + 1), *around(rows), 37}), [*around(columns), 8 * columns + 3]):
+        k = int(rng.choice(depths))
+        x = _with_a_hard_row(rng, random_values(rng, (m, k), f32))
+        b, input_scales = _random_weights(rng, packing, k, n)
+        options = {"block": packing.weights.block, "rotated": packing.rotated, "input_scales": input_scales}
+        want = reference.weights_matmul(x, b.codes, b.scales, b.offsets, **options)  # type: ignore[arg-type]
+        out = placed(rng, np.full_like(want, 7))
+        yield Case(f"{m}x{n}x{k}", matmul(placed(rng, x), pack(b, input_scales=input_scales), out=out), want)
+
+
+def _look_ups(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
+    packing = _PACKINGS[kernel.variant]
+    block = packing.weights.block
+    for n, k in product(around(kernel.tile[0]), around(kernel.tile[1])):
+        head, input_scales = _random_weights(rng, packing, k, n)
+        table, ids = head.T, rng.integers(n, size=9)
+        want = reference.look_up(ids, table.codes, table.scales, table.offsets, block=block, rotated=packing.rotated)
+        yield Case(f"rows of {n}x{k}", embedding(placed(rng, ids), table), want)
+        scaled = want if input_scales is None else want * input_scales
+        yield Case(f"columns of {k}x{n}", embedding(ids, pack(head, input_scales=input_scales)), scaled)
+
+
+def _quantizings(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
+    options = _QUANTIZINGS[kernel.variant]
+    for rows, block in product(around(kernel.tile[0]), (16, 32, 256)):
+        columns = int(rng.choice(around(block)))
+        x = _with_a_hard_row(rng, random_values(rng, (rows, columns), f32))
+        got = quantize(placed(rng, x), "row", block=block, **vars(options))
+        values = reference.rotate(x) if options.rotate else x
+        wanted = reference.quantize_blocks(values, block, bits=options.bits, offsets=options.offsets)
+        for part, want in zip(("codes", "scales", "offsets"), wanted, strict=True):
+            if want is not None:
+                yield Case(f"the {part} of {rows}x{columns} in blocks of {block}", getattr(got, part), want)
+
+
+def _with_a_hard_row(rng: np.random.Generator, x: Array) -> Array:
+    """Often, one row is made zero or tiny, or gets a value that is not finite."""
+    row, kind = rng.integers(len(x)), rng.integers(6)
+    if kind == 0:
+        x[row] *= np.float32(rng.choice([0, 1e-40, 1e-38]))
+    if kind == 1:
+        x[row, rng.integers(x.shape[1])] = rng.choice([np.nan, np.inf, -np.inf])
+    return x
+
+
+def _random_weights(rng: np.random.Generator, packing: Packing, k: int, n: int) -> tuple[Quantized, Array | None]:
+    """A (K, N) matrix whose codes reach both of their limits, and its input scales."""
+    weights = packing.weights
+    assert weights.scales
+    codes = random_values(rng, (k, n), i8) >> (4 if weights.nibbles else 0)
+    shape = (-(-k // (weights.block or k)), n)
+
+    def factors(dtype: DType) -> Array:
+        return placed(rng, random_values(rng, shape, dtype).astype(np.float32))
+
+    b = Quantized(
+        placed(rng, codes),
+        factors(weights.scales),
+        bits=packing.coding.bits,
+        block=packing.coding.block,
+        offsets=factors(weights.offsets) if weights.offsets else None,
+        rotated=packing.coding.rotated,
+    )
+    return b, random_values(rng, (k,), f32) if packing.has_input_scales else None
