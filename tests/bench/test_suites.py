@@ -7,7 +7,7 @@ import pytest
 
 from tilewright.bench import OURS, Pace, Settings, Shape, plot, suites
 from tilewright.bench.peers import LINEARS
-from tilewright.bench.suites import limits, sweep, thin
+from tilewright.bench.suites import formats, limits, sweep, thin
 
 
 class Brief(Settings):
@@ -54,6 +54,18 @@ def test_modes():
     assert (group.contenders, floats.contenders) == (["group", "row"], ["float", "row"])
     errors = [table.worst_errors(name)["Gaussian"] for table in (group, floats) for name in table.contenders]
     assert errors[2] < errors[0] < errors[1] == errors[3]
+
+
+def test_formats(monkeypatch):
+    monkeypatch.setattr(formats, "_STREAMED_BYTES", 1 << 14)
+    rotated, nibbles, streaming, *against_peer = run("formats")
+    assert rotated.worst_errors("rotated")["Gaussian"] < 0.02 < nibbles.worst_errors("4 bits")["Gaussian"] < 0.1
+    assert streaming.rows[0].best_peer == "8 bits"
+    assert streaming.rows[0].figures["of the read"].value > 0
+    for table, most_bytes in zip(against_peer, (0.57, 0.63), strict=True):
+        assert [0.5 < figures[OURS].value < most_bytes for figures in table.footer.values()] == [True, True]
+        assert all(table.worst_errors(name)["Gaussian"] < 0.1 for name in table.contenders)
+        assert {*table.contenders, *table.absent} == {OURS, "MatMulNBits"}
 
 
 def test_limits(monkeypatch):

@@ -4,7 +4,7 @@ Each is called in the quickest way that it offers, and reuses its output where i
 """
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,8 +19,8 @@ from tilewright.dtypes import Array
 Linear: TypeAlias = Callable[[Array, Array, int], Call]  # (x, w, threads) -> the call to time
 
 
-def tilewright_int8(x: Array, w: Array, threads: int, *, inputs: Any = "row") -> Call:
-    packed, out = tw.pack(tw.quantize(w, per="column"), inputs=inputs), _output(x, w)
+def tilewright_int8(x: Array, w: Array, threads: int, *, inputs: Any = "row", **format: Any) -> Call:
+    packed, out = tw.pack(tw.quantize(w, per="column", **format), inputs=inputs), _output(x, w)
     return lambda: tw.matmul(x, packed, out=out)
 
 
@@ -74,15 +74,35 @@ def xnnpack_int8(x: Array, w: Array, threads: int) -> Call:
 
 def onnxruntime_int8(x: Array, w: Array, threads: int, *, signed: bool) -> Call:
     """Signed weights take the faster path, which saturates on x86 without VNNI."""
-    import onnxruntime
-    from onnx import TensorProto, helper, numpy_helper
-
     codes, scales = _quantize(w, axis=0)
     constants = {"w": codes, "scales": scales}
     if not signed:
         constants |= {"w": codes.view(np.uint8) ^ 128, "zero_points": np.full(len(scales), 128, np.uint8)}
+    return _onnx_operator("DynamicQuantizeMatMul", x, constants, _output(x, w), threads)
+
+
+def onnxruntime_int4(x: Array, w: Array, threads: int, *, zero_points: bool) -> Call:
+    """Blocks of 32 from its own quantizer. An accuracy level of 4 multiplies in int8, and is its fastest."""
+    from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+
+    (k, n), block = w.shape, 32
+    blocks = -(-k // block)
+    codes, scales = np.zeros((n, blocks, block // 2), np.uint8), np.zeros((n, blocks), np.float32)
+    zeros = np.zeros((n, -(-blocks // 2)), np.uint8)
+    quantize_matmul_4bits(codes, np.pad(w, ((0, -k % block), (0, 0))), scales, zeros, block, n, k, not zero_points)
+    constants = {"w": codes, "scales": scales} | ({"zero_points": zeros} if zero_points else {})
+    attributes = {"K": k, "N": n, "bits": 4, "block_size": block, "accuracy_level": 4}
+    return _onnx_operator("MatMulNBits", x, constants, _output(x, w), threads, **attributes)
+
+
+def _onnx_operator(
+    operator: str, x: Array, constants: Mapping[str, Array], out: Array, threads: int, **attributes: Any
+) -> Call:
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
     graph = helper.make_graph(
-        [helper.make_node("DynamicQuantizeMatMul", ["x", *constants], ["y"], domain="com.microsoft")],
+        [helper.make_node(operator, ["x", *constants], ["y"], domain="com.microsoft", **attributes)],
         "linear",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
@@ -93,7 +113,7 @@ def onnxruntime_int8(x: Array, w: Array, threads: int, *, signed: bool) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    out, binding = _output(x, w), session.io_binding()
+    binding = session.io_binding()
     binding.bind_cpu_input("x", x)
     binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
     return lambda: session.run_with_iobinding(binding) or out

@@ -11,6 +11,7 @@ NAMES = (
     "sweep",
     "products",
     "modes",
+    "formats",
     "limits",
     "calls",
     "thin",
