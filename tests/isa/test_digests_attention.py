@@ -31,7 +31,7 @@ def cached(nn):
 
 CASES = {
     "float": (lambda nn: nn.attention(Q, K, V, **PACKED), "f5b3339567e96f8f"),
-    "int16": (lambda nn: nn.attention(Q, K, V, **PACKED, inputs="int16"), "3130d6f9c0a8ab82"),
+    "int16": (lambda nn: nn.attention(Q, K, V, **PACKED, inputs="int16"), "0605f98e1839aeb7"),
     "cached": (cached, "9cd72d8e3addd038"),
     "rotary": (
         lambda nn: nn.rotary(Q, nn.rotary_angles(np.arange(150) ** 2, noise("frequencies", 20))),

@@ -4,11 +4,12 @@ import math
 import operator
 from typing import Any, Literal
 
-from tilewright.dtypes import f32, i16
+from tilewright.dtypes import f32
 from tilewright.kernels.attention.cached import Append, AttendPieces, MergePieces
 from tilewright.kernels.attention.partials import partial_elements
 from tilewright.kernels.attention.plain import Attention
 from tilewright.kernels.attention.queries import UNLIMITED
+from tilewright.kernels.attention.shorts import ShortAttention
 from tilewright.nn.cache import Step, StepTables
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
@@ -99,11 +100,11 @@ def _attention(
 
     out = float_result(trace, out, (*q.shape[:-1], v.shape[-1]), *types)
     bias_type = None if bias is None else float_type(bias, "bias")
-    operands = i16 if inputs == "int16" else f32
-    if operands is i16:
+    kernel = ShortAttention if inputs == "int16" else Attention
+    if kernel is ShortAttention:
         vouch_for(trace.isa, trace.isa.shorts)
     trace.launch(
-        Attention(trace.isa, *types, float_type(out, "out"), bias_type, ragged=lengths is not None, inputs=operands),
+        kernel(trace.isa, *types, float_type(out, "out"), bias_type, ragged=lengths is not None),
         q=q.with_axes(4),
         k=k.with_axes(4),
         v=v.with_axes(4),

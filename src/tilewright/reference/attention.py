@@ -14,7 +14,7 @@ from tilewright.dtypes import Array
 from tilewright.reference.floats import fma, ordered_sum, polynomial, sum_lanes
 
 PAGE = 128  # keys that share one maximum
-LANES = 16  # of the sum of the weights
+LANES = 16  # of the sum of the weights, in floats. In integers it is summed in order
 
 _LOG2_E = np.float32(1.442695)
 _LARGEST_BIAS = np.float32(2e38)
@@ -100,13 +100,13 @@ def _exp2(x: Array, coefficients: tuple[float, ...] = _TWICE_POWER) -> Array:
     return np.asarray(polynomial(coefficients, x - n) * half_power)
 
 
-def _weigh(scores: Array, coefficients: tuple[float, ...]) -> tuple[Array, Array, Array]:
-    """The top, the weights, and their sums, with key `i` in lane `i % LANES`."""
+def _weigh(scores: Array, coefficients: tuple[float, ...], lanes: int) -> tuple[Array, Array, Array]:
+    """The top, the weights, and their sums, with key `i` in lane `i % lanes`."""
     top = np.fmax.reduce(scores, axis=-1, keepdims=True, initial=np.finfo(np.float32).min)
     weights = _exp2(scores - top, coefficients)
-    sums = np.zeros((*scores.shape[:2], LANES), np.float32)
-    for start in range(0, scores.shape[2], LANES):
-        terms = weights[..., start : start + LANES]
+    sums = np.zeros((*scores.shape[:2], lanes), np.float32)
+    for start in range(0, scores.shape[2], lanes):
+        terms = weights[..., start : start + lanes]
         sums[..., : terms.shape[2]] += terms
     return top, weights, sums
 
@@ -132,7 +132,7 @@ def _float_scores(q: Array, k: Array, factor: np.float32) -> Array:
 
 
 def _float_page(scores: Array, v: Array) -> _Partial:
-    top, weights, sums = _weigh(scores, _TWICE_POWER)
+    top, weights, sums = _weigh(scores, _TWICE_POWER, LANES)
     values = np.zeros((*scores.shape[:2], v.shape[2]), np.float32)
     for key in range(scores.shape[2]):
         weight = weights[..., key, None]
@@ -163,8 +163,8 @@ def _short_scores(q: Array, k: Array, factor: np.float32) -> Array:
 
 
 def _short_page(scores: Array, v: Array) -> _Partial:
-    top, weights, sums = _weigh(scores, _ROUGH_TWICE_POWER)
+    top, weights, sums = _weigh(scores, _ROUGH_TWICE_POWER, 1)
     v_codes, v_scales = _quantized(v, _LARGEST_CODE)
     scaled = weights * np.nan_to_num(v_scales).swapaxes(1, 2)
-    scales = np.maximum(ordered_sum(scaled, lanes=LANES)[..., None] * np.float32(1 / _LARGEST_CODE), _LEAST_SCALE)
+    scales = np.maximum(ordered_sum(scaled, lanes=1)[..., None] * np.float32(1 / _LARGEST_CODE), _LEAST_SCALE)
     return _Partial(top, sums, (_codes(scaled, scales) @ v_codes).astype(np.float32) * scales)

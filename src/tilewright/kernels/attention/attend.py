@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
-from tilewright.dtypes import DType, f32, i16, i64
+from tilewright.dtypes import DType, f32, i64
 from tilewright.ir import Function, Pointer, Ptr, Value, maximum, select
-from tilewright.kernels.attention.bands import Bias, FloatBand, ShortBand
+from tilewright.kernels.attention.bands import Band, Bias
 from tilewright.kernels.attention.pages import PAGE, padded
 from tilewright.kernels.attention.partials import Merge, partial_elements
 from tilewright.kernels.attention.queries import Queries
@@ -75,11 +75,10 @@ class Attend(Subroutine):
         bias = Bias(fn.args[-4].view(self.bias), *fn.args[-3:]) if self.bias else None
         spare_partials = scores + maximum(queries.group, _BAND) * PAGE
         band_tokens = maximum(_BAND // queries.group, 1)
-        band_type = ShortBand if self.dtype is i16 else FloatBand
         with fn.loop(0, queries.tokens, band_tokens) as token:
             own = queries.band(token, band_tokens)
             partials = Pointer.at(select(merges.ne(0), spare_partials.address, own.partials.address), f32)
-            band = band_type(self.isa, replace(own, partials=partials), page.view(self.dtype), keys, scores, ahead)
+            band = Band(self.isa, replace(own, partials=partials), page.view(self.dtype), keys, scores, ahead)
             with fn.when(merges.eq(0) | (band.start < band.stop)):
                 band.score()
                 band.mask_and_find_tops(bias.from_token(token) if bias else None)

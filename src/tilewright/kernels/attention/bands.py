@@ -1,23 +1,16 @@
-"""A band: a few tokens' queries, and the keys of a page that any of them sees. Its steps, in floats and in integers."""
+"""A band: a few tokens' queries, and the keys of a page that any of them sees."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from tilewright.dtypes import f32, i16, i32, u32
-from tilewright.ir import Pointer, Value, Var, ceil_div, clamp, fma, maximum, select, sum_lanes
+from tilewright.dtypes import f32, i32, u32
+from tilewright.ir import Pointer, Value, Var, ceil_div, fma, maximum, select
 from tilewright.isa import Isa
 from tilewright.kernels.attention.multiply import Multiply
 from tilewright.kernels.attention.pages import LANES, PAGE, Page, padded
-from tilewright.kernels.attention.partials import LOG2_E, SUMS, TOP, VALUES, exp2, partial_elements
+from tilewright.kernels.attention.partials import LOWEST, SUMS, TOP, VALUES, exp2, partial_elements, with_bias
 from tilewright.kernels.attention.queries import Queries
-from tilewright.kernels.attention.shorts import LARGEST_CODE, LEAST_SCALE, ShortPage, as_codes
-
-_LOWEST = float(np.finfo(np.float32).min)  # the top of no scores. With -inf, their weights would be NaN
-_LARGEST_BIAS = 2e38  # so that it is still finite as a logarithm to the base 2
 
 
 class Bias(NamedTuple):
@@ -41,7 +34,7 @@ class Bias(NamedTuple):
         return Pointer.at(select(is_strided, buffer.address, row.address), dtype)
 
 
-class _Band(ABC):
+class Band:
     """LLVM is not asked to move work out of loops, so each step finds a row's addresses before its inner loop.
 
     Folding a vector's lanes is a long chain of latencies. In a loop of its own, the chains of many rows overlap.
@@ -71,14 +64,13 @@ class _Band(ABC):
         with fn.loop(self.queries.group) as head, fn.loop(self.queries.tokens) as token:
             row = token * self.queries.group + head
             places = self.scores + row * PAGE
-            read = self._score_reader(row)
             terms = bias.dense_row(head, token, self.start, self.stop) if bias else None
-            tops = Var(fn.const(f32, _LOWEST, LANES))
+            tops = Var(fn.const(f32, LOWEST, LANES))
             for key, is_visible in self._sweep(*self.queries.visible(token, self.keys)):
-                scores = read(places, key)
+                scores = (places + key).load(LANES)
                 if terms is not None:
                     count = None if is_visible is None else self.stop - key
-                    scores = _with_bias(scores, (terms + key).load(LANES, count).to(f32))
+                    scores = with_bias(scores, (terms + key).load(LANES, count).to(f32))
                 if is_visible is not None:
                     scores = select(is_visible, scores, -math.inf)
                 (places + key).store(scores)
@@ -98,23 +90,13 @@ class _Band(ABC):
             ranks = fn.const(u32, range(LANES)) + (key - first).to(u32)  # those of earlier keys wrap around
             yield key, ranks < (stop - first).to(u32)
 
-    @abstractmethod
-    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
-        """A function from a row's products and a key to a vector of scores."""
-
-    def _multiply_values(self, weights: Pointer) -> None:
+    def _multiply_values(self) -> None:
         width = padded(self.queries.value_size)
         results = (self.queries.partials + VALUES, partial_elements(self.queries.value_size))
-        values = (self.page.values + self.start * width, width, LANES * self.multiply.depth)
+        values = (self.page.values + self.start * width, width, LANES)
         extents = (self.rows, width // LANES, self.stop - self.start)
-        self.multiply.call(
-            self.fn, *results, weights + self.start, PAGE * f32.size, *values, *extents, self.ahead.values
-        )
-
-
-class FloatBand(_Band):
-    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
-        return lambda products, key: (products + key).load(LANES)
+        weights = (self.scores + self.start, PAGE * f32.size)
+        self.multiply.call(self.fn, *results, *weights, *values, *extents, self.ahead.values)
 
     def weigh(self) -> None:
         fn = self.fn
@@ -131,7 +113,7 @@ class FloatBand(_Band):
     def sum_values(self) -> None:
         """A weight of 0 leaves a sum as it is, unless the value is not finite. Then the first row shows it too."""
         fn = self.fn
-        self._multiply_values(self.scores)
+        self._multiply_values()
         magnitudes = Var(fn.const(i32, 0, LANES))
         with fn.loop(0, self.queries.value_size, LANES) as i:
             first_row = (self.queries.partials + VALUES + i).load(LANES)
@@ -149,65 +131,6 @@ class FloatBand(_Band):
                 with fn.when(weight.ne(0.0)):
                     total.value = fma(weight, (self.page.values + key * width + i).load(LANES).to(f32), total.value)
             (self.queries.partial(row) + VALUES + i).store(total.value)
-
-
-class ShortBand(_Band):
-    """Each weight takes its value's scale on. A row of them then becomes codes that add up to about 32,767.
-
-    So their products with the values' codes sum to under 2 ** 31, and a row with one great weight gives it 15 bits.
-    """
-
-    def __init__(self, isa: Isa, queries: Queries, page: Pointer, keys: Value, scores: Pointer, ahead: Pointer) -> None:
-        super().__init__(isa, queries, page, keys, scores, ahead)
-        short_page = ShortPage(page, queries.size, queries.value_size)
-        self.key_scales = short_page.key_scales
-        self.value_scales = short_page.value_scales
-
-    def _score_reader(self, row: Value) -> Callable[[Pointer, Value], Value]:
-        scale = self.queries.scale(row).load().repeat(LANES)
-
-        def read(products: Pointer, key: Value) -> Value:
-            return (products + key).view(i32).load(LANES).to(f32) * (self.key_scales + key).load(LANES) * scale
-
-        return read
-
-    def _weight_scale(self, row: Value) -> Pointer:
-        return self.queries.scale(row) + 1
-
-    def weigh(self) -> None:
-        fn = self.fn
-        with fn.loop(self.rows) as row:
-            places = self.scores + row * PAGE
-            top = (self.queries.partial(row) + TOP).load(LANES)
-            sums = Var(fn.const(f32, 0, LANES))
-            scaled_sums = Var(fn.const(f32, 0, LANES))
-            with fn.loop(self.start, self.stop, LANES) as key:
-                weights = exp2((places + key).load(LANES) - top, rough=True)
-                scaled = weights * (self.value_scales + key).load(LANES)
-                (places + key).store(scaled)
-                sums.value += weights
-                scaled_sums.value += scaled
-            (self.queries.partial(row) + SUMS).store(sums.value)
-            (self.queries.partial(row) + VALUES).store(scaled_sums.value)  # whose place is still free
-        with fn.loop(self.rows) as row:
-            total = sum_lanes((self.queries.partial(row) + VALUES).load(LANES))
-            self._weight_scale(row).store(maximum(total * (1 / LARGEST_CODE), LEAST_SCALE))
-        with fn.loop(self.rows) as row:
-            places = self.scores + row * PAGE
-            reciprocal = (1.0 / self._weight_scale(row).load()).repeat(LANES)
-            with fn.loop(self.start, self.stop, LANES) as key:
-                (places.view(i16) + key).store(as_codes((places + key).load(LANES), reciprocal))
-
-    def sum_values(self) -> None:
-        self._multiply_values(self.scores.view(i16))
-        with self.fn.loop(0, self.queries.value_size, LANES) as i, self.fn.loop(self.rows) as row:
-            place = self.queries.partial(row) + VALUES + i
-            place.store(place.load(LANES).view(i32).to(f32) * self._weight_scale(row).load())
-
-
-def _with_bias(scores: Value, terms: Value) -> Value:
-    biased = fma(clamp(terms, -_LARGEST_BIAS, _LARGEST_BIAS), LOG2_E, scores)
-    return select(terms.eq(-math.inf), terms, biased)
 
 
 def _greatest_lane(x: Value) -> Value:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from tilewright.dtypes import DType, f16, f32, i16, i32, i64
+from tilewright.dtypes import DType, f16, f32, i64
 from tilewright.ir import Function, Ptr, Value, Var, fma, minimum
 from tilewright.kernels.attention.pages import LANES, fetch_ahead
 from tilewright.runtime import Subroutine
@@ -15,7 +15,7 @@ _WIDEST = 4  # vectors in a tile
 class Multiply(Subroutine):
     """`c[i, j] = sum(a[i, k] * b[k, j] for k in range(length))`, where `j` counts vectors.
 
-    Floats are fused, in order and from zero, and `a` is float32. With int16, `a` is too, and `c` gets int32's bits.
+    The sums are fused, in order and from zero, and `a` is float32.
     Row `i` is `i * a_stride` bytes after `a`, and `b[k, j]` is at `b + k * b_step + j * b_stride`.
     Each element has a sum of its own, so the shape of a tile changes no bit.
     For a cache's float16, which streams from memory, it meanwhile fetches as much from `ahead` as it reads of `b`.
@@ -24,11 +24,6 @@ class Multiply(Subroutine):
     dtype: DType  # of b
 
     parameters = (Ptr(f32), i64, Ptr(), i64, Ptr(), i64, i64, i64, i64, i64, Ptr())
-
-    @property
-    def depth(self) -> int:
-        """How many values of `k` lie side by side in each lane."""
-        return self.isa.shorts.depth if self.dtype is i16 else 1
 
     def emit(self, fn: Function) -> None:
         *_, rows, vectors, _, _ = fn.args
@@ -45,25 +40,19 @@ class Multiply(Subroutine):
 
     def _tile(self, fn: Function, row: Value, column: Value, height: int, width: int) -> None:
         c, c_stride, a, a_stride, b, b_step, b_stride, _, _, length, ahead = fn.args
-        operand, accumulator = (i16, i32) if self.dtype is i16 else (f32, f32)
-        lanes, depth = self.isa.lanes(f32), self.depth
-        a_rows = [a.skip((row + i) * a_stride).view(operand) for i in range(height)]
+        lanes = self.isa.lanes(f32)
+        a_rows = [a.skip((row + i) * a_stride).view(f32) for i in range(height)]
         b_vectors = [b.view(self.dtype) + (column + j) * b_stride for j in range(width)]
-        b_columns = [vector + lane * depth for vector in b_vectors for lane in range(0, LANES, lanes)]
-        sums = {(i, j): Var(fn.const(accumulator, 0, lanes)) for i in range(height) for j in range(len(b_columns))}
+        b_columns = [vector + lane for vector in b_vectors for lane in range(0, LANES, lanes)]
+        sums = {(i, j): Var(fn.const(f32, 0, lanes)) for i in range(height) for j in range(len(b_columns))}
         # The operand with fewer registers stays in them, and the other passes through one.
         order = list(sums) if height > len(b_columns) else sorted(sums, key=lambda place: place[::-1])
-        with fn.loop(0, length, depth) as k:
+        with fn.loop(length) as k:
             if self.dtype is f16:
                 fetch_ahead(self.isa, ahead, (column * length + k * width) * LANES * f16.size, width * LANES * f16.size)
-            factor = cache(lambda i: (a_rows[i] + k).load(depth).repeat(lanes))
-            vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes * depth).to(operand))
+            factor = cache(lambda i: (a_rows[i] + k).load().repeat(lanes))
+            vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes).to(f32))
             for i, j in order:
-                sums[i, j].value = self._multiply_add(sums[i, j].value, factor(i), vector(j))
+                sums[i, j].value = self.isa.architecture.opaque(fma(factor(i), vector(j), sums[i, j].value))
         for (i, j), total in sums.items():
-            (c + (row + i) * c_stride + column * LANES + j * lanes).store(total.value.view(f32))
-
-    def _multiply_add(self, total: Value, a: Value, b: Value) -> Value:
-        if self.dtype is i16:
-            return self.isa.shorts(total, a, b)
-        return self.isa.architecture.opaque(fma(a, b, total))
+            (c + (row + i) * c_stride + column * LANES + j * lanes).store(total.value)

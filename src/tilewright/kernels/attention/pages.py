@@ -3,7 +3,7 @@
     keys    (8 blocks, padded size, 16)    a vector holds one coordinate of 16 keys, and so makes 16 scores
     values  (128, padded value size)       a vector holds 16 coordinates of one value; the padding is 0
 
-A cache keeps its pages, in float16. Plain attention makes each when it needs it, in float32 or as `shorts.py` says.
+A cache keeps its pages, in float16. Plain attention makes each when it needs it, in float32.
 """
 
 from dataclasses import dataclass

@@ -8,10 +8,13 @@ Scores are logarithms to the base 2, which saves a third of the work of each exp
 Each page has a partial of its own, and they are merged in the pages' order, whichever threads made them.
 """
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilewright.dtypes import DType, f32, i32, i64
-from tilewright.ir import Function, Ptr, Value, fma, maximum, polynomial, select, sum_lanes
+from tilewright.ir import Function, Ptr, Value, clamp, fma, maximum, polynomial, select, sum_lanes
 from tilewright.ir.values import Size
 from tilewright.kernels.attention.pages import LANES, fetch_next_head, padded
 from tilewright.runtime import Subroutine
@@ -20,13 +23,15 @@ TOP = 0
 SUMS = LANES
 VALUES = 2 * LANES
 LOG2_E = 1.442695
+LOWEST = float(np.finfo(np.float32).min)  # the top of no scores. With -inf, their weights would be NaN
+
+_LARGEST_BIAS = 2e38  # so that it is still finite as a logarithm to the base 2
 
 # Minimax fits of 2 ** (r + 1) for |r| <= 1 / 2, highest power first.
 _TWICE_POWER = (0.0026529455, 0.019343026, 0.11101467, 0.48044485, 1.386294, 2.0)
 _ROUGH_TWICE_POWER = (0.110017866, 0.48442194, 1.3865658, 2.0)
-_ROUNDER = (
-    1.5 * 2**23 + 126
-)  # adding it rounds to an integer n, and leaves the exponent of 2 ** (n - 1) in the low bits
+# Adding this rounds to an integer n, and leaves the exponent of 2 ** (n - 1) in the low bits.
+_ROUNDER = 1.5 * 2**23 + 126
 
 
 def exp2(x: Value, *, rough: bool = False) -> Value:
@@ -35,6 +40,18 @@ def exp2(x: Value, *, rough: bool = False) -> Value:
     rounded = x + _ROUNDER
     half_power = (rounded.view(i32) << 23).view(f32)
     return polynomial(_ROUGH_TWICE_POWER if rough else _TWICE_POWER, x - (rounded - _ROUNDER)) * half_power
+
+
+def with_bias(scores: Value, terms: Value) -> Value:
+    biased = fma(clamp(terms, -_LARGEST_BIAS, _LARGEST_BIAS), LOG2_E, scores)
+    return select(terms.eq(-math.inf), terms, biased)
+
+
+def shares(earlier_top: Value, later_top: Value) -> tuple[Value, Value]:
+    """The factors that bring two partials to the greater top. One of them is 1, so one exponential serves both."""
+    lesser = exp2(-abs(earlier_top - later_top))
+    is_rising = earlier_top < later_top
+    return select(is_rising, lesser, 1.0), select(is_rising, 1.0, lesser)
 
 
 def partial_elements(value_size: Size) -> Size:
@@ -57,10 +74,7 @@ class Merge(Subroutine):
             later_top = (later + TOP).load(LANES)
             top = maximum(earlier_top, later_top)
             (earlier + TOP).store(top)
-            # The greater's share is 1, so one exponential serves both.
-            lesser_share = exp2(-abs(earlier_top - later_top))
-            earlier_share = select(earlier_top < later_top, lesser_share, 1.0)
-            later_share = select(earlier_top < later_top, 1.0, lesser_share)
+            earlier_share, later_share = shares(earlier_top, later_top)
             with fn.loop(SUMS, width, LANES) as i:
                 kept = (earlier + i).load(LANES) * earlier_share
                 (earlier + i).store(fma((later + i).load(LANES), later_share, kept))

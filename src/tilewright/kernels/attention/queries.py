@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tilewright.dtypes import f32, i16
+from tilewright.dtypes import f32
 from tilewright.ir import Pointer, Value, clamp, minimum
 from tilewright.isa import Isa
 from tilewright.kernels.attention.pages import PAGE, Rows, StoreRows, padded
 from tilewright.kernels.attention.partials import LOG2_E, partial_elements
-from tilewright.kernels.attention.shorts import QuantizeRows, largest_score_code
 
 UNLIMITED = 1 << 60  # as a position, it sees every key; twice it, as a window, hides none
 
@@ -18,7 +17,7 @@ UNLIMITED = 1 << 60  # as a position, it sees every key; twice it, as a window, 
 class Queries:
     """The queries of consecutive tokens that share a head of keys. Row `token * group + head` is one of them."""
 
-    rows: Pointer  # each of padded float32, scaled. Codes take half of that, and their scale follows them
+    rows: Pointer  # each of padded float32, scaled
     partials: Pointer  # one for each row
     tokens: Value
     group: Value
@@ -33,9 +32,6 @@ class Queries:
     def partial(self, index: Value) -> Pointer:
         return self.partials + index * partial_elements(self.value_size)
 
-    def scale(self, index: Value) -> Pointer:
-        return (self.row(index).view(i16) + padded(self.size)).view(f32)
-
     def load(self, isa: Isa, q: Pointer, token_stride: Value, head_stride: Value, scale: Value) -> None:
         """Fill the rows with floats."""
         fn = q.fn
@@ -43,18 +39,6 @@ class Queries:
             target = Rows(self.row(head), self._token_bytes)
             source = Rows(q.skip(head * head_stride), token_stride)
             StoreRows(isa, q.dtype, f32).call(fn, *target, *source, self.tokens, self.size, scale * LOG2_E)
-
-    def quantize(self, isa: Isa, q: Pointer, token_stride: Value, head_stride: Value, scale: Value) -> None:
-        """Fill the rows with 16-bit codes."""
-        fn = q.fn
-        with fn.loop(self.group) as head:
-            codes = Rows(self.row(head).view(i16), self._token_bytes)
-            scales = Rows(self.scale(head), self._token_bytes)
-            source = Rows(q.skip(head * head_stride), token_stride)
-            numbers = (self.tokens, self.size, largest_score_code(self.size))
-            QuantizeRows(isa, q.dtype).call(fn, *codes, *scales, *source, *numbers)
-        with fn.loop(self.tokens * self.group) as row:
-            self.scale(row).store(self.scale(row).load() * (scale * LOG2_E))
 
     @property
     def _token_bytes(self) -> Value:

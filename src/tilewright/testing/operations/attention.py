@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilewright import nn, reference
-from tilewright.dtypes import BY_NAME, FLOATS, Array, DType, f16, f32, i16
+from tilewright.dtypes import BY_NAME, FLOATS, Array, DType, f16, f32
 from tilewright.isa import Isa
 from tilewright.kernels.attention.cached import Append, AttendPieces, MergePieces
 from tilewright.kernels.attention.pages import LANES, PAGE
 from tilewright.kernels.attention.plain import Attention
+from tilewright.kernels.attention.shorts import ShortAttention
 from tilewright.testing.case import Case, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
@@ -20,9 +21,9 @@ _SIZES = (1, 3, 8, 16, 17, 32, 40, 64, 80)
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for dtype, inputs in [*((dtype, f32) for dtype in FLOATS), (f32, i16)]:
-        kernel = Attention(isa, dtype, dtype, dtype, dtype, bias=None, ragged=True, inputs=inputs)
-        yield entry("attention", [dtype], (LANES, PAGE), [kernel], cases, "int16" if inputs is i16 else "")
+    for dtype, kind in [*((dtype, Attention) for dtype in FLOATS), (f32, ShortAttention)]:
+        kernel = kind(isa, dtype, dtype, dtype, dtype, bias=None, ragged=True)
+        yield entry("attention", [dtype], (LANES, PAGE), [kernel], cases, "int16" if kind is ShortAttention else "")
     for dtype in (f32, f16):
         kernels = [Append(isa, dtype, dtype), AttendPieces(isa, dtype), MergePieces(isa, dtype)]
         yield entry("cached_attention", [dtype], (LANES, PAGE), kernels, cached_cases)
