@@ -149,7 +149,7 @@ def test_input_scales_are_refused_by_name():
         opencl.gemm(x, w)
 
 
-@pytest.mark.parametrize("activation", ["gelu_tanh", "sigmoid", "tanh"])
+@pytest.mark.parametrize("activation", ["gelu_rough", "gelu_tanh", "sigmoid", "tanh"])
 def test_activations_that_only_the_cpu_has_are_refused_by_name(activation):
     with pytest.raises(ValueError, match=f"activation is '{activation}'; OpenCL has"):
         opencl.gemm(_normal(2, 2), _normal(2, 2), activation=activation)

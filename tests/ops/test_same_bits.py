@@ -46,6 +46,7 @@ def test_float_sums_across_threads():
     ("activation", "c_type", "out_type"),
     [
         ("gelu", "float32", "float32"),
+        ("gelu_rough", "float32", "float16"),
         ("gelu_tanh", "float32", "float32"),
         ("silu", "float32", "float32"),
         ("relu", "float16", "bfloat16"),

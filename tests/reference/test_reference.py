@@ -30,6 +30,15 @@ def test_gelu_tanh_and_sigmoid_are_good_to_1e_6():
     assert worst_error(reference.sigmoid(X), np.exp(-np.logaddexp(0, -x))) < 1e-6
 
 
+def test_the_rough_gelu_is_good_to_2e_4_and_closer_far_out():
+    errors = abs(reference.gelu_rough(X) - reference.gelu(X))
+    assert errors.max() < 2e-4
+    assert errors[abs(X) > 5].max() < 2e-6
+    np.testing.assert_allclose(
+        reference.gelu_rough(np.float32([np.nan, np.inf, -np.inf])), [np.nan, np.inf, 0], 0, 1e-6
+    )
+
+
 def test_tanh_is_good_to_1e_6_of_its_value_even_near_zero():
     x = np.concatenate([X, np.geomspace(1e-30, 1, 10_000, dtype=np.float32)])
     np.testing.assert_allclose(reference.tanh(x), np.tanh(x.astype(np.float64)), rtol=1e-6)

@@ -11,7 +11,7 @@ from fuzzing.dice import BYTES, FLOAT32, FLOATS, Dice
 from fuzzing.judge import Judge
 from tilewright import reference
 
-ACTIVATIONS = (None, "relu", "gelu", "silu", "gelu_tanh", "tanh", "sigmoid", (-3, 0.5))
+ACTIVATIONS = (None, "relu", "gelu", "gelu_rough", "silu", "gelu_tanh", "tanh", "sigmoid", (-3, 0.5))
 
 _SIZES = [*[(20, 100, 300)] * 12, *[(300, 300, 900)] * 5, (20_000, 3, 5), (3, 20_000, 5), (3, 3, 50_000)]  # M, N, K
 _codes_and_scales = attrgetter("codes", "scales")

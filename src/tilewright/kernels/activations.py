@@ -5,13 +5,14 @@ from typing import Literal, TypeAlias
 from tilewright.dtypes import f32, i32
 from tilewright.ir import Value, exp, fma, maximum, minimum, polynomial, select
 
-Activation: TypeAlias = Literal["clamp", "gelu", "gelu_tanh", "sigmoid", "silu", "tanh"]
+Activation: TypeAlias = Literal["clamp", "gelu", "gelu_rough", "gelu_tanh", "sigmoid", "silu", "tanh"]
 
 CURVE_VECTORS = 4  # at a time. A curve is one long chain of steps, and four chains keep the CPU's units busy.
 
 # Highest power first.
 GELU_TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
 EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
+_ROUGH_GELU_TAIL = (0.005349037, -0.040560972, -0.08665283, 0.9162125)
 _TANH_SERIES = (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is then the sum's low bits
 
@@ -29,6 +30,14 @@ def gelu(x: Value) -> Value:
     for _ in range(4):
         power = power * power
     return maximum(0.0, x) - (distance * 0.5) / power
+
+
+def gelu_rough(x: Value) -> Value:
+    distance = minimum(5.0, abs(x))
+    tail = polynomial(_ROUGH_GELU_TAIL, distance)
+    for _ in range(3):
+        tail = tail * tail
+    return fma(-distance, tail, maximum(0.0, x))
 
 
 def silu(x: Value) -> Value:
@@ -58,4 +67,11 @@ def tanh(x: Value) -> Value:
 
 
 # Every activation but "clamp", which has bounds.
-CURVES = {"gelu": gelu, "gelu_tanh": gelu_tanh, "sigmoid": sigmoid, "silu": silu, "tanh": tanh}
+CURVES = {
+    "gelu": gelu,
+    "gelu_rough": gelu_rough,
+    "gelu_tanh": gelu_tanh,
+    "sigmoid": sigmoid,
+    "silu": silu,
+    "tanh": tanh,
+}

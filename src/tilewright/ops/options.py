@@ -21,6 +21,7 @@ NAMED_ACTIVATIONS = {
     None: Activate(None),
     "relu": Activate("clamp", 0.0),
     "gelu": Activate("gelu"),
+    "gelu_rough": Activate("gelu_rough"),
     "gelu_tanh": Activate("gelu_tanh"),
     "sigmoid": Activate("sigmoid"),
     "silu": Activate("silu"),
@@ -54,7 +55,7 @@ def real_number(value: Any, name: str) -> float:
 
 
 def parse_activation(activation: object) -> Activate:
-    choices = '"relu", "gelu", "gelu_tanh", "sigmoid", "silu", "tanh", a (low, high) pair or None'
+    choices = '"relu", "gelu", "gelu_rough", "gelu_tanh", "sigmoid", "silu", "tanh", a (low, high) pair or None'
     if activation is None or isinstance(activation, str):
         if activation not in NAMED_ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}; it must be {choices}")

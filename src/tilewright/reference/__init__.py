@@ -1,6 +1,6 @@
 """Every operation on plain NumPy arrays. These define the results, and share no code with the kernels."""
 
-from tilewright.reference.activations import activate, gated, gelu, gelu_tanh, sigmoid, silu, tanh
+from tilewright.reference.activations import activate, gated, gelu, gelu_rough, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
@@ -31,6 +31,7 @@ __all__ = [
     "float_matmul",
     "gated",
     "gelu",
+    "gelu_rough",
     "gelu_tanh",
     "grouped_matmul",
     "integer_matmul",

@@ -1,4 +1,4 @@
-"""Activations as fixed sequences of float32 operations, each good to 1e-6, absolute or relative."""
+"""Activations as fixed sequences of float32 operations, each but `gelu_rough` good to 1e-6, absolute or relative."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from tilewright.reference.floats import exp, fma, polynomial
 
 # Minimax fits, highest power first.
 _TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
+_ROUGH_TAIL = (0.005349037, -0.040560972, -0.08665283, 0.9162125)
 _EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
 _TANH_SERIES = (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)  # Taylor's, of tanh(x) / x in x ** 2
 
@@ -30,6 +31,17 @@ def gelu(x: Array) -> Array:
     for _ in range(4):
         power = power * power
     return np.where(x < 0, np.float32(0), x) - (distance * np.float32(0.5)) / power
+
+
+@np.errstate(all="ignore")
+def gelu_rough(x: Array) -> Array:
+    """`gelu` to within 2e-4, in half the operations. The tail is `p(|x|) ** 8`."""
+    x = x.astype(np.float32)
+    distance = np.minimum(np.abs(x), np.float32(5))
+    tail = polynomial(_ROUGH_TAIL, distance)
+    for _ in range(3):
+        tail = tail * tail
+    return fma(-distance, tail, np.where(x < 0, np.float32(0), x))
 
 
 @np.errstate(all="ignore")
@@ -73,7 +85,8 @@ def activate(x: Array, activation: str | tuple[float, float] | None) -> Array:
     if activation == "relu":
         activation = (0, np.inf)
     if isinstance(activation, str):
-        return {"gelu": gelu, "gelu_tanh": gelu_tanh, "sigmoid": sigmoid, "silu": silu, "tanh": tanh}[activation](x)
+        curves = {curve.__name__: curve for curve in (gelu, gelu_rough, gelu_tanh, sigmoid, silu, tanh)}
+        return curves[activation](x)
     low, high = np.float32(activation[0]), np.float32(activation[1])
     return np.where(x < low, low, np.where(x > high, high, x))
 

@@ -62,7 +62,7 @@ def _row_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _activation_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
-    for shape, activation in zip(_shapes(kernel, rng), cycle(["tanh", "sigmoid", (-1, 6)])):
+    for shape, activation in zip(_shapes(kernel, rng), cycle(["tanh", "sigmoid", "gelu_rough", (-1, 6)])):
         yield _case(rng, "activate", _values(rng, shape), activation=activation)
 
 
