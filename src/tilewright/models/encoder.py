@@ -8,6 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.dtypes import Array
+from tilewright.forks import import_late
 from tilewright.models.encoders import FAMILIES
 from tilewright.models.encoders.batches import Batch, Tokens, batches
 from tilewright.models.encoders.bert import Bert
@@ -161,7 +162,11 @@ class Encoder(Model):
 
     def _run(self, program: Callable[..., Any], batch: Batch, *more: Array) -> Any:
         positions = self._network.position_ids(batch.ids, batch.lengths)
-        return program(batch.ids, positions, batch.types, batch.lengths, *more)
+        results = program(batch.ids, positions, batch.types, batch.lengths, *more)
+        # A norm spreads a NaN over its whole row, so one column tells.
+        if np.isnan((results[0] if isinstance(results, tuple) else results)[:, 0]).any():
+            raise OverflowError(f"{self._files.name} overflows with {self._bits} bits; with 32 it has the widest range")
+        return results
 
 
 def _pool(network: Bert, modules: Modules, ids: Any, positions: Any, types: Any, lengths: Any, spans: Any) -> Any:
@@ -192,7 +197,6 @@ def _prompted(prompt: str, item: Any, name: str) -> Text:
 
 
 def _with_bar(sequences: Iterator[Tokens], total: int) -> Iterable[Tokens]:
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(sequences, "Encoding", total, console=Console(stderr=True))
+    console = import_late("rich.console").Console(stderr=True)
+    tracked: Iterable[Tokens] = import_late("rich.progress").track(sequences, "Encoding", total, console=console)
+    return tracked

@@ -30,5 +30,6 @@ class Linear(NamedTuple):
     weight: tw.Packed
     bias: Array | None
 
-    def __call__(self, x: Any, *, activation: str | None = None, residual: Any = None) -> Any:
-        return tw.gemm(x, self.weight, self.bias, activation=activation, residual=residual)
+    def __call__(self, x: Any, **options: Any) -> Any:
+        """The options are those of `tw.gemm`, such as `activation` and `residual`."""
+        return tw.gemm(x, self.weight, self.bias, **options)

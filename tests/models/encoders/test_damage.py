@@ -52,6 +52,16 @@ def test_weights_that_float16_cannot_hold(tiny_bert):
     assert "too large for 16-bit floats" in refusal(tiny_bert, bits=16)
 
 
+def test_activations_that_float16_cannot_hold(tiny_bert):
+    tensors = load_file(tiny_bert / "model.safetensors")
+    save_file(tensors | {QUERY: tensors[QUERY] * 1e6}, tiny_bert / "model.safetensors")
+    encoder = tw.models.load(tiny_bert)
+    for call in (encoder.encode, encoder.predict, lambda text: encoder.hidden_states([encoder.tokenize(text)])):
+        with pytest.raises(OverflowError, match="overflows with 8 bits; with 32"):
+            call("moon")
+    assert np.isfinite(tw.models.load(tiny_bert, bits=32).encode("moon")).all()
+
+
 def test_pickled_weights_are_never_read(tiny_bert, edit):
     (tiny_bert / "model.safetensors").rename(tiny_bert / "pytorch_model.bin")
     edit(index := tiny_bert / "pytorch_model.bin.index.json", weight_map={QUERY: "pytorch_model.bin"})
@@ -156,7 +166,7 @@ def test_random_damage_under_a_cap_on_memory_and_time(python, tiny_bert, tmp_pat
             signal.alarm(100)
             try:
                 print(tw.models.load(file.parent).encode(["moon", "odd tides " * 30]).ndim)
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 print("refused", len(str(error).splitlines()))
             file.write_bytes(sound)
     """

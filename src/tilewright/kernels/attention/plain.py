@@ -53,7 +53,8 @@ class Attention(SequenceKernel):
         rows, workspace, own = self._scratch(args, group, job.values["block"]).parts(scratch)
         page = Page(own, args.size, args.value_size)
         queries = Queries(rows, page.end, block.tokens, group, args.size, args.value_size, block.position, block.window)
-        queries.load(self.isa, args.q.at(item, block.first_token, head), *args.q.strides[1:3], args.scale)
+        q = args.q.at(item, block.first_token, head)
+        queries.load(self.isa, q, args.q.strides[1], args.q.strides[2], args.scale)
 
         start, stop = queries.reach(block.keys)
         with fn.loop(start, maximum(stop, start + 1), PAGE) as key:  # with no keys, an empty page gives the zeros

@@ -5,11 +5,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+import tilewright as tw
 from tilewright.dtypes import Array
 
 T = TypeVar("T")
 
-_BATCH_TOKENS = 512
+# For each thread. With fewer, fetching the weights takes a larger share. With more, a layer's arrays outgrow L2.
+_BATCH_TOKENS = 256
 
 
 class Tokens(NamedTuple):
@@ -26,7 +28,8 @@ class Batch(NamedTuple):
 
 
 def batches(sequences: Iterable[Tokens]) -> Iterator[Batch]:
-    return map(_pack, grouped(sequences, lambda sequence: len(sequence.ids), _BATCH_TOKENS, _BATCH_TOKENS))
+    most = _BATCH_TOKENS * tw.get_num_threads()
+    return map(_pack, grouped(sequences, lambda sequence: len(sequence.ids), most, most))
 
 
 def grouped(items: Iterable[T], size_of: Callable[[T], int], most_size: int, most_items: int) -> Iterator[list[T]]:

@@ -9,6 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.dtypes import Array
 from tilewright.models.config import Config
+from tilewright.models.convert import prominence
 from tilewright.models.encoders.batches import places
 from tilewright.models.layers import ACTIVATIONS, Linear, Norm
 from tilewright.models.weights import Weights
@@ -53,6 +54,8 @@ class Bert:
     names = Names()
     summary_activation = "tanh"
     attention_bias: Array | None = None
+    attention_inputs: Literal["float", "int16"] = "float"
+    wide_dtype: type[np.floating] = np.float32  # of a layer's two widest arrays, which decide whether it fits in L2
 
     def __init__(self, config: Config, weights: Weights) -> None:
         config.choice("position_embedding_type", ["absolute"], "absolute")
@@ -63,7 +66,10 @@ class Bert:
             raise config.error(f"a width of {self.width} cannot be divided among {self.heads} heads")
         self.activation = ACTIVATIONS[config.choice(self.names.activation, ACTIVATIONS, "gelu")]
         self.eps = config.number("layer_norm_eps", 1e-12)
-        self.attention_inputs: Literal["float", "int16"] = "int16" if weights.bits <= 8 else "float"
+        if weights.bits <= 8:  # each of these errs far less than the integer product that follows it
+            self.attention_inputs = "int16"
+            self.wide_dtype = np.float16
+            self.activation = "gelu_rough" if self.activation == "gelu" else self.activation
         self.vocabulary = config.size("vocab_size")
         self.longest = config.size("max_position_embeddings", 512)
         self.type_count = config.size("type_vocab_size", 2) if self.names.token_types else 0
@@ -75,30 +81,42 @@ class Bert:
             self.types = body.table(self.names.token_types, self.type_count, self.width, exact=True)
         self.first_norm = body.norm("embeddings.LayerNorm", self.width)
 
-        self.layers: list[Layer] = []
-        self.last_norm = self.first_norm
-        for index in range(config.size(self.names.depth)):
-            layer = self._read_layer(config, body.under(f"{self.names.layers}.{index}"), after=self.last_norm)
-            self.layers.append(layer)
-            self.last_norm = layer.output_norm
+        def layer(index: int) -> Weights:
+            return body.under(f"{self.names.layers}.{index}")
 
-    def _read_layer(self, config: Config, weights: Weights, after: Norm) -> Layer:
+        depth = config.size(self.names.depth)
+        norms = [self.first_norm]
+        for index in range(depth):
+            norms += [
+                layer(index).norm(name, self.width) for name in (self.names.attention_norm, self.names.output_norm)
+            ]
+        self._prominence = prominence(norms)
+        self.layers = [self._read_layer(config, layer(index), *norms[2 * index :][:3]) for index in range(depth)]
+
+    def _read_layer(
+        self, config: Config, weights: Weights, input_norm: Norm, attention_norm: Norm, output_norm: Norm
+    ) -> Layer:
         names = self.names
         width = self.width
         inner_width = config.size(names.inner_width)
-        attention_norm = weights.norm(names.attention_norm, width)
+        projections = {names.query: width, names.key: width, names.value: width}
         return Layer(
-            project=weights.linear({names.query: width, names.key: width, names.value: width}, width, after=after),
+            project=weights.linear(projections, width, after=self._in_effect(input_norm)),
             mix=weights.linear({names.mix: width}, width),
             attention_norm=attention_norm,
-            expand=weights.linear({names.expand: inner_width}, width, after=attention_norm),
+            expand=weights.linear({names.expand: inner_width}, width, after=self._in_effect(attention_norm)),
             contract=weights.linear({names.contract: width}, inner_width),
-            output_norm=weights.norm(names.output_norm, width),
+            output_norm=output_norm,
         )
+
+    def _in_effect(self, norm: Norm) -> Norm:
+        """A norm whose parameters are as large as this one's output tends to be."""
+        return Norm(norm.weight * self._prominence, None if norm.bias is None else norm.bias * self._prominence)
 
     def read_classifier(self, weights: Weights, labels: int) -> Callable[[Any], Any]:
         """The head, from the state of each sequence's first token to its logits."""
-        summarize = weights.linear({self.names.summary: self.width}, self.width, after=self.last_norm)
+        after = self._in_effect(self.layers[-1].output_norm)
+        summarize = weights.linear({self.names.summary: self.width}, self.width, after=after)
         classify = weights.linear({self.names.classifier: labels}, self.width)
         return lambda first: classify(summarize(first, activation=self.summary_activation))
 
@@ -109,16 +127,17 @@ class Bert:
         """The last states of sequences that lie end to end: a row for each token, or for each first token."""
         x = tw.nn.embedding(ids, self.words, out_dtype=np.float32)
         if self.type_count:
-            x = x + tw.nn.embedding(types, self.types)
-        x = self._normalize(x + tw.nn.embedding(positions, self.positions), self.first_norm)
+            x += tw.nn.embedding(types, self.types)
+        x += tw.nn.embedding(positions, self.positions)
+        self._normalize(x, self.first_norm)
         for layer in self.layers:
-            attended = self._attend(layer.project(x), lengths)
+            attended = self._attend(layer.project(x, out_dtype=self.wide_dtype), lengths)
             if first_only and layer is self.layers[-1]:  # from here on, no token looks at another
                 x = tw.nn.pool(x, lengths, "first")
                 attended = tw.nn.pool(attended, lengths, "first")
-            x = self._normalize(layer.mix(attended, residual=x), layer.attention_norm)
-            inner = layer.expand(x, activation=self.activation)
-            x = self._normalize(layer.contract(inner, residual=x), layer.output_norm)
+            self._normalize(layer.mix(attended, residual=x, out=x), layer.attention_norm)
+            inner = layer.expand(x, activation=self.activation, out_dtype=self.wide_dtype)
+            self._normalize(layer.contract(inner, residual=x, out=x), layer.output_norm)
         return x
 
     def _attend(self, projected: Any, lengths: Any) -> Any:
@@ -129,5 +148,5 @@ class Bert:
         )
         return attended.reshape(-1, self.width)
 
-    def _normalize(self, x: Any, norm: Norm) -> Any:
-        return tw.nn.layer_norm(x, norm.weight, norm.bias, eps=self.eps)
+    def _normalize(self, x: Any, norm: Norm) -> None:
+        tw.nn.layer_norm(x, norm.weight, norm.bias, eps=self.eps, out=x)

@@ -52,11 +52,14 @@ class Scratch:
 
     @property
     def nbytes(self) -> Value:
-        return self.size.fn.index(sum(round_up(count * dtype.size, 64) for dtype, count in self._parts.values()))
+        return sum((self._bytes(*part) for part in self._parts.values()), self.size.fn.index(0))
 
     def carve(self, place: Pointer) -> Mapping[str, Pointer]:
         parts = {}
         for name, (dtype, count) in self._parts.items():
             parts[name] = place.view(dtype)
-            place = place.skip(round_up(count * dtype.size, 64))
+            place = place.skip(self._bytes(dtype, count))
         return parts
+
+    def _bytes(self, dtype: DType, count: Value | int) -> Value:
+        return round_up(self.size.fn.index(count) * dtype.size, 64)
