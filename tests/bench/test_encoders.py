@@ -33,6 +33,11 @@ def test_each_contender_has_a_time_and_a_cosine(model, capsys, monkeypatch):
     assert str(cosines[OURS]) in capsys.readouterr().out
 
 
+def test_one_part_of_one_model(model):
+    [table] = encoders.run(Settings(quick=True, models=[model], parts=["accuracy"]))
+    assert (table.title, [row.label for row in table.rows]) == ("Accuracy", [model])
+
+
 def test_accuracy(model):
     table = encoder_quality.accuracy_table([model], model, Settings(quick=True))
     figures = {name: figure.value for name, figure in table.rows[0].figures.items()}

@@ -32,6 +32,13 @@ print(status.read_text() if status.exists() else "")
 """
 
 
+def load_encoder(name: str) -> Any:
+    model = tw.models.load(name)
+    if not isinstance(model, tw.models.Encoder):
+        raise ValueError(f"{name} is a decoder; `tilewright bench decoders` times those")
+    return model
+
+
 def expected_embeddings(name: str) -> Array:
     """Of the prose, and then of the degenerate texts."""
     return _expected(name, [*sentences(SENTENCES), *DEGENERATE], "SentenceTransformer", "encode")
@@ -42,7 +49,7 @@ def worst_cosine(found: Array, expected: Array) -> Figure:
     return Figure(float((np.vecdot(x, y) / np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))).min()), "{:.5f}")
 
 
-def accuracy_table(names: Sequence[str], reranker: str, settings: Settings) -> Table:
+def accuracy_table(names: Sequence[str], reranker: str | None, settings: Settings) -> Table:
     texts = np.array([*sentences(SENTENCES), *DEGENERATE])
     degenerate = np.arange(len(texts) - len(DEGENERATE), len(texts))
     prose = np.arange(0, degenerate[0], 8 if settings.quick else 1)
@@ -50,8 +57,8 @@ def accuracy_table(names: Sequence[str], reranker: str, settings: Settings) -> T
     rows = []
     for name in names:
         settings.announce(f"{name}: accuracy")
+        encoder = load_encoder(name)
         expected = expected_embeddings(name)
-        encoder = tw.models.load(name)
         of_degenerate = worst_cosine(encoder.encode(texts[degenerate]), expected[degenerate])
         seconds, vectors = _timed(encoder.encode, texts[prose])
         figures = {
@@ -65,7 +72,7 @@ def accuracy_table(names: Sequence[str], reranker: str, settings: Settings) -> T
         f"The time is for {len(prose)} sentences, and the other figures are the worst cosines with the embeddings of "
         "sentence-transformers in float32. Degenerate texts are empty, or repeat one word or character. A run differs "
         f"if any bit does: texts are run alone and in reverse, on 1, 2 and 5 threads, and with {', '.join(tw.isas())}.",
-        _reranker_note(reranker, settings),
+        *([_reranker_note(reranker, settings)] if reranker else []),
     ]
     return Table("Accuracy", TIME, tw.get_num_threads(), rows, notes, scored=False)
 
@@ -73,7 +80,7 @@ def accuracy_table(names: Sequence[str], reranker: str, settings: Settings) -> T
 def startup_table(name: str, settings: Settings) -> Table:
     settings.announce(f"{name}: starting")
     with tempfile.TemporaryDirectory() as scratch:
-        tw.models.load(name).save(folder := Path(scratch, "model"))
+        load_encoder(name).save(folder := Path(scratch, "model"))
         # An untimed run compiles Python's bytecode, as pip does when it installs a package.
         environment = os.environ | {"PYTHONPYCACHEPREFIX": scratch, "PYTHONDONTWRITEBYTECODE": ""}
         _first_embedding(folder, environment)

@@ -8,7 +8,11 @@ from typing import NamedTuple, Self
 from tilewright.bench.timing import Pace
 from tilewright.isa import host
 
-DECODER_PARTS = ("decoding", "cache", "prompts", "together", "quality")
+# Of the suites that run whole models.
+PARTS = {
+    "encoders": ("speed", "accuracy", "start"),
+    "decoders": ("decoding", "cache", "prompts", "together", "quality"),
+}
 
 
 class Shape(NamedTuple):
@@ -38,8 +42,8 @@ class Settings:
     threads: int | None = None  # this replaces a suite's own counts
     quick: bool = False
     announce: Callable[[str], None] = lambda label: None  # called before each row is measured
-    models: Sequence[str] = ()  # these replace the decoders' own
-    parts: Sequence[str] = DECODER_PARTS
+    models: Sequence[str] = ()  # these replace a suite's own
+    parts: Sequence[str] = (*PARTS["encoders"], *PARTS["decoders"])
 
     @property
     def pace(self) -> Pace:

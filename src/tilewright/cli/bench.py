@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tilewright.atomic import atomic_file
 from tilewright.bench import Settings, Shape, Table, suites
-from tilewright.bench.settings import DECODER_PARTS
+from tilewright.bench.settings import PARTS
 from tilewright.cli.output import print_json, progress
 from tilewright.cli.report import print_conditions, print_results
 from tilewright.runtime.queue import MAX_THREADS
@@ -27,8 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="time (M, K) @ (K, N) instead of a suite's own products; may be repeated",
     )
-    parser.add_argument("--model", metavar="NAME", action="append", default=[], help="for decoders; may be repeated")
-    parser.add_argument("--part", action="append", choices=DECODER_PARTS, help="of decoders; may be repeated")
+    parser.add_argument(
+        "--model", metavar="NAME", action="append", default=[], help="for encoders or decoders; may be repeated"
+    )
+    parser.add_argument("--part", action="append", help="of those two suites; may be repeated")
     parser.add_argument("--threads", metavar="N", type=int, help="only this many threads (default: 1, then all cores)")
     parser.add_argument("--quick", action="store_true", help="shorter turns, for a rough figure")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png, .svg or .pdf file")
@@ -40,8 +42,11 @@ def run(args: argparse.Namespace) -> None:
     shapes = [Shape.parse(text) for text in args.shape]
     if unknown := [name for name in args.suites if name not in suites.NAMES]:
         raise ValueError(f"there is no suite {unknown[0]!r}; choose from {', '.join(suites.NAMES)}")
-    if (args.model or args.part) and args.suites != ["decoders"]:
-        raise ValueError("--model and --part are for `tilewright bench decoders`")
+    if (args.model or args.part) and args.suites not in (["encoders"], ["decoders"]):
+        raise ValueError("--model and --part are for `tilewright bench encoders` or `tilewright bench decoders`")
+    for part in args.part or ():
+        if part not in (parts := PARTS[args.suites[0]]):
+            raise ValueError(f"{args.suites[0]} has no part {part!r}; choose from {', '.join(parts)}")
     if args.threads is not None and not 1 <= args.threads <= MAX_THREADS:
         raise ValueError(f"--threads must be from 1 to {MAX_THREADS}, not {args.threads}")
     if "OPENBLAS_CORETYPE" in os.environ:
@@ -59,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
         results: dict[str, list[Table]] = {}
         for name in args.suites or ["headline"]:
             with progress() as announce:
-                settings = Settings(shapes, args.threads, args.quick, announce, args.model, args.part or DECODER_PARTS)
+                settings = Settings(shapes, args.threads, args.quick, announce, args.model, args.part or Settings.parts)
                 results[name] = list(suites.run(name, settings))
             if not args.json:
                 for table in results[name]:

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import tilewright as tw
 from tilewright.bench import OURS, TIME, Call, Contender, Figure, Pace, Row, Settings, Table, contest
 from tilewright.bench import encoder_peers as peers
 from tilewright.bench.contests import prepare_all
@@ -16,6 +15,7 @@ from tilewright.bench.encoder_quality import (
     SENTENCES,
     accuracy_table,
     expected_embeddings,
+    load_encoder,
     startup_table,
     worst_cosine,
 )
@@ -49,15 +49,21 @@ _NOTE = (
 
 
 def run(settings: Settings) -> Iterator[Table]:
-    for name, cases in CASES.items():
-        yield from speed_tables(name, cases, settings)
-    yield accuracy_table([*CASES, *OTHER_FAMILIES], RERANKER, settings)
-    yield startup_table(MINILM, settings)
+    if "speed" in settings.parts:
+        for name in settings.models or CASES:
+            yield from speed_tables(name, CASES.get(name, CASES[MINILM]), settings)
+    if "accuracy" in settings.parts:
+        yield accuracy_table(
+            settings.models or [*CASES, *OTHER_FAMILIES], None if settings.models else RERANKER, settings
+        )
+    if "start" in settings.parts:
+        for name in settings.models or [MINILM]:
+            yield startup_table(name, settings)
 
 
 def speed_tables(name: str, cases: Sequence[tuple[int, int]], settings: Settings) -> Iterator[Table]:
     settings.announce(f"{name}: loading")
-    encoder = tw.models.load(name)
+    encoder = load_encoder(name)
     prose = encoder.tokenize(" ".join(paragraphs()))
     mixed = [encoder.tokenize(text)[: encoder.max_length] for text in sentences(SENTENCES)]
     chosen = sorted(range(len(mixed)), key=lambda index: len(mixed[index]))[:: 4 if settings.quick else 1]
