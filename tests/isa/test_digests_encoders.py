@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 
-DIGESTS = {8: "96f0104fc9b20d3f", 4: "d1ac844c5e9130c4"}
+DIGESTS = {8: "9005e4e364acea05", 4: "d1ac844c5e9130c4"}
 SEQUENCES = [np.arange(length) * 7 % 12 for length in (1, 40, 17, 0, 5)]
 
 

@@ -15,7 +15,7 @@ from tilewright.models.layers import Norm
 
 _PIECE_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
 _LARGEST_SCALE = 2.0**8
-_LARGEST_GAIN_RATIO = 4.0  # the largest in real models is near 3
+_LARGEST_PROMINENCE = 64.0  # it scales weights by 8, at which they begin to outweigh the others of their rotation
 
 
 def to_matrix(tensors: Sequence[Any], bits: int | None, after: Norm | None) -> tw.Packed:
@@ -79,14 +79,15 @@ def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
 def prominence(norms: Sequence[Norm]) -> Array:
     """How much larger each channel is than any one norm says, where all of them lie on the residual path, as BERT's do.
 
-    There a channel's gains compound, so one that is favored throughout grows huge. The measure is the cube of its
-    root-mean-square gain over the median channel's. That power did best on checkpoints of five families.
+    There a channel's gains compound, so one that is favored throughout grows huge. The measure is the fifth power of
+    its root-mean-square gain over the median channel's. Powers from 3 to 5 did equally well on average, on checkpoints
+    of four families, and 5 did best on bert-base's worst sentences.
     """
     gains = np.sqrt(_sum_of_rows(np.square([norm.weight for norm in norms], dtype=np.float64)))
     usual = np.sort(gains)[len(gains) // 2]
-    ratios = np.clip(gains / usual, 1, _LARGEST_GAIN_RATIO) if usual else np.ones_like(gains)
-    cubes: Array = ratios * ratios * ratios
-    return cubes
+    ratios = np.clip(gains / usual, 1, _LARGEST_PROMINENCE) if usual else np.ones_like(gains)
+    powers: Array = np.minimum(np.square(np.square(ratios)) * ratios, _LARGEST_PROMINENCE)
+    return powers
 
 
 def _with_bits(array: Array, bits: int) -> Array:
