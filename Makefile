@@ -2,21 +2,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-arm test-old-arm test-new-arm test-intel-opencl test-wine lint
+.PHONY: demo test setup-arm test-arm test-old-arm test-new-arm test-intel-opencl test-wine lint
 .DELETE_ON_ERROR:  # where venv lacks pip, it fails after making bin/python
 
 demo: .venv/has-models
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 # The new CPU adds only dot instructions, so it runs only the products that use them.
-ARM_PYTEST := .arm/python -m pytest -q -p no:cacheprovider -p native_compiler --host-python $(CURDIR)/$(BIN)/python
+ARM_PYTEST := .arm/python -m pytest -q -p no:cacheprovider -p native_compiler --host-python=$(CURDIR)/$(BIN)/python
 ARM_TESTS := tests/isa/test_host.py $(wildcard tests/isa/test_digests*.py) tests/kernels/test_registry.py
 
-test-arm: .venv/has-test
+setup-arm: .venv/has-test
 	tools/setup-arm.sh $(BIN)/python
+
+test-arm: setup-arm
 	$(MAKE) --jobs 2 --output-sync test-old-arm test-new-arm
 
 test-old-arm:
@@ -24,7 +26,7 @@ test-old-arm:
 
 test-new-arm:
 	QEMU_CPU=max,pauth-impdef=on $(ARM_PYTEST) $(ARM_TESTS) tests/runtime/test_pool.py \
-		-k "(i8mm or dotprod) and (digests or gemm and int8) or run_here or each_task or many_callers"
+		-k "(i8mm or dotprod) and (digests or gemm and int8) or run_here or each_task or each_step or many_callers"
 
 # `make test` runs these on the system's driver. Intel's is stricter than PoCL about what must be kept alive.
 OPENCL_TESTS ?= tests/opencl
@@ -35,7 +37,7 @@ test-intel-opencl: .venv/has-test .venv/has-opencl .venv/intel/lib/libintelocl.s
 .venv/intel/lib/libintelocl.so: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-warn-script-location --prefix .venv/intel intel-opencl-rt intel-cmplr-lib-rt
 
-WINE_TESTS ?= tests/runtime tests/isa/test_host.py tests/isa/test_digests.py tests/test_atomic.py
+WINE_TESTS ?= tests/runtime tests/isa/test_host.py tests/isa/test_digests_encoders.py tests/test_atomic.py
 
 test-wine: .venv/has-test
 	tools/setup-wine.sh $(BIN)/python

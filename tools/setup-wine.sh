@@ -34,7 +34,7 @@ cat >"$windows/python" <<'END'
 #!/bin/bash
 windows=$(cd "$(dirname "$0")" && pwd)
 export WINEPREFIX="$windows/prefix" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n;mscoree,mshtml,winedbg.exe="
-export PYTHONPATH="$windows/../src" PYTHONPYCACHEPREFIX="$windows/bytecode"
+export PYTHONPATH="$windows/../src" PYTHONPYCACHEPREFIX="$windows/bytecode" PYTHONDONTWRITEBYTECODE=
 # Wine 8 cannot give Python a plain file as its output.
 set -o pipefail
 wine "$windows/root/python.exe" "$@" 2>&1 | cat
