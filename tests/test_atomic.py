@@ -32,12 +32,11 @@ def test_a_mount_that_refuses_chmod(path, monkeypatch, code):
 
 def test_a_read_only_file_stays_so_and_leaves_no_draft(path):
     path.chmod(0o444)
-    if os.name == "nt":
-        with pytest.raises(PermissionError, match="old'"):
-            save(path, b"new")
-        assert path.read_bytes() == b"old"
-    else:
+    try:
         save(path, b"new")
+    except PermissionError as error:  # Windows refuses, though Wine may not
+        assert (os.name, error.filename, path.read_bytes()) == ("nt", str(path), b"old")
+    else:
         assert path.read_bytes() == b"new"
     assert list(path.parent.iterdir()) == [path]
     assert stat.S_IMODE(path.stat().st_mode) == 0o444
