@@ -30,6 +30,9 @@ from tilewright.runtime.workspace import Block, Workspace
 _NANOSECONDS_WITH_GIL = 5_000  # a call this short keeps the GIL, which may take 5 ms to get back
 _NANOSECONDS_PER_WAVE = 40_000_000  # between two looks at Python's signals; a job may take ten times its estimate
 _NANOSECONDS_TO_TAKE_TURNS = 3_000_000  # about a scheduler's time slice
+# The least work that repays a thread. Sharing a step costs about 500 ns; a call's first must also find the workers.
+_NANOSECONDS_FOR_A_FIRST_SHARE = 4_000
+_NANOSECONDS_FOR_A_LATER_SHARE = 2_000
 
 
 class Call(ctypes.Structure):
@@ -123,6 +126,8 @@ class _Dispatcher:
         limit = pool.limit.atomic_load()
         team = self.call.team[0]
         self.launch.thread_limit[0] = select(team > 0, minimum(team, limit), limit)
+        has_workers = self.call.queue[0].eq(pool.own.address)
+        self.launch.least_share[0] = select(has_workers, _NANOSECONDS_FOR_A_LATER_SHARE, _NANOSECONDS_FOR_A_FIRST_SHARE)
         self.launch.cache_bytes[0] = pool.cache_bytes[0]
         self.fn.run(self.kernel, self.launch.base, PLAN, Pointer.at(self.fn.index(0)))
 

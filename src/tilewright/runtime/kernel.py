@@ -20,18 +20,17 @@ from tilewright.runtime.signature import Arguments, Parameters, Signature
 PLAN = -1
 MOST_VALUES = 32  # that a plan may hand to its tasks
 REFUSAL_VALUES = 4  # that its message may show
-_NANOSECONDS_PER_THREAD = 4_000  # less work than this does not repay handing it to a spinning worker
 
 
 class Launch(ctypes.Structure):
     """One run of one kernel. The words of its arguments start at `arguments`, and the plan's values follow them."""
 
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("thread_limit", "cache_bytes")),  # for the plan
+        *((name, ctypes.c_int64) for name in ("thread_limit", "least_share", "cache_bytes")),  # for the plan
         *((name, ctypes.c_int64) for name in ("tasks", "nanoseconds", "threads", "scratch_bytes")),  # from it
         ("refusal", ctypes.c_int64),  # the format of an error's message, or null
         ("refusal_values", ctypes.c_int64 * REFUSAL_VALUES),
-        ("padding", ctypes.c_int64 * 5),  # workers read only what follows, which starts a pair of cache lines
+        ("padding", ctypes.c_int64 * 4),  # workers read only what follows, which starts a pair of cache lines
         ("arguments", ctypes.c_int64),
     )
 
@@ -58,7 +57,7 @@ class Machine:
 
     def threads_for(self, nanoseconds: Value | int) -> Value:
         """How many threads a job of about this length should have."""
-        return clamp(self.threads.fn.index(nanoseconds) // _NANOSECONDS_PER_THREAD, 1, self.threads)
+        return clamp(self.threads.fn.index(nanoseconds) // self._launch.least_share[0], 1, self.threads)
 
     def require(self, condition: Value, message: str, *values: Value | int) -> None:
         """Unless the condition holds, end the plan here with a `ValueError`. Each `{}` shows an integer."""
