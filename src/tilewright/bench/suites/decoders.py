@@ -114,7 +114,7 @@ class _Contests:
     def _prompt(self, prompt: list[int], threads: int) -> Row:
         contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
         contenders += self._ctranslate2(prompt, 1, threads)
-        pace = replace(self.pace, rounds=min(self.pace.rounds, 3))
+        pace = replace(self.pace, rounds=max(self.pace.rounds // 2, 1))  # a call takes llama.cpp seconds
         return self._race(f"a prompt of {len(prompt)}", len(prompt), contenders, threads=threads, pace=pace)
 
     def _decoding(self, label: str, cached: int, threads: int) -> Row:
