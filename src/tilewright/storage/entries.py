@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.dtypes import BY_NAME, Array, bf16, f16
+from tilewright.dtypes import BY_NAME, Array, bf16, f16, from_numpy
 from tilewright.ops import Packed, Quantized, pack
 from tilewright.ops.arrays import as_array, listed
 from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
@@ -131,4 +131,4 @@ def _factors(value: Quantized | Packed) -> list[Array]:
 
 
 def _widened(factors: Array) -> Array:
-    return factors.astype(np.float32) if factors.dtype in (bf16.numpy, f16.numpy) else factors
+    return factors.astype(np.float32) if from_numpy(factors.dtype) in (bf16, f16) else factors

@@ -156,10 +156,12 @@ def test_what_a_model_lacks_is_named(tiny_bert, edit):
         encoder.encode("moon")
 
 
-def test_neither_pytorch_nor_transformers_is_imported(python, tiny_bert):
+def test_nothing_slow_is_imported(python, tiny_bert, tmp_path):
+    tw.models.load(tiny_bert).save(tmp_path / "saved")
     script = f"""
         import sys
         tw.models.load({str(tiny_bert)!r}).encode("moon")
-        print(sorted({{"torch", "transformers", "huggingface_hub", "rich"}} & sys.modules.keys()))
+        tw.models.load({str(tmp_path / "saved")!r}).encode("moon")
+        print(sorted({{"torch", "transformers", "huggingface_hub", "ml_dtypes", "rich"}} & sys.modules.keys()))
     """
     assert python(script).stdout == "[]\n"
