@@ -1,5 +1,6 @@
 """`Encoder`: embeddings, a reranker's scores, and hidden states."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -164,7 +165,8 @@ class Encoder(Model):
         positions = self._network.position_ids(batch.ids, batch.lengths)
         results = program(batch.ids, positions, batch.types, batch.lengths, *more)
         # A norm spreads a NaN over its whole row, so one column tells.
-        if np.isnan((results[0] if isinstance(results, tuple) else results)[:, 0]).any():
+        column = (results[0] if isinstance(results, tuple) else results)[:, 0]
+        if any(map(math.isnan, column.tolist())):
             raise OverflowError(f"{self._files.name} overflows with {self._bits} bits; with 32 it has the widest range")
         return results
 

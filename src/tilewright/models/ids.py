@@ -12,7 +12,7 @@ def as_ids(sequence: Any, vocabulary: int, name: str = "ids") -> Array:
     ids = np.asarray(sequence)
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise TypeError(f"{name} must be a sequence of integers, and has shape {ids.shape} and type {ids.dtype}")
-    outside = (ids < 0) | (ids >= vocabulary)
-    if outside.any():
-        raise ValueError(f"{name} holds the id {ids[outside][0]}, and the model's ids are 0 to {vocabulary - 1}")
+    if ids.size and not (ids[ids.argmin()] >= 0 and ids[ids.argmax()] < vocabulary):  # quicker than min and max
+        outside = ids[(ids < 0) | (ids >= vocabulary)]
+        raise ValueError(f"{name} holds the id {outside[0]}, and the model's ids are 0 to {vocabulary - 1}")
     return ids.astype(np.int32)

@@ -50,14 +50,14 @@ def grouped(items: Iterable[T], size_of: Callable[[T], int], most_size: int, mos
 
 def places(lengths: Array) -> Array:
     """Each token's index in its own sequence."""
-    ends = lengths.cumsum()
-    indices: Array = np.arange(ends[-1]) - (ends - lengths).repeat(lengths)
-    return indices
+    return np.concatenate([np.arange(length) for length in lengths.tolist()])
 
 
 def _pack(members: list[Tokens]) -> Batch:
+    """All in int64, so that one kernel looks every table up."""
+    types = [np.zeros(len(ids), np.int64) if types is None else types for ids, types in members]
     return Batch(
-        ids=np.concatenate([ids for ids, _ in members]),
-        types=np.concatenate([np.zeros(len(ids), np.int32) if types is None else types for ids, types in members]),
+        ids=np.concatenate([ids for ids, _ in members], dtype=np.int64),
+        types=np.concatenate(types, dtype=np.int64),
         lengths=np.array([len(ids) for ids, _ in members]),
     )
