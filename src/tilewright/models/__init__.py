@@ -5,6 +5,7 @@ vectors = tw.models.load("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
 
 from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
+from tilewright.models.generation import Completion
 from tilewright.models.loading import load
 
-__all__ = ["Decoder", "Encoder", "load"]
+__all__ = ["Completion", "Decoder", "Encoder", "load"]

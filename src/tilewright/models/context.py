@@ -4,9 +4,10 @@ A token's keys have the same bits however they came to be computed. So a cache i
 a saving of work: whatever it lacks is computed again. That is why a failed call leaves nothing to undo.
 """
 
+import copy
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Prefix:
         except ValueError:  # Ctrl-C fell just as `extending` began or ended, and its traceback keeps that block open
             self.cache = self._network.new_cache()
         self._ids = ids.copy()
+
+    def copy(self) -> "Prefix":
+        twin = copy.copy(self)  # `_ids` is replaced, and never changed
+        twin.cache = copy.deepcopy(self.cache)
+        return twin
 
 
 class Request(NamedTuple):
@@ -130,6 +136,19 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<Context of {len(self)} tokens>"
+
+    def __copy__(self) -> "Context":
+        """A branch, with a cache of its own. It shares only the decoder."""
+        twin = Context(self._runner)
+        with self._lock:
+            twin._prefix, twin._ids = self._prefix.copy(), self._ids
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Context":
+        return copy.copy(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a context belongs to one decoder in one process, so it cannot be pickled; keep its text")
 
     @property
     def nbytes(self) -> int:

@@ -19,6 +19,8 @@ from tilewright.models.weights import Weights
 class Decoder(Model):
     """A language model that continues text. `tw.models.load` makes one, and many threads may use it at once."""
 
+    __module__ = "tilewright.models"  # the name that pickles hold
+
     def __init__(self, files: Files, weights: Weights) -> None:
         super().__init__(files, weights)
         config = files.config("config.json")
@@ -29,7 +31,11 @@ class Decoder(Model):
         config.choice("is_causal", (True,), True)
         network = FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
         self._runner = Runner(network)
-        self.max_length = network.max_length
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that a prompt and its answer may have together."""
+        return self._runner.network.max_length
 
     @property
     def chat_template(self) -> str | None:
@@ -145,7 +151,10 @@ class Decoder(Model):
 
     def _prompt_ids(self, prompt: Any) -> list[int]:
         if not isinstance(prompt, str):
-            raise TypeError(f"a prompt must be a string, not {type(prompt).__name__}; chat() takes messages")
+            raise TypeError(
+                f"a prompt must be a string, not {type(prompt).__name__}; "
+                "chat() takes messages, and context().feed() takes ids"
+            )
         return self.tokenize(prompt)
 
     def _chat_ids(self, messages: Any) -> list[int]:

@@ -24,6 +24,8 @@ class Completion(str):
     model's context is full. `ids` are the tokens that it generated, less an end token.
     """
 
+    __module__ = "tilewright.models"  # the name that pickles hold
+
     finish_reason: FinishReason
     ids: list[int]
 

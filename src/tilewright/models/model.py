@@ -17,8 +17,6 @@ class Model:
     What it read is then the whole model: saving and pickling keep just that, and run the constructor on it again.
     """
 
-    max_length: int
-
     def __init__(self, files: Files, weights: Weights) -> None:
         self._files = files
         self._parts = weights.parts

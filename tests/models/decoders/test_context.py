@@ -1,5 +1,6 @@
 """A context's logits depend on its tokens and on nothing else."""
 
+import copy
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -126,7 +127,26 @@ def test_many_threads_share_a_decoder(decoder, logits):
             assert_array_equal(found, logits[length : length + 20])
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_a_branch(decoder, logits, duplicate):
+    context = decoder.context()
+    context.feed(IDS[:10])
+    branch = duplicate(context)
+    context.truncate(3)
+    context.feed([7] * 200)
+    assert (len(branch), 2 * branch.nbytes) == (10, context.nbytes)
+    assert_array_equal(branch.feed(IDS[10:12]), logits[11])
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(branch)
+
+
+def test_the_limit_cannot_be_changed(decoder):
+    with pytest.raises(AttributeError):
+        decoder.max_length = 100
+
+
 def test_a_pickled_decoder_has_the_same_bits(decoder, logits):
+    assert b"models.decoder" not in pickle.dumps(decoder)  # that module may move
     assert_array_equal(pickle.loads(pickle.dumps(decoder)).context().feed(IDS[:9]), logits[8])
 
 

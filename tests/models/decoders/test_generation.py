@@ -163,6 +163,7 @@ def test_a_stream_that_is_dropped_leaves_its_context(reciting):
 def test_a_completion_can_be_pickled(decoder):
     answer = decoder.generate("Go", max_tokens=3)
     assert outcome(pickle.loads(pickle.dumps(answer))) == outcome(answer)
+    assert b"generation" not in pickle.dumps(answer)  # that module may move
 
 
 @pytest.mark.parametrize(
