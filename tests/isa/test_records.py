@@ -5,7 +5,7 @@ import pytest
 from tilewright.dtypes import f32, i8, u8
 from tilewright.isa import ISAS, arm, runnable, twin, x86
 from tilewright.kernels.gemm.formats import GROUP
-from tilewright.kernels.gemm.strip import strip_columns
+from tilewright.kernels.gemm.lookahead import STRIP
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_impossible_records_are_refused(record, change, message):
 @pytest.mark.parametrize("record", ISAS, ids=lambda isa: isa.name)
 def test_tiles_fit_the_shared_generators(record):
     for tiling in record.tilings:
-        assert strip_columns(tiling) % tiling.columns == 0
+        assert STRIP % tiling.columns == 0
         assert GROUP % tiling.step == 0
 
 

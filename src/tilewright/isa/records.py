@@ -95,13 +95,15 @@ class Tiling:
     rows: int
     columns: int
     step: int  # values of K in one turn of the inner loop; packing pads K to a multiple
+    unroll: int = 1  # the tiles that matter most take so many turns at once, while K lasts
     fallback: Dot | None = None  # for rows that would saturate `dot` too often
     carry: Dot | None = None  # adds up the int16 sums of a dot that keeps pairs, after each turn
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
     streams: int = 1  # the places at which a tile of one or two rows reads its weights at once
-    prefetch_bytes: int = 4096  # how far ahead a full tile asks for its own weights, into L1
+    prefetch_bytes: int = 4096  # how far ahead a full tile asks for its own weights, into L1; with 0, it does not
+    lookahead_bytes: int = 256  # and for so many bytes that it reads, it asks for one line of later weights, into L2
 
     def __post_init__(self) -> None:
         dot, name = self.dot, self.name
@@ -111,6 +113,8 @@ class Tiling:
         _require(_is_power_of_two(self.step), name, "its step must be a power of two")
         is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
         _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
+        _require(_is_power_of_two(self.unroll), name, "it unrolls by a power of two")
+        _require(self.unroll == 1 or not self.carry, name, "a dot that keeps pairs cannot take longer turns")
         _require(self.streams > 0, name, "it reads at least one stream")
         _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
         _require(dot.keeps_pairs == bool(self.carry), name, "a dot has a carry exactly when it keeps pairs")

@@ -120,7 +120,7 @@ _AVX2 = Isa(
     target=Target(vector_bytes=32, masked_loads=(32, 64), converts_float16=True, fuses_multiply_add=True),
     registers=16,
     # Only a one-cycle add waits on an accumulator, so 8 are enough, and the products have registers to pass through.
-    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=16, fallback=VPMADDWD),
+    integers=Tiling(VPMADDUBSW, rows=4, columns=16, step=8, unroll=2, fallback=VPMADDWD),
     # In a short block, looking for the pairs that would saturate costs more than widening them all.
     blocks=Tiling(VPMADDWD, rows=4, columns=16, step=8),
     # int16 holds the sum of 16 products with nibbles, so only one multiplication in eight needs a second.
@@ -133,15 +133,15 @@ _AVXVNNI = replace(
     AVX2,
     name="avxvnni",
     features=(*AVX2.features, "avxvnni"),
-    integers=Tiling(VNNI_256, rows=6, columns=16, step=16),
+    integers=Tiling(VNNI_256, rows=6, columns=16, step=8, unroll=2),
     blocks=None,
     nibbles=Tiling(VNNI_256, rows=4, columns=16, step=32),  # two rows less leave registers to unpack in
     shorts=replace(VPDPWSSD, lanes=8),
 )
 AVXVNNI = _reading(_INTEL_STREAMS, _AVXVNNI)
 
-# 24 accumulators + 4 of B + 1 of A. With 8x32, Intel's cores lose a fifth.
-_BYTES_512 = Tiling(VNNI_512, rows=6, columns=64, step=16, prefetch_bytes=1024)
+# 24 accumulators + 4 of B + 1 of A. With 8x32, Intel's cores lose a fifth, and with the usual prefetches 6%.
+_BYTES_512 = Tiling(VNNI_512, rows=6, columns=64, step=4, unroll=4, prefetch_bytes=0, lookahead_bytes=512)
 # Blocks have totals beside their accumulators. With this step, the usual block needs no loop.
 _BLOCKS_512 = Tiling(VNNI_512, rows=8, columns=32, step=32)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
-from tilewright.kernels.gemm.lookahead import STRIP
+from tilewright.kernels.gemm.lookahead import STRIP, minds_idle_prefetches
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.scratch import Scratch
 from tilewright.kernels.gemm.strip import strip_columns
@@ -14,6 +14,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch 
 # Nothing fetches a thread's first slice ahead, so it is small. Many rows repay a wider one, with longer runs of `out`.
 _SLICE_BYTES, _SLICE_BYTES_FOR_A_ROW = 64 << 10, 640
 _CACHED_BYTES = 192 << 10  # larger weights are likely a model's, which come from memory
+_SHORT_NANOSECONDS = 2000  # a product that takes less is one task: cutting it would add a tenth
 _TASKS_PER_THREAD = 8  # enough for the others to even out one thread's late start
 _PACKING_COST = 8  # of packing a value of A, in fetches of a weight
 
@@ -24,24 +25,40 @@ class Blocking:
     blocks: Value  # in each matrix of the batch
     slice_columns: Value
     slices: Value
-    fetched_columns: Value  # those that are fetched ahead: all, or none if L2 has no room for two slices
+    fetched_columns: Value  # those that are fetched ahead: all or none
 
 
 def plan(recipe: Recipe, args: Arguments, scratch: Scratch, machine: Machine) -> Job:
     """The job's values are the fields of a `Blocking`."""
-    column_bytes = recipe.layout.panel_bytes(args.k) // recipe.layout.columns
-    nanoseconds = _rough_time(recipe, args, column_bytes)
-    fitting_threads = _ALL_SCRATCH // (scratch.panel.nbytes + scratch.fixed_bytes)
-    threads = clamp(fitting_threads, 1, machine.threads_for(nanoseconds))
-    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, args.batch), 1)  # for each matrix
+    nanoseconds = _rough_time(recipe, args, _column_bytes(recipe, args))
+    fn = nanoseconds.fn
+    one_task = Blocking(round_up(args.m, recipe.tiling.rows), fn.index(1), args.n, fn.index(1), fn.index(0))
+    fields = {name: Var(value) for name, value in vars(one_task).items()}
+    threads = Var(fn.index(1))
+    with fn.when((nanoseconds > _SHORT_NANOSECONDS) | (args.m > _BLOCK_ROWS)):
+        fitting_threads = _ALL_SCRATCH // (scratch.panel.nbytes + scratch.fixed_bytes)
+        threads.value = clamp(fitting_threads, 1, machine.threads_for(nanoseconds))
+        for name, value in vars(_cut(recipe, args, scratch, machine, threads.value)).items():
+            fields[name].value = value
+    cut = Blocking(**{name: field.value for name, field in fields.items()})
+    tasks = args.batch * cut.blocks * cut.slices
+    return Job(tasks, nanoseconds, threads.value, scratch.nbytes(cut.block_rows), vars(cut))
 
+
+def _cut(recipe: Recipe, args: Arguments, scratch: Scratch, machine: Machine, threads: Value) -> Blocking:
+    column_bytes = _column_bytes(recipe, args)
+    tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, args.batch), 1)  # for each matrix
     block_rows = _block_rows(recipe, args, scratch, threads, tasks)
     blocks = ceil_div(args.m, block_rows)
     even_slice = _even_slice(recipe, args.n, ceil_div(tasks, blocks))
     slice_columns = minimum(_widest_slice(recipe, args, column_bytes, machine), even_slice)
-    has_room = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
-    cut = Blocking(block_rows, blocks, slice_columns, ceil_div(args.n, slice_columns), select(has_room, args.n, 0))
-    return Job(args.batch * blocks * cut.slices, nanoseconds, threads, scratch.nbytes(block_rows), vars(cut))
+    fetched_columns = select(_looks_ahead(recipe, args, slice_columns, column_bytes, machine), args.n, 0)
+    return Blocking(block_rows, blocks, slice_columns, ceil_div(args.n, slice_columns), fetched_columns)
+
+
+def _column_bytes(recipe: Recipe, args: Arguments) -> Value:
+    nbytes: Value = recipe.layout.panel_bytes(args.k) // recipe.layout.columns
+    return nbytes
 
 
 def _rough_time(recipe: Recipe, args: Arguments, column_bytes: Value) -> Value:
@@ -59,7 +76,7 @@ def _block_rows(recipe: Recipe, args: Arguments, scratch: Scratch, threads: Valu
     room = minimum(_ALL_SCRATCH // threads - scratch.fixed_bytes, _BLOCK_BYTES)
     most_panels = clamp(maximum(room, 0) // scratch.panel.nbytes, 1, _BLOCK_ROWS // height)
     panels = ceil_div(args.m, height)
-    strips = ceil_div(args.n, strip_columns(recipe.tiling))
+    strips = ceil_div(args.n, strip_columns(recipe))
     blocks = maximum(ceil_div(panels, most_panels), tasks // strips // 2)
     return ceil_div(panels, round_up(blocks, _row_splits(args, threads))) * height
 
@@ -86,6 +103,14 @@ def _widest_slice(recipe: Recipe, args: Arguments, column_bytes: Value, machine:
     return select(args.m > recipe.tiling.rows, minimum(usual, fitting), round_up(args.n, STRIP))
 
 
+def _looks_ahead(recipe: Recipe, args: Arguments, slice_columns: Value, column_bytes: Value, machine: Machine) -> Value:
+    """L2 must have room. Weights that fit in it whole may be there from the last call."""
+    has_room = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
+    if not minds_idle_prefetches(recipe):
+        return has_room
+    return has_room & ((args.m >= recipe.tiling.rows) | (args.n * column_bytes > machine.cache_bytes))
+
+
 def _even_slice(recipe: Recipe, n: Value, slices: Value) -> Value:
-    strip = strip_columns(recipe.tiling)
+    strip = strip_columns(recipe)
     return ceil_div(ceil_div(n, strip), slices) * strip

@@ -82,9 +82,7 @@ class Gemm(Kernel):
 
         left = slice_number * cut.slice_columns
         right = minimum(left + cut.slice_columns, args.n)
-        shares = Shares(
-            block.weights(left), cut.slice_columns, cut.fetched_columns - left, rows, self.recipe.tiling.rows
-        )
+        shares = Shares(block.weights(left), cut.slice_columns, cut.fetched_columns - left, rows, self.recipe.tiling)
         _Product(block, left, right, shares).multiply()
 
     def _scratch(self, args: Arguments) -> Scratch:
@@ -147,7 +145,7 @@ class _Product:
 
     def multiply(self) -> None:
         fn, block, tiling = self.fn, self.block, self.recipe.tiling
-        strip = select(block.rows <= tiling.dot.rows, strip_columns(tiling), STRIP)
+        strip = select(block.rows <= tiling.dot.rows, strip_columns(self.recipe), STRIP)
         with fn.loop(0, block.rows, self.scratch.band_rows) as band:
             rows = minimum(block.rows - band, self.scratch.band_rows)
             done = Var(self.left)

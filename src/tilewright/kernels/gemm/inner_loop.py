@@ -49,7 +49,8 @@ class InnerLoop:
         self.fn = panel.base.fn
         self.places = list(product(range(0, self.height, tiling.dot.rows), range(0, self.width, tiling.dot.columns)))
         self.is_full = shape == (tiling.rows, tiling.columns)
-        self.reads_streams = tiling.streams > 1 and tiling.dot.acc is i32 and not prefetcher
+        self.unroll = tiling.unroll if self.is_full or self.height <= 2 else 1
+        self.reads_streams = tiling.streams > 1 and tiling.dot.acc is i32 and not (prefetcher or recipe.k_block)
         self.prefetches = (
             {dot: prefetcher.for_turns(self._turn_bytes(dot)) for dot in tiling.dots} if prefetcher else {}
         )
@@ -68,7 +69,7 @@ class InnerLoop:
 
     def _turn_length(self, dot: Dot) -> int:
         """The values of K in a turn. A shallower dot takes as many steps, so fewer values."""
-        length = max(self.layout.step * dot.depth // self.tiling.dot.depth, self.layout.interleave)
+        length = max(self.layout.step * self.unroll * dot.depth // self.tiling.dot.depth, self.layout.interleave)
         return min(length, _BURST_BYTES // self.layout.values_bytes(1)) if self.reads_streams else length
 
     def _turn_bytes(self, dot: Dot) -> int:
@@ -79,11 +80,18 @@ class InnerLoop:
         if self.recipe.weights.block:
             self._prefetch_own(self.weights.from_block(block.index).block, self.layout.header_bytes)
         if length == self.recipe.k_block:
-            self._turn([accumulators], dot, block, self.fn.index(0))
+            self._prefetch_later(dot)
+            self._turn([accumulators], dot, block, self.fn.index(0), length)
             return
+        step = self.layout.step
+        in_turns = block.length if length <= step else round_up(block.length, step) // length * length
         spares = [self._zeros() for _ in range(self._count_sets(dot) - 1)]
-        with self._turns(block.length, length) as done:
-            self._turn([accumulators, *spares], dot, block, done)
+        with self._turns(in_turns, length) as done:
+            self._prefetch_later(dot)
+            self._turn([accumulators, *spares], dot, block, done, length)
+        if length > step:
+            with self.fn.loop(in_turns, block.length, step) as done:
+                self._turn([accumulators], dot, block, done, step)
         for spare, place in product(spares, self.places):
             accumulators[place].value += spare[place].value
 
@@ -106,12 +114,9 @@ class InnerLoop:
         with self.fn.loop(0, minimum(stretch, k), length) as first, self.fn.loop(first, k, stretch) as done:
             yield done
 
-    def _turn(self, sets: list[Grid], dot: Dot, block: KBlock, done: Value) -> None:
-        """The steps from `done` on within the block. They go to each set of accumulators in turn."""
+    def _turn(self, sets: list[Grid], dot: Dot, block: KBlock, done: Value, length: int) -> None:
+        """`length` values from `done` on within the block. Its steps go to each set of accumulators in turn."""
         layout, carry = self.layout, self.tiling.carry
-        length = self._turn_length(dot)
-        if self.prefetches:
-            self.prefetches[dot]()
         groups = self._first_group(block).skip(layout.values_bytes(done))
         rows = self._rows(dot, block.first + done, length)
         targets = [self._zeros()] if carry else sets
@@ -189,9 +194,13 @@ class InnerLoop:
         dot = self.tiling.dot
         return {place: Var(self.fn.const(dot.acc, 0, dot.lanes)) for place in self.places}
 
+    def _prefetch_later(self, dot: Dot) -> None:
+        if self.prefetches:
+            self.prefetches[dot]()
+
     def _prefetch_own(self, weights: Pointer, nbytes: int) -> None:
         """A full tile asks for the lines that lie some way past these, into L1."""
-        if self.is_full:
+        if self.is_full and self.tiling.prefetch_bytes:
             for line in range(0, nbytes, LINE_BYTES):
                 weights.skip(self.tiling.prefetch_bytes + line).prefetch()
 

@@ -6,8 +6,8 @@ equal share of the next slice, a little in each turn of its tiles' inner loop:
     weights   | this slice                  | the next slice              |
               | every panel reads all of it | panel 0 | panel 1 | panel 2 |
 
-A full tile has time for a quarter at most. A lower one at the end takes all that is left. A panel that is alone fetches
-the next strip, not the next slice.
+A full tile has few instructions to spare, so its share has a limit. A lower one at the end takes all that is left. A
+panel that is alone fetches the next strip, not the next slice.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from functools import partial
 from typing import Literal
 
 from tilewright.ir import Pointer, Value, Var, ceil_div, maximum, minimum, select
+from tilewright.isa import Tiling
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Weights
 
@@ -24,7 +25,7 @@ STRIP = 64
 LINE_BYTES = 64
 _WHOLE = 256  # shares are counted in so many parts
 _UNAIDED_ROWS = 2
-_STREAMS = 4  # of a low tile. Each fetches a line at most while the tile reads four, and a full tile has one.
+_LOW_TILE_STREAMS = 4
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ class Shares:
     The matrix has `remaining` columns from the slice's first on. With none of them, nothing is fetched.
     """
 
-    def __init__(self, weights: Weights, columns: Value, remaining: Value, rows: Value, height: int) -> None:
+    def __init__(self, weights: Weights, columns: Value, remaining: Value, rows: Value, tiling: Tiling) -> None:
         self._weights = weights
         self._rows = rows
-        self._height = height
+        self._height = height = tiling.rows
         self._distance = select(rows > height, columns, STRIP)
         self._end = weights.nbytes(remaining)
-        self._share = minimum(ceil_div(rows.fn.index(_WHOLE), ceil_div(rows, height)), _WHOLE // _STREAMS)
+        equal_share = ceil_div(rows.fn.index(_WHOLE), ceil_div(rows, height))
+        self._share = minimum(equal_share, _WHOLE * LINE_BYTES // tiling.lookahead_bytes)
 
     def lookahead(self, row: Value, column: Value) -> Lookahead:
         """For the panel that starts at `row`, and the strip that lies so many columns into the slice."""
@@ -61,9 +63,16 @@ class Shares:
 
 
 class Prefetcher:
-    """Works through a lookahead, in equal parts side by side."""
+    """Works through a lookahead, in `streams` equal parts side by side.
 
-    def __init__(self, lookahead: Lookahead, weights: Weights, streams: int) -> None:
+    Each asks for a line, into that `level` of the cache, while the tile reads `bytes_for_a_line`.
+    """
+
+    def __init__(
+        self, lookahead: Lookahead, weights: Weights, streams: int, bytes_for_a_line: int, level: Literal[1, 2]
+    ) -> None:
+        self._bytes_for_a_line = bytes_for_a_line
+        self._level = level
         self._streams = streams
         self._share = lookahead.share
         self._spacing = weights.nbytes(STRIP) * lookahead.share // (_WHOLE * streams)
@@ -72,15 +81,19 @@ class Prefetcher:
     def for_turns(self, nbytes: int) -> Callable[[], None]:
         """What to emit in each turn of a loop that reads so many bytes a turn."""
         pace = ceil_div(self._share * nbytes, _WHOLE * self._streams)
-        return partial(self._advance, ceil_div(nbytes, _STREAMS * LINE_BYTES), pace)
+        return partial(self._advance, ceil_div(nbytes, self._bytes_for_a_line), pace)
 
     def _advance(self, lines: int, pace: Value) -> None:
-        level: Literal[1, 2] = 2 if self._streams == 1 else 1  # low tiles get there soon
         for stream in range(self._streams):
             place = Pointer.at(self._address.value).skip(self._spacing * stream)
             for line in range(lines):
-                place.skip(line * LINE_BYTES).prefetch(level)
+                place.skip(line * LINE_BYTES).prefetch(self._level)
         self._address.value += pace
+
+
+def minds_idle_prefetches(recipe: Recipe) -> bool:
+    """Whether low tiles are so light that fetching weights which are in L2 already costs them a quarter."""
+    return not (recipe.tiling.prefetch_bytes or recipe.k_block)
 
 
 def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: Weights) -> Prefetcher | None:
@@ -90,6 +103,9 @@ def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: W
     order of the blocks allows only one.
     """
     tiling = recipe.tiling
-    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.k_block):
+    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.weights.block):
         return None
-    return Prefetcher(lookahead, weights, 1 if height == tiling.rows else _STREAMS)
+    if height == tiling.rows:
+        return Prefetcher(lookahead, weights, 1, tiling.lookahead_bytes, level=2)
+    # A low tile waits for memory anyway, so it asks for every line. It gets there soon.
+    return Prefetcher(lookahead, weights, _LOW_TILE_STREAMS, _LOW_TILE_STREAMS * LINE_BYTES, level=1)

@@ -39,7 +39,7 @@ class Scratch:
         self.band_rows = select(self.stages_any, round_up(_TALL_BAND_ROWS, height), height)
 
         self._patches = ["sums", *arrays]
-        self._patch_columns = strip_columns(recipe.tiling)
+        self._patch_columns = strip_columns(recipe)
         self._patch_bytes = self.band_rows * (self._patch_columns * i64.size)
 
         self._a_type = a.data.dtype

@@ -6,7 +6,7 @@ from tilewright.dtypes import f32, i64
 from tilewright.ir import Function, Ptr, Var, round_up
 from tilewright.isa import Tiling
 from tilewright.kernels.gemm.inner_loop import BUSY_ACCUMULATORS
-from tilewright.kernels.gemm.lookahead import STRIP, Lookahead, prefetcher_for
+from tilewright.kernels.gemm.lookahead import STRIP, Lookahead, Prefetcher, minds_idle_prefetches, prefetcher_for
 from tilewright.kernels.gemm.panel import Panel, PanelLayout
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.tile import Tile
@@ -14,9 +14,9 @@ from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Subroutine
 
 
-def strip_columns(tiling: Tiling) -> int:
+def strip_columns(recipe: Recipe) -> int:
     """The most columns of one call: room for the widest tile."""
-    return max(STRIP, _busy_width(tiling, 1)) if tiling.dot.acc is f32 else STRIP
+    return max(STRIP, widest_tile(recipe, recipe.tiling.dot.rows))
 
 
 def widest_tile(recipe: Recipe, height: int) -> int:
@@ -27,9 +27,10 @@ def widest_tile(recipe: Recipe, height: int) -> int:
     tiling = recipe.tiling
     if tiling.dot.acc is f32:
         return _busy_width(tiling, height)
-    if tiling.streams > 1 and not recipe.k_block:
-        return min(_busy_width(tiling, height), STRIP)
-    return tiling.columns
+    if tiling.streams == 1 or recipe.weights.block:
+        return tiling.columns
+    # Without K blocks, a tile finds more streams within each panel.
+    return _busy_width(tiling, height) if recipe.k_block else min(_busy_width(tiling, height), STRIP)
 
 
 def _busy_width(tiling: Tiling, height: int) -> int:
@@ -50,23 +51,31 @@ class Strip(Subroutine):
     parameters = (Ptr(), Ptr(), Ptr(), i64, i64, i64, Ptr(), i64)
 
     def emit(self, fn: Function) -> None:
-        product, base, packed, rows, columns, k, *lookahead = fn.args
+        product, base, packed, rows, columns, k, start, share = fn.args
         recipe, tiling = self.recipe, self.recipe.tiling
         product = product.view(recipe.result)
         panel = Panel(PanelLayout(self.isa, recipe, k), base)
         weights = Weights.of(recipe.layout, packed, k)
+        done = Var(fn.index(0))
+
+        def multiply(height: int, width: int, fewest: int, prefetcher: Prefetcher | None) -> None:
+            """Tiles of one shape, for as long as `fewest` columns remain."""
+            with fn.forever() as leave:
+                leave.when(columns - done.value < fewest)
+                tile = Tile(self.isa, recipe, (height, width), panel, weights.from_column(done.value), prefetcher)
+                for i, j, vector in tile.results():
+                    (product + done.value + (i * strip_columns(recipe) + j)).store(vector)
+                done.value += width
+
         for height in range(tiling.rows, 0, -tiling.dot.rows):
             with fn.when(round_up(rows, tiling.dot.rows) == height):
-                done = Var(fn.index(0))
-                prefetcher = prefetcher_for(recipe, height, Lookahead(*lookahead), weights)
+                prefetcher = prefetcher_for(recipe, height, Lookahead(start, share), weights)
+                if prefetcher and height < tiling.rows and minds_idle_prefetches(recipe):  # so it comes in two forms
+                    with fn.when(share > 0):
+                        multiply(height, tiling.columns, tiling.columns, prefetcher)
+                    prefetcher = None
                 for width, fewest in self._widths(height):
-                    with fn.forever() as leave:
-                        leave.when(columns - done.value < fewest)
-                        rest = weights.from_column(done.value)
-                        tile = Tile(self.isa, recipe, (height, width), panel, rest, prefetcher)
-                        for i, j, vector in tile.results():
-                            (product + done.value + (i * strip_columns(tiling) + j)).store(vector)
-                        done.value += width
+                    multiply(height, width, fewest, prefetcher)
 
     def _widths(self, height: int) -> list[tuple[int, int]]:
         """The tiles of this height, widest first, each with the fewest columns that it is used for."""
