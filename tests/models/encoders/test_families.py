@@ -69,6 +69,10 @@ def test_activations(checkpoint, compare, activation):
     compare(checkpoint(hidden_act=activation))
 
 
+def test_distilbert_has_no_setting_for_its_norms(checkpoint, compare):
+    compare(checkpoint("distilbert", layer_norm_eps=0.1))
+
+
 def test_a_prefix_and_another_head_are_passed_over(checkpoint, compare, family):
     compare(folder := checkpoint(family, "ForMaskedLM"))
     assert tw.models.load(folder, bits=32).labels == []

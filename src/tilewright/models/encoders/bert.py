@@ -14,6 +14,8 @@ from tilewright.models.encoders.batches import places
 from tilewright.models.layers import ACTIVATIONS, Linear, Norm
 from tilewright.models.weights import Weights
 
+_EPS = 1e-12
+
 
 @dataclass(frozen=True)
 class Names:
@@ -24,6 +26,7 @@ class Names:
     depth: str = "num_hidden_layers"
     heads: str = "num_attention_heads"
     activation: str = "hidden_act"
+    eps: str | None = "layer_norm_eps"
 
     body: str = "bert"
     layers: str = "encoder.layer"
@@ -65,7 +68,7 @@ class Bert:
         if self.width % self.heads:
             raise config.error(f"a width of {self.width} cannot be divided among {self.heads} heads")
         self.activation = ACTIVATIONS[config.choice(self.names.activation, ACTIVATIONS, "gelu")]
-        self.eps = config.number("layer_norm_eps", 1e-12)
+        self.eps = config.number(self.names.eps, _EPS) if self.names.eps else _EPS
         if weights.bits <= 8:  # each of these errs far less than the integer product that follows it
             self.attention_inputs = "int16"
             self.wide_dtype = np.float16

@@ -10,6 +10,7 @@ class DistilBert(Bert):
         depth="n_layers",
         heads="n_heads",
         activation="activation",
+        eps=None,
         body="distilbert",
         layers="transformer.layer",
         query="attention.q_lin",
