@@ -22,6 +22,8 @@ class Files:
     def of_folder(cls, folder: Path, name: str | None = None) -> Self:
         def read(file: str) -> bytes | None:
             path = inside(folder, file)
+            if path.is_symlink() and not path.exists():
+                raise ValueError(f"{path} is a link to a file that is gone; copy a cached model with `cp -rL`")
             if not path.is_file():
                 return None
             if path.stat().st_size > _LARGEST_FILE:

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tilewright.models import checkpoint
+from tilewright.models import checkpoint, encoders
 from tilewright.models.extra import needed
+from tilewright.models.files import Files
 from tilewright.models.saved import SAVED_FILE
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -28,7 +29,9 @@ def find(source: str | os.PathLike[str], revision: str | None) -> Path:
             raise ValueError(f"revision is for a model on Hugging Face, and {source} is on this machine")
         return path
     if isinstance(source, str) and is_hub_name(source):
-        return _download(source, revision)
+        folder = _download(source, revision)
+        _check_whole(source, revision, folder)
+        return folder
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))
 
 
@@ -52,6 +55,20 @@ def _download(name: str, revision: str | None) -> Path:
     except Exception as error:  # the client lets its HTTP library's own errors through
         cause = " ".join(str(error.__cause__ or error).split())[:300]
         raise OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {cause}") from error
+
+
+def _check_whole(name: str, revision: str | None, folder: Path) -> None:
+    """transformers leaves an encoder in the cache without its modules. Offline, that would pass for one with none."""
+    listing = getattr(needed("huggingface_hub"), "get_cached_repo_tree", None)  # older clients keep no list of files
+    is_encoder = Files.of_folder(folder, name).config().get("model_type", str, "") in encoders.FAMILIES
+    if listing and is_encoder and not (folder / "modules.json").exists():
+        try:
+            listing(name, revision=revision)
+        except needed("huggingface_hub.errors").CachedRepoTreeNotFoundError:
+            raise OSError(
+                f"{name} may be only partly in the cache, and Hugging Face cannot be asked; "
+                f"load it once with a network, or take it as it is from {folder}"
+            ) from None
 
 
 def _patient_bar() -> type:

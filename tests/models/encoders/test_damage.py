@@ -86,6 +86,11 @@ def test_a_tokenizer_that_fails_only_on_some_texts(tiny_bert):
             call("odd")
 
 
+def test_a_broken_link_is_not_an_absent_file(tiny_bert):
+    (tiny_bert / "modules.json").symlink_to("gone")
+    assert "modules.json is a link to a file that is gone" in refusal(tiny_bert)
+
+
 def test_a_folder_that_is_no_model(tmp_path):
     assert "is not a model: it has no config.json" in refusal(tmp_path)
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import shutil
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -78,8 +80,8 @@ def test_names_downloads_and_loading_with_no_network(python, hub, tmp_path):
         main(["quantize", "us/tiny", {str(tmp_path / "saved")!r}])
         attempt({str(tmp_path / "saved")!r})
     """
-    done = python(
-        script,
+    run = partial(
+        python,
         HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
         HF_HOME=tmp_path / "home",
         HF_HUB_DISABLE_TELEMETRY=1,
@@ -87,6 +89,7 @@ def test_names_downloads_and_loading_with_no_network(python, hub, tmp_path):
         no_proxy="127.0.0.1",
         **dict.fromkeys(["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"]),
     )
+    done = run(script)
     online, wrong_name, wrong_revision, no_network, offline, _, _, saved = done.stdout.splitlines()
     assert len(online) == 80 * 8 and online == offline == saved
     assert wrong_name == "FileNotFoundError us/tunny is neither a folder nor a model that you can see on Hugging Face"
@@ -94,3 +97,6 @@ def test_names_downloads_and_loading_with_no_network(python, hub, tmp_path):
     assert no_network.startswith("OSError us/unplug is not a folder or in the cache, and Hugging Face did not give it")
     assert hub.fetched == {"config.json", "model.safetensors", "vocab.txt"}
     assert done.stderr == ""
+
+    shutil.rmtree(tmp_path / "home/hub/models--us--tiny/trees")  # as transformers leaves the cache
+    assert run(script).stdout.startswith("OSError us/tiny may be only partly in the cache")
