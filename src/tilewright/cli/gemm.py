@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> None:
             raise ValueError(f"--inputs {args.inputs} is for floats, and {args.a} is {a.dtype.name}")
         if exact and (args.bits == 4 or args.block or args.rotate):
             raise ValueError(f"--bits 4, --block and --rotate are for floats, and {args.b} is {b.dtype.name}")
+        if args.inputs == "group" and (args.bits == 4 or args.block or args.rotate):
+            raise ValueError("--inputs group cannot go with --bits 4, --block or --rotate; leave it out")
         weights = b if exact else tw.quantize(b, per="column", bits=args.bits, block=args.block, rotate=args.rotate)
         y = tw.matmul(a, tw.pack(weights, inputs=args.inputs))
         with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ _ALL_SCRATCH = 24 << 20
 _BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory
 # Nothing fetches a thread's first slice ahead, so it is small. Many rows repay a wider one, with longer runs of `out`.
 _SLICE_BYTES, _SLICE_BYTES_FOR_A_ROW = 64 << 10, 640
-_CACHED_BYTES = 192 << 10  # larger weights are likely a model's, which come from memory
+_CACHED_BYTES = 128 << 10  # larger weights are likely a model's, which come from memory
 _SHORT_NANOSECONDS = 2000  # a product that takes less is one task: cutting it would add a tenth
 _TASKS_PER_THREAD = 8  # enough for the others to even out one thread's late start
 _PACKING_COST = 8  # of packing a value of A, in fetches of a weight
@@ -105,7 +105,7 @@ def _widest_slice(recipe: Recipe, args: Arguments, column_bytes: Value, machine:
 
 def _looks_ahead(recipe: Recipe, args: Arguments, slice_columns: Value, column_bytes: Value, machine: Machine) -> Value:
     """L2 must have room. Weights that fit in it whole may be there from the last call."""
-    has_room = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
+    has_room: Value = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
     if not minds_idle_prefetches(recipe):
         return has_room
     return has_room & ((args.m >= recipe.tiling.rows) | (args.n * column_bytes > machine.cache_bytes))
