@@ -36,9 +36,20 @@ class Multiply(Subroutine):
                 with fn.when(minimum(rows - row, tallest).eq(height)), fn.loop(0, vectors, widest) as column:
                     for width in range(1, widest + 1):
                         with fn.when(minimum(vectors - column, widest).eq(width)):
-                            self._tile(fn, row, column, height, width)
+                            self._any_tile(fn, row, column, height, width, is_tallest=height == tallest)
 
-    def _tile(self, fn: Function, row: Value, column: Value, height: int, width: int) -> None:
+    def _any_tile(self, fn: Function, row: Value, column: Value, height: int, width: int, *, is_tallest: bool) -> None:
+        """The first rows do the fetching. Asking again would cost a prompt's later rows a tenth, on a shared core."""
+        if self.dtype is not f16 or not is_tallest:
+            self._tile(fn, row, column, height, width, fetches=self.dtype is f16)
+            return
+        with fn.branch(row.eq(0)) as (first, later):
+            with first:
+                self._tile(fn, row, column, height, width, fetches=True)
+            with later:
+                self._tile(fn, row, column, height, width, fetches=False)
+
+    def _tile(self, fn: Function, row: Value, column: Value, height: int, width: int, *, fetches: bool) -> None:
         c, c_stride, a, a_stride, b, b_step, b_stride, _, _, length, ahead = fn.args
         lanes = self.isa.lanes(f32)
         a_rows = [a.skip((row + i) * a_stride).view(f32) for i in range(height)]
@@ -48,7 +59,7 @@ class Multiply(Subroutine):
         # The operand with fewer registers stays in them, and the other passes through one.
         order = list(sums) if height > len(b_columns) else sorted(sums, key=lambda place: place[::-1])
         with fn.loop(length) as k:
-            if self.dtype is f16:
+            if fetches:
                 fetch_ahead(self.isa, ahead, (column * length + k * width) * LANES * f16.size, width * LANES * f16.size)
             factor = cache(lambda i: (a_rows[i] + k).load().repeat(lanes))
             vector = cache(lambda j: (b_columns[j] + k * b_step).load(lanes).to(f32))
