@@ -21,6 +21,7 @@ HELP = "Answer a prompt with a language model, or hold a conversation with it."
 
 # What a terminal would obey, and the marks that reorder text. Tabs and line feeds are part of an answer.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNDECODED = re.compile("[\ud800-\udfff]")  # what a byte that is not UTF-8 becomes
 _ENDINGS = {
     "stop": "",
     "length": "; stopped at --max-tokens",
@@ -70,9 +71,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _converse(decoder: "Decoder", messages: list[dict[str, str]], options: dict[str, Any], as_json: bool) -> None:
     context = decoder.context()
-    for line in _lines():
+    for number, line in _lines():
         question = {"role": "user", "content": line}
         try:
+            if _UNDECODED.search(line):
+                raise ValueError(f"standard input: line {number} is not UTF-8 text")
             stream = decoder.stream([*messages, question], context=context, **options)
         except ValueError as error:
             if not sys.stdin.isatty():
@@ -83,19 +86,26 @@ def _converse(decoder: "Decoder", messages: list[dict[str, str]], options: dict[
         messages += [question, {"role": "assistant", "content": text}]
 
 
-def _lines() -> Iterator[str]:
-    """The user's turns. The sign that asks for one goes to standard error, so that the output holds only answers."""
-    is_interactive = sys.stdin.isatty()
-    if is_interactive:
+def _lines() -> Iterator[tuple[int, str]]:
+    """The user's turns, with their numbers as lines."""
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")
+    if is_interactive := sys.stdin.isatty():
         _remark("Ctrl-C stops an answer, and Ctrl-D ends the conversation.")
-    while True:
-        if is_interactive:
-            print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
-            return
-        line = line.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").rstrip("\r\n")  # as a file from Windows begins
+    for number, read in enumerate(iter(_ask if is_interactive else sys.stdin.readline, ""), 1):
+        line = read.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").rstrip("\r\n")  # as a file from Windows begins
         if line.strip():
-            yield line
+            yield number, line
+
+
+def _ask() -> str:
+    """The sign goes to standard error, so that the output holds only answers. Ctrl-C drops a half-typed line."""
+    try:
+        print("> ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline()
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return "\n"
 
 
 def _show(stream: "Stream", as_json: bool) -> tuple[str, str]:

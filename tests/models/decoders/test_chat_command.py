@@ -77,6 +77,23 @@ def test_ctrl_c_stops_the_answer_and_keeps_the_conversation(chat, reciting, aske
     assert "interrupted" in err
 
 
+def test_ctrl_c_while_typing_drops_only_that_line(chat, reciting, asked):
+    class Interrupted(Terminal):
+        def readline(self):
+            if (line := super().readline()) == "half\n":
+                raise KeyboardInterrupt
+            return line
+
+    assert chat(reciting(*COUNTING), stdin=Interrupted("a\nhalf\nb\n"))[0] == 0
+    assert asked[-1] == ["a", " one two three", "b"]
+
+
+def test_a_line_that_is_not_utf8_is_named(chat, reciting):
+    status, out, err = chat(reciting(*COUNTING), stdin=io.TextIOWrapper(io.BytesIO(b"a\n\ncaf\xe9\n"), "utf-8"))
+    assert (status, out) == (1, " one two three\n")
+    assert "standard input: line 3 is not UTF-8 text" in err
+
+
 def test_ctrl_c_ends_a_single_answer(chat, reciting, interrupt):
     interrupt(2)
     assert chat(reciting(*COUNTING), "Count")[:2] == (130, " one\n")
