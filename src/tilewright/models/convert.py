@@ -15,7 +15,7 @@ from tilewright.models.layers import Norm
 
 _PIECE_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
 _LARGEST_SCALE = 2.0**8
-_LARGEST_PROMINENCE = 64.0  # it scales weights by 8, at which they begin to outweigh the others of their rotation
+_LARGEST_PROMINENCE = 32.0  # with more, a channel's weights outweigh the others of their rotation, and errors grow
 
 
 def to_matrix(tensors: Sequence[Any], bits: int | None, after: Norm | None) -> tw.Packed:
