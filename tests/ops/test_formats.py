@@ -5,6 +5,8 @@ The tester holds each instruction set against the reference. These run on the be
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -290,6 +292,12 @@ def test_a_pickle_of_a_later_version_is_refused():
     make, args, state = tw.quantize(normal(3, 5), "row", bits=4).__reduce__()
     with pytest.raises(ValueError, match="version 3"):
         make(*args).__setstate__(state | {"version": 3})
+
+
+def test_four_bits_do_not_wait_for_ml_dtypes():
+    code = "import sys, numpy as np, tilewright as tw; w = np.ones((64, 64), np.float32)\n"
+    code += "w @ tw.pack(tw.quantize(w, 'column', bits=4)); sys.exit('ml_dtypes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_nibbles_lie_low_half_first():

@@ -4,7 +4,10 @@ from math import prod
 
 import numpy as np
 
-from tilewright.dtypes import Array, bf16, f16
+from tilewright.dtypes import Array, DType, bf16, f16, f32
+
+_MAGNITUDE = 0x7FFFFFFF
+_USUAL_NAN = 0x7FC00000  # conversions give this for any other
 
 
 def pack_nibbles(codes: Array) -> Array:
@@ -29,11 +32,16 @@ def unpack_nibbles(data: Array, shape: tuple[int, ...]) -> Array:
     return codes.reshape(shape)
 
 
+def narrowest_type(factors: Array) -> DType:
+    """bfloat16, or else float16, if that keeps every bit of these float32 scales or offsets. If not, float32."""
+    bits = factors.view(np.uint32)
+    # A bfloat16 is the upper half of a float32. NumPy's own type for it takes most of a second to import.
+    if not (bits & 0xFFFF).any() and (bits[np.isnan(factors)] & _MAGNITUDE == _USUAL_NAN).all():
+        return bf16
+    with np.errstate(all="ignore"):
+        return f16 if np.array_equal(factors.astype(np.float16).astype(np.float32).view(np.uint32), bits) else f32
+
+
 def narrowest(factors: Array) -> Array:
-    """Float32 scales or offsets as bfloat16, or else as float16, if that keeps every bit. If not, as they are."""
-    for dtype in (bf16, f16):
-        with np.errstate(all="ignore"):
-            narrow = factors.astype(dtype.numpy)
-        if np.array_equal(narrow.astype(np.float32).view(np.uint32), factors.view(np.uint32)):
-            return narrow
-    return factors
+    """The factors in their `narrowest_type`."""
+    return factors.astype(narrowest_type(factors).numpy, copy=False)

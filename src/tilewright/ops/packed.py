@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, f32
+from tilewright.dtypes import BYTES, FLOATS, Array, f32
 from tilewright.kernels.gemm import Layout, WeightFormat
 from tilewright.ops.arrays import as_array, element_type
 from tilewright.ops.calls import (
@@ -23,7 +23,7 @@ from tilewright.ops.calls import (
 )
 from tilewright.ops.control import current_isa
 from tilewright.ops.factors import QUANTIZABLE, Codes, Inputs, Packing, Prepacked
-from tilewright.ops.nibbles import narrowest
+from tilewright.ops.nibbles import narrowest_type
 from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
 from tilewright.ops.quantized import Quantized, QuantizedView, assemble, described
 from tilewright.ops.recipes import usual_layout
@@ -244,7 +244,7 @@ def _packing_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scale
 
 def _narrowed(packing: Packing, b: Quantized) -> Packing:
     """With the blocks' scales and offsets in 16 bits, where that is exact."""
-    scales, offsets = (None if x is None else BY_NAME[narrowest(x).dtype.name] for x in (b.scales, b.offsets))
+    scales, offsets = (None if x is None else narrowest_type(x) for x in (b.scales, b.offsets))
     return replace(packing, weights=replace(packing.weights, scales=scales, offsets=offsets))
 
 

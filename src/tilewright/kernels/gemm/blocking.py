@@ -105,10 +105,10 @@ def _widest_slice(recipe: Recipe, args: Arguments, column_bytes: Value, machine:
 
 def _looks_ahead(recipe: Recipe, args: Arguments, slice_columns: Value, column_bytes: Value, machine: Machine) -> Value:
     """L2 must have room. Weights that fit in it whole may be there from the last call."""
-    has_room: Value = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
-    if not minds_idle_prefetches(recipe):
-        return has_room
-    return has_room & ((args.m >= recipe.tiling.rows) | (args.n * column_bytes > machine.cache_bytes))
+    pays: Value = minimum(slice_columns, STRIP) * column_bytes <= machine.cache_bytes // 3
+    if minds_idle_prefetches(recipe):
+        pays &= (args.m >= recipe.tiling.rows) | (args.n * column_bytes > machine.cache_bytes)
+    return pays
 
 
 def _even_slice(recipe: Recipe, n: Value, slices: Value) -> Value:
