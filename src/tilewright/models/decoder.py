@@ -141,13 +141,13 @@ class Decoder(Model):
             options,
             max_length=self.max_length,
             end_ids=self._end_ids | self._silent_tokens(options.stop),
-            detokenize=self._tokenizer.decode,
+            detokenize=self._text_of,
         )
 
     def _silent_tokens(self, strings: Sequence[str]) -> set[int]:
         """Special tokens leave no text in an answer, so a stop string that spells one stands for the token."""
         tokens = (self._tokenizer.token_to_id(string) for string in strings)
-        return {token for token in tokens if token is not None and not self._tokenizer.decode([token])}
+        return {token for token in tokens if token is not None and not self._text_of([token])}
 
     def _prompt_ids(self, prompt: Any) -> list[int]:
         if not isinstance(prompt, str):

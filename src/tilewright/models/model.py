@@ -42,7 +42,11 @@ class Model:
 
     def detokenize(self, ids: Any) -> str:
         """The text of a sequence of ids, without its special tokens."""
-        text: str = self._tokenizer.decode(as_ids(ids, 2**31).tolist())
+        return self._text_of(as_ids(ids, 2**31).tolist())
+
+    def _text_of(self, ids: list[int]) -> str:
+        with tokenizing():
+            text: str = self._tokenizer.decode(ids)
         return text
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -26,7 +26,9 @@ def read_tokenizer(files: Files) -> Any:
         package = needed("tokenizers")
         try:
             tokenizer = build(package, text, settings)
-        except Exception as error:  # the package raises nothing more specific
+        except BaseException as error:  # the package raises nothing more specific than Exception
+            if not (isinstance(error, Exception) or _is_panic(error)):
+                raise
             raise files.error(file, f"it is cut short, damaged or not a tokenizer ({str(error)[:200]})") from None
         tokenizer.no_padding()
         tokenizer.no_truncation()
@@ -39,10 +41,15 @@ def tokenizing() -> Iterator[None]:
     """Some faults in a tokenizer's file show only with the text that reaches them."""
     try:
         yield
-    except Exception as error:
-        if type(error) is not Exception:  # which is all that the package raises
+    except BaseException as error:
+        if not (type(error) is Exception or _is_panic(error)):  # which is all that the package raises
             raise
         raise ValueError(f"the model's tokenizer is damaged ({str(error)[:200]})") from None
+
+
+def _is_panic(error: BaseException) -> bool:
+    """A failed check in the package's Rust. Its class is no `Exception`, and cannot be imported."""
+    return type(error).__name__ == "PanicException"
 
 
 def check_text(text: object, name: str) -> str:

@@ -197,3 +197,15 @@ def test_a_context_serves_one_decoder_and_one_prompt(decoder, reciting):
         decoder.generate("Go", context=reciting("EN").load().context())
     with pytest.raises(ValueError, match="one sequence"):
         decoder.generate(["a", "b"], context=decoder.context())
+
+
+def test_a_damaged_tokenizer_that_panics(reciting):
+    folder = reciting("EN").edit("tokenizer.json", decoder={"type": "Strip", "content": "▁", "start": 0, "stop": 9})
+    decoder = folder.load()
+    for call in (lambda: decoder.generate(" "), lambda: decoder.detokenize([folder.tokenizer.token_to_id("▁")])):
+        with pytest.raises(ValueError, match="the model's tokenizer is damaged"):
+            call()
+
+    model = {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": [["a", "b"]], "continuing_subword_prefix": "###"}
+    with pytest.raises(ValueError, match=r"tokenizer\.json: it is cut short, damaged"):
+        folder.edit("tokenizer.json", model=model).load()
