@@ -28,7 +28,8 @@ def test_each_contender_has_a_time_and_a_cosine(model, capsys, monkeypatch):
     assert all(row.best_peer not in (None, encoders.CALIBRATED) for row in table.rows)
     cosines = table.footer["worst cosine"]
     assert list(cosines) == table.contenders
-    assert all(0.98 < cosine.value < 1 for cosine in cosines.values())
+    # Two texts calibrate a peer poorly.
+    assert all((0.9 if who == encoders.CALIBRATED else 0.999) < cosine.value < 1 for who, cosine in cosines.items())
     print_results(table)
     assert str(cosines[OURS]) in capsys.readouterr().out
 
