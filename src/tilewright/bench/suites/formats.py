@@ -19,6 +19,7 @@ _MANY_ROWS = (Shape(64, 3072, 576), Shape(128, 576, 1536), Shape(128, 4096, 4096
 _AGAINST_PEER = tuple(Shape(m, n, k) for m in (1, 128) for n, k in ((3072, 576), (576, 1536), (4096, 4096)))
 _STREAMED = (Shape(1, 3072, 576), Shape(1, 4096, 4096))
 _STREAMED_BYTES = 1 << 30
+_CALLS_IN_A_CYCLE = 64  # so that the plain read is long enough to use every thread
 _SIZED = Shape(1, 1024, 1024)
 
 _FOUR, _EIGHT, _READ = "4 bits", "8 bits", "plain read"
@@ -73,11 +74,13 @@ def _streaming_row(shape: Shape, settings: Settings, threads: int) -> Row:
     x, weights = operands(shape)
     product = partial(tw.matmul, x, out=x @ weights)
     four, eight = tw.quantize(weights, "column", bits=4), tw.quantize(weights, "column", rotate=True)
-    nbytes = tw.pack(four).nbytes
+    matrix_bytes = tw.pack(four).nbytes
+    count = -(-_STREAMED_BYTES // _CALLS_IN_A_CYCLE // matrix_bytes)
+    nbytes = count * matrix_bytes
     contenders = [
-        Contender(_FOUR, partial(_cycling, product, partial(tw.pack, four))),
-        Contender(_EIGHT, partial(_cycling, product, partial(tw.pack, eight))),
-        Contender(_READ, partial(_cycling, tw.max, partial(np.ones, nbytes, np.uint8)), unscored="it only reads"),
+        Contender(_FOUR, partial(_cycling, product, partial(tw.pack, four), count)),
+        Contender(_EIGHT, partial(_cycling, product, partial(tw.pack, eight), count)),
+        Contender(_READ, partial(_cycling, tw.max, partial(np.ones, nbytes, np.uint8), 1), unscored="it only reads"),
     ]
     pace = Pace(3 * settings.pace.rounds, settings.pace.turn)  # so many pages even out their own luck
     row = contest(str(shape), nbytes, contenders, settings, threads=threads, pace=pace)
@@ -85,8 +88,8 @@ def _streaming_row(shape: Shape, settings: Settings, threads: int) -> Row:
     return row
 
 
-def _cycling(use: Callable[[Any], object], make: Callable[[], Any]) -> Call:
-    """Each call uses the next of so many copies that no cache holds them."""
+def _cycling(use: Callable[[Any], object], make: Callable[[], Any], count: int) -> Call:
+    """Each call uses the next `count` of so many copies that no cache holds them."""
     first = make()
     copies = itertools.cycle([first, *(make() for _ in range(_STREAMED_BYTES // first.nbytes))])
-    return lambda: use(next(copies))
+    return lambda: [use(next(copies)) for _ in range(count)]
