@@ -63,9 +63,10 @@ class Config:
     def choice(self, key: str, allowed: Collection[T], default: Any = _REQUIRED) -> T:
         """A setting of which only some values are supported."""
         value: T = self.get(key, (str, bool, int, float), default)
-        if key in self and value not in allowed:
+        if value is not None and value not in allowed:
+            shown = self._shown(key) if key in self else f"{json.dumps(value)} by default"
             supported = ", ".join(json.dumps(option) for option in allowed)
-            raise self.error(f"{key} is {self._shown(key)}, which is not supported; tilewright has {supported}")
+            raise self.error(f"{key} is {shown}, which is not supported; tilewright has {supported}")
         return value
 
     def section(self, key: str) -> "Config":

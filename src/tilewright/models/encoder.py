@@ -26,8 +26,8 @@ from tilewright.models.weights import Weights
 class Encoder(Model):
     """A model that reads a whole text at once, such as BERT. `load` makes one, and many threads may share it.
 
-    `dimension` is the size of an embedding, and `max_length` the number of tokens at which a text is cut.
-    `labels` names the outputs of `predict`, and is empty if the model has no head for that.
+    `dimension` is the size of an embedding. `labels` names the outputs of `predict`, and is empty if the model has no
+    head for that.
     """
 
     __module__ = "tilewright.models"  # the name that pickles hold
@@ -41,7 +41,6 @@ class Encoder(Model):
 
         settings = files.config("sentence_bert_config.json")
         self._cutter = Cutter(settings, files.config("tokenizer_config.json"), network.longest, network.type_count)
-        self.max_length = self._cutter.limit
         if settings.flag("do_lower_case", False):
             fold_case(self._tokenizer)
 
@@ -59,6 +58,11 @@ class Encoder(Model):
             classifier = Classifier(network, config, sentence_config, weights)
             self._scores = tw.program(classifier.scores)
             self.labels = classifier.labels
+
+    @property
+    def max_length(self) -> int:
+        """The number of tokens at which a text is cut."""
+        return self._cutter.limit
 
     def encode(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.models import decoders, encoders, saved
-from tilewright.models.checkpoint import open_checkpoint
+from tilewright.models.checkpoint import PICKLE_SUFFIXES, open_checkpoint
 from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
 from tilewright.models.extra import needed
@@ -57,6 +57,8 @@ def _opened(
         with needed("tilewright.models.gguf").open_gguf(path, name) as (files, tensors):
             yield files, Weights(name, tensors, bits, announce)
     else:
+        if not path.is_dir() and path.suffix not in (".json", ".safetensors", *PICKLE_SUFFIXES):
+            raise ValueError(f"{name} is not a model: that is a folder, a shard index, or a .safetensors or .gguf file")
         files = Files.of_folder(path, name) if path.is_dir() else Files.of_folder(path.parent)
         _kind(files)  # a model that we cannot run is refused for that, whatever its weights are like
         with open_checkpoint(path) as tensors:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import tilewright as tw
 from tilewright.models import saved
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
@@ -20,8 +21,14 @@ class Model:
     def __init__(self, files: Files, weights: Weights) -> None:
         self._files = files
         self._parts = weights.parts
-        self._bits = weights.bits
+        self._requested_bits = weights.requested_bits
         self._found_tokenizer = read_tokenizer(files)
+
+    @property
+    def _bits(self) -> int:
+        """Those that were asked for, or else the fewest that the source gave a product."""
+        products = [part for part in self._parts.values() if isinstance(part, tw.Packed)]
+        return self._requested_bits or min(product.bits for product in products if product.bits)
 
     @property
     def _tokenizer(self) -> Any:

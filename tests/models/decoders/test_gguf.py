@@ -140,6 +140,8 @@ def test_a_mix_of_types(random_model, tmp_path, tied):
     decoder = tw.models.load(path)
     decoder.save(tmp_path / "saved")
     assert_array_equal(tw.models.load(tmp_path / "saved").context().feed(IDS), decoder.context().feed(IDS))
+    with pytest.raises(ValueError, match="was saved with 4 bits"):
+        tw.models.load(tmp_path / "saved", bits=8)
 
 
 def test_floats_and_codes_in_one_product(random_model):

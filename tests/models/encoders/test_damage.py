@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
+from tilewright.models.config import Config
 
 pytest.importorskip("tokenizers")
 
@@ -93,6 +94,21 @@ def test_a_broken_link_is_not_an_absent_file(tiny_bert):
 
 def test_a_folder_that_is_no_model(tmp_path):
     assert "is not a model: it has no config.json" in refusal(tmp_path)
+
+
+def test_a_file_that_is_no_model(tiny_bert):
+    (tiny_bert / "texts.txt").write_text("Not a model.")
+    assert "texts.txt is not a model" in refusal(tiny_bert / "texts.txt")
+
+
+def test_a_default_that_is_not_supported():
+    with pytest.raises(ValueError, match="size is 128 by default, which is not supported"):
+        Config("config.json", {}).choice("size", [80], 128)
+
+
+def test_the_limit_on_length_cannot_be_set_in_vain(tiny_bert):
+    with pytest.raises(AttributeError):
+        tw.models.load(tiny_bert).max_length = 8
 
 
 def test_a_shard_that_is_absent_or_outside_the_folder(tiny_bert, edit):
