@@ -6,7 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from tilewright import storage
+from tilewright.dtypes import Array
 
 _WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -17,6 +20,8 @@ _NO_PICKLES = (
     "Pickled weights, such as pytorch_model.bin, can run code and are never read; "
     "load them with transformers and call save_pretrained"
 )
+
+_LARGE_BYTES = 64 << 20
 
 PATTERNS = (_WHOLE, "model-*-of-*.safetensors", _OF_MODULES)
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
@@ -29,7 +34,29 @@ class Tensors(Protocol):
     def shapes(self) -> Mapping[str, tuple[int, ...]]: ...
 
     def read(self, name: str) -> Any:
-        """An array of floats, or a `Quantized`."""
+        """An array of floats, a `LargeMatrix`, or a `Quantized`."""
+
+
+class LargeMatrix:
+    """It stays in its file, and gives a run of rows at a time: a vocabulary's floats can outweigh a whole model."""
+
+    def __init__(self, source: storage.Source, name: str) -> None:
+        self._source = source
+        self._name = name
+        self.dtype, self.shape = source.entries[name].parts[0]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self._source.rows(self._name, slice(*rows.indices(len(self))))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._source.value(self._name), dtype)
+
+    @property
+    def T(self) -> Array:
+        return np.asarray(self).T
 
 
 class Checkpoint:
@@ -47,7 +74,9 @@ class Checkpoint:
 
     def read(self, name: str) -> Any:
         source, stored = self._places[name]
-        return source.value(stored)
+        entry = source.entries[stored]
+        is_plain_matrix = len(entry.parts) == 1 and len(entry.shape) == 2 and entry.packed is None
+        return LargeMatrix(source, stored) if is_plain_matrix and entry.nbytes > _LARGE_BYTES else source.value(stored)
 
 
 @contextmanager

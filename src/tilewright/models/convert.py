@@ -11,6 +11,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.dtypes import Array
+from tilewright.models.checkpoint import LargeMatrix
 from tilewright.models.layers import Norm
 
 _PIECE_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
@@ -48,6 +49,11 @@ def to_table(tensor: Any, bits: int | None) -> Any:
 def to_floats(tensor: Any) -> Array:
     floats: Array = tensor.dequantize() if isinstance(tensor, tw.Quantized) else tensor
     return floats
+
+
+def runs_of_rows(array: Array | LargeMatrix) -> Iterator[Array]:
+    for start in range(0, len(array), _PIECE_ROWS):
+        yield array[start : start + _PIECE_ROWS]
 
 
 def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
@@ -92,6 +98,7 @@ def prominence(norms: Sequence[Norm]) -> Array:
 
 def _with_bits(array: Array, bits: int) -> Array:
     """float32, float16, or bfloat16 if that is what the checkpoint has."""
+    array = np.asarray(array)
     if array.dtype.itemsize * 8 == bits:
         return array
     with np.errstate(over="raise"):
@@ -104,8 +111,8 @@ def _rotated(pieces: Iterator[Array]) -> tw.Quantized:
 
 def _pieces(arrays: Sequence[Array]) -> Iterator[Array]:
     for array in arrays:
-        for start in range(0, len(array), _PIECE_ROWS):
-            yield np.ascontiguousarray(array[start : start + _PIECE_ROWS], np.float32)
+        for rows in runs_of_rows(array):
+            yield np.ascontiguousarray(rows, np.float32)
 
 
 def _smoothing_scales(arrays: Sequence[Array], norm: Norm) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.dtypes import Array, from_numpy
 from tilewright.models import convert
-from tilewright.models.checkpoint import Checkpoint, Tensors
+from tilewright.models.checkpoint import Checkpoint, LargeMatrix, Tensors
 from tilewright.models.layers import Linear, Norm
 
 Shape = tuple[int, ...]
@@ -107,7 +107,7 @@ class Weights:
         """The tensors end to end, in float32."""
 
         def make(tensors: Sequence[Any]) -> Array:
-            return np.concatenate([convert.to_floats(tensor).astype(np.float32) for tensor in tensors])
+            return np.concatenate([np.asarray(convert.to_floats(tensor), np.float32) for tensor in tensors])
 
         first, *_ = shapes.values()
         rows = sum(shape[0] for shape in shapes.values())
@@ -141,10 +141,10 @@ class Weights:
     def _read(self, name: str) -> Any:
         tensor = self.tensors.read(name)
         values = tensor.scales if isinstance(tensor, tw.Quantized) else tensor
-        dtype = from_numpy(values.dtype) if isinstance(values, np.ndarray) else None
+        dtype = from_numpy(values.dtype) if isinstance(values, np.ndarray | LargeMatrix) else None
         if dtype is None or not dtype.is_float:
             raise ValueError(f"{self.name}: the tensor {name!r} does not hold floats")
-        if not np.isfinite(values).all():
+        if not all(np.isfinite(rows).all() for rows in convert.runs_of_rows(values)):
             raise ValueError(f"{self.name}: the tensor {name!r} holds a NaN or an infinity")
         return tensor
 

@@ -39,6 +39,12 @@ class Source:
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load {self._path}: its entry {name!r} is inconsistent: {error}") from None
 
+    def rows(self, name: str, chosen: slice) -> Array:
+        """Part of a plain array. Only a mapping reads less than a whole tensor, and closing it frees the memory."""
+        with safe_open(self._path, "numpy") as file:
+            rows: Array = file.get_slice(self._listings[name].tensors[0])[chosen]
+        return rows
+
     def _part(self, tensor: str) -> Part:
         found = self._file.get_slice(tensor)
         if (name := _TYPE_NAMES.get(found.get_dtype())) is None:

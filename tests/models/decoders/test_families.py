@@ -1,8 +1,11 @@
 """Each family, setting and kind of checkpoint gives transformers' logits, or is refused by name."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+
+from tilewright.models import checkpoint
 
 IDS = np.random.default_rng(1).integers(300, size=40)
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
@@ -35,6 +38,16 @@ def test_families(random_model, family, tied):
 def test_fewer_bits_cost_accuracy(random_model, family, tied):
     folder = random_model(family, tie_word_embeddings=tied)
     assert error(folder, 16) < 0.003 < error(folder, 8) < 0.05 < error(folder, 4) < 0.4
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("gpt2", np.float32), ("llama", ml_dtypes.bfloat16)])
+@pytest.mark.parametrize("bits", [4, 8, 16])
+def test_a_matrix_that_stays_in_its_file_gives_the_same_bits(random_model, monkeypatch, family, dtype, bits):
+    folder = random_model(family, tie_word_embeddings=False)
+    change_tensors(folder, lambda tensors: {name: tensor.astype(dtype) for name, tensor in tensors.items()})
+    expected = folder.load(bits=bits).context().feed(IDS)
+    monkeypatch.setattr(checkpoint, "_LARGE_BYTES", 0)
+    assert np.array_equal(folder.load(bits=bits).context().feed(IDS), expected)
 
 
 @pytest.mark.parametrize(
