@@ -54,8 +54,9 @@ def draw(tables: Sequence[Table], caption: str, file: BinaryIO, file_format: str
             peers.sort(key=lambda name: name in unscored)  # the others keep their colors where it is left out
             colors = {subject: _SUBJECT} | {name: _PEERS[i % len(_PEERS)] for i, name in enumerate(peers)}
             (_scatter if table.chart == "scatter" else _bars)(axes, table, colors)
-            axes.set_title(table.heading, loc="left", fontweight="bold", fontsize=11)
             summary = ",  ".join(f"{name} {figure}" for name, figure in table.summary.items())
+            heading = f"{table.heading}\n" if summary else table.heading  # a long one would run into the summary
+            axes.set_title(heading, loc="left", fontweight="bold", fontsize=11)
             axes.set_title(summary, loc="right", fontsize=9)
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, handlelength=1.4)
         figure.savefig(file, format=file_format, dpi=150)
