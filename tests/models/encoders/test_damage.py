@@ -47,6 +47,16 @@ def test_a_bad_tensor(tiny_bert, change, cause):
     assert f"the tensor '{QUERY}' {cause}" in refusal(tiny_bert)
 
 
+def test_a_tensor_with_one_scale_is_no_damage(tiny_bert):
+    file = tiny_bert / "model.safetensors"
+    tensors = load_file(file)
+    query = tw.Quantized(tw.quantize(tensors[QUERY], "tensor").codes, np.float32(0.002))
+    tw.save(file, tensors | {QUERY: query.dequantize()})
+    expected = tw.models.load(tiny_bert).encode("bread")
+    tw.save(file, tensors | {QUERY: query})
+    assert np.array_equal(tw.models.load(tiny_bert).encode("bread"), expected)
+
+
 def test_weights_that_float16_cannot_hold(tiny_bert):
     tensors = load_file(tiny_bert / "model.safetensors")
     save_file(tensors | {QUERY: tensors[QUERY] * 1e6}, tiny_bert / "model.safetensors")
