@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, settings
 from safetensors.numpy import save_file
 
 import tilewright as tw
+from tilewright.calls.control import forcing
 from tilewright.isa import ISAS, runnable, twin
-from tilewright.ops.control import forcing
 
 # The first example of a test may compile a kernel, so there is no deadline.
 settings.register_profile(

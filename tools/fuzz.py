@@ -17,9 +17,9 @@ from fuzzing.dice import Dice
 from fuzzing.judge import Fault, Judge
 
 import tilewright as tw
+from tilewright.calls.control import forcing
 from tilewright.isa import ISAS, runnable, twin
 from tilewright.ops import packed
-from tilewright.ops.control import forcing
 
 
 @np.errstate(all="ignore")
@@ -63,7 +63,7 @@ def main() -> None:
     allocate = packed.streamed_zeros  # packed weights get a guard page too
     packed.streamed_zeros = lambda size: tw.testing.guarded(allocate(size))
     # Keeping more prepared calls saves lowerings, and gives one with too weak a requirement more calls to get wrong.
-    import_module("tilewright.ops.calls.operation")._MOST_PREPARED = 2000
+    import_module("tilewright.calls.operation")._MOST_PREPARED = 2000
     seeds = range(options.first, options.first + options.rounds)
     print(sum(run_round(seed, options) for seed in seeds), "calls matched the reference")
 

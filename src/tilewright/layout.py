@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from tilewright.calls import ARRAY, BITS, OUTPUT, Shape, Trace, View, operation
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.layout import Blocks, Rearrange
-from tilewright.ops.calls import ARRAY, BITS, OUTPUT, Shape, Trace, View, operation
 
 __all__ = [
     "deinterleave_blocked",

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from tilewright import ir
+from tilewright.calls import run_once
 from tilewright.dtypes import f32
 from tilewright.isa import runnable
-from tilewright.ops.calls import run_once
 from tilewright.reference import floats
 from tilewright.runtime import In, Job, Kernel, Out
 from tilewright.testing.case import Case

@@ -3,10 +3,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from tilewright.calls import run_once
 from tilewright.dtypes import DType, bf16, f16, f32, i32, i64
 from tilewright.ir import Function, Target
 from tilewright.isa import runnable
-from tilewright.ops.calls import run_once
 from tilewright.runtime import In, Job, Kernel, Out
 from tilewright.testing import guarded
 from tilewright.testing.case import Case

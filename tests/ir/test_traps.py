@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from tilewright.calls import run_once
 from tilewright.dtypes import bf16, boolean, f16, f32, f64, i8, i32, i64, u8, u32
 from tilewright.ir import Function, Pointer, Ptr, Target, Var, concat, maximum, select
 from tilewright.isa import baseline, runnable
-from tilewright.ops.calls import run_once
 from tilewright.runtime import In, InOut, Job, Kernel, Subroutine
 from tilewright.testing import guarded
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.calls.control import forcing
 from tilewright.isa import baseline
-from tilewright.ops.control import forcing
 
 
 def test_an_instruction_that_differs_from_its_twin_is_refused():

@@ -5,8 +5,8 @@ import pytest
 import threadpoolctl
 
 import tilewright as tw
+from tilewright.calls.control import current_isa
 from tilewright.isa import ISAS, host
-from tilewright.ops.control import current_isa
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_use_isa_holds_for_the_calling_context_only():
 
 
 def test_the_variable_forces_a_set(python):
-    script = "from tilewright.ops.control import current_isa; print(current_isa().name)"
+    script = "from tilewright.calls.control import current_isa; print(current_isa().name)"
     assert python(script, TILEWRIGHT_ISA="portable").stdout == "portable\n"
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tilewright as tw
-from tilewright.ops.control import forcing
+from tilewright.calls.control import forcing
 
 W = np.random.default_rng(0).standard_normal((37, 70), np.float32)
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from tilewright.ops.calls import ARRAY, INTEGER, REAL, operation
+from tilewright.calls import ARRAY, INTEGER, REAL, operation
 
 
 def test_the_lowering_runs_once_for_each_outcome_of_its_comparisons():

@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import reference
-from tilewright.ops.control import forcing
+from tilewright.calls.control import forcing
 from tilewright.testing.case import Case
 
 SHAPES = [

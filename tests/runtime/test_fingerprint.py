@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.calls import run_once
 from tilewright.dtypes import i64
 from tilewright.ir import Ptr
 from tilewright.isa import baseline, x86
 from tilewright.kernels.selftest import Trial
 from tilewright.kernels.square_abs import SquareAbs
-from tilewright.ops.calls import run_once
 from tilewright.runtime import Job, Kernel, Out, Subroutine
 from tilewright.runtime.fingerprint import fingerprint
 

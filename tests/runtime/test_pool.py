@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.calls import Trace, run_once
 from tilewright.dtypes import i64
 from tilewright.isa import baseline, host
-from tilewright.ops.calls import Trace, run_once
 from tilewright.runtime import InOut, Job, Kernel, Scalar
 from tilewright.runtime.interpreter import entry
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright.ops import tensors
+from tilewright.calls import tensors
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from itertools import chain, repeat
 import tilewright as tw
 from fuzzing.dice import Dice
 from fuzzing.judge import Judge
-from tilewright.ops.control import current_isa
+from tilewright.calls.control import current_isa
 
 
 def tester_cases(dice: Dice, judge: Judge) -> Callable[[], None]:

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from fuzzing.dice import Dice
-from tilewright.ops.calls.operation import Callee
+from tilewright.calls.operation import Callee
 from tilewright.runtime import linker
 from tilewright.testing.case import Case
 

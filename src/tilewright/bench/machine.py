@@ -10,11 +10,11 @@ import numpy as np
 import tilewright as tw
 from tilewright.bench.contests import PeakLoops
 from tilewright.bench.results import Row
+from tilewright.calls import ARRAY, INTEGER, Trace, View, operation
+from tilewright.calls.control import current_isa
 from tilewright.dtypes import DType, i8
 from tilewright.isa import host
 from tilewright.kernels.peak import Peak, PeakRead
-from tilewright.ops.calls import ARRAY, INTEGER, Trace, View, operation
-from tilewright.ops.control import current_isa
 from tilewright.ops.recipes import plain_recipe
 
 _PACKAGES = ("numpy", "llvmlite", "ai-edge-litert", "onnxruntime", "torch", "ncnn", "numkong", "pyopencl")

@@ -4,9 +4,9 @@ import argparse
 from importlib import import_module
 
 import tilewright as tw
+from tilewright.calls.control import current_isa
 from tilewright.cli.output import print_fields, print_json
 from tilewright.isa import host
-from tilewright.ops.control import current_isa
 from tilewright.runtime import cache
 
 HELP = "Show the CPU, the instruction set chosen, threads, the cache and OpenCL devices."

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls.arrays import as_array, as_output, as_result
 from tilewright.dtypes import FLOATS, Array, f32, i8
 from tilewright.ncnn.blocks import Blocks
 from tilewright.ncnn.options import NO_C, c_shape, c_type_of, flag, integer, is_int8, reciprocals, typed
 from tilewright.ops import Quantized, gemm, pack, quantize
-from tilewright.ops.arrays import as_array, as_output, as_result
 from tilewright.ops.factors import QUANTIZABLE
 from tilewright.ops.options import real_number
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import Array, DType
-from tilewright.ops.arrays import as_array, element_type
 
 NO_C = -1
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.kernels.rowwise import Activate
 from tilewright.nn.floats import float_result, float_type
-from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.ops.options import parse_activation
 
 _SHORT_ROW = 64

@@ -4,6 +4,7 @@ import math
 import operator
 from typing import Any, Literal
 
+from tilewright.calls import ARRAY, INTEGER, OUTPUT, REAL, Real, Trace, View, operation, optional, smaller
 from tilewright.dtypes import f32
 from tilewright.kernels.attention.cached import Append, AttendPieces, MergePieces
 from tilewright.kernels.attention.partials import partial_elements
@@ -13,7 +14,6 @@ from tilewright.kernels.attention.shorts import ShortAttention
 from tilewright.nn.cache import Step, StepTables
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
-from tilewright.ops.calls import ARRAY, INTEGER, OUTPUT, REAL, Real, Trace, View, operation, optional, smaller
 from tilewright.ops.selftest import vouch_for
 
 _FLOAT32_MAX = 3.4028234e38

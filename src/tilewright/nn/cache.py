@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tilewright.calls import Bindable, Composite, Source, View
 from tilewright.dtypes import Array
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.attention.cached import Header, Piece, Run
 from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
-from tilewright.ops.calls import Bindable, Composite, Source, View
 from tilewright.ops.slabs import streamed_zeros
 
 _IS_OPEN = Header._fields.index("is_open")

@@ -1,8 +1,8 @@
 """The types of a transformer's operations: any floats in and out, and float32 in between."""
 
+from tilewright.calls import Shape, Trace, View
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, DType, f32
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import Shape, Trace, View
 
 
 def float_type(x: View, name: str) -> DType:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tilewright.calls import Trace, View
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import INTEGERS, i64
 from tilewright.kernels.starts import Starts
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import Trace, View
 
 
 def integer_vector(trace: Trace, x: View, name: str) -> View:

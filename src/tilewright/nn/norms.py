@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OUTPUT, REAL, Real, Trace, View, operation, optional
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, f32, f64
 from tilewright.kernels.rowwise import LayerNorm, Normalize, RmsNorm, Softmax
 from tilewright.nn.floats import float_result, float_type
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import ARRAY, OUTPUT, REAL, Real, Trace, View, operation, optional
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, out: Any = None) -> Any:

@@ -2,11 +2,11 @@
 
 from typing import Any, get_args
 
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
+from tilewright.calls.arrays import listed
 from tilewright.kernels.rowwise import Pool, Pooling
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
-from tilewright.ops.arrays import listed
-from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, operation
 
 
 def pool(x: Any, lengths: Any, how: Pooling = "mean", *, out: Any = None) -> Any:

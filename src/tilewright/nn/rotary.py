@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, INTEGERS, f32, f64
 from tilewright.kernels.rotary import Rotary, RotaryAngles
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import integer_vector
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, operation
 
 
 def rotary_angles(positions: Any, frequencies: Any, *, out: Any = None) -> Any:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, operation
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, INTEGERS, f32
 from tilewright.kernels.rowwise import Gather
 from tilewright.nn.floats import float_type
 from tilewright.nn.lengths import integer_vector
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import ARRAY, OPERAND, OUTPUT, Trace, View, operation
 from tilewright.ops.factors import Codes, Factor, Prepacked
 from tilewright.ops.lookup import look_up
 from tilewright.ops.options import asked_type

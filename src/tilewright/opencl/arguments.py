@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyopencl.array as cl_array
 
+from tilewright.calls import arrays
 from tilewright.dtypes import FLOATS, Array, f64
 from tilewright.opencl.config import Config
 from tilewright.opencl.stream import Stream
 from tilewright.opencl.views import View
-from tilewright.ops import arrays
 
 
 def on_device(*given: object) -> bool:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from tilewright.calls import tensors
 from tilewright.opencl.arguments import deliver, on_device
 from tilewright.opencl.config import Layout, cdiv, checked_size
 from tilewright.opencl.device import shrinking
 from tilewright.opencl.source import reshape as source
 from tilewright.opencl.stream import Stream
 from tilewright.opencl.views import View
-from tilewright.ops import tensors
 
 _WORK_GROUP = (32, 2)  # wide, so that neighbouring work items read along a row
 

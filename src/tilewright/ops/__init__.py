@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from tilewright.ops import control, packed, power, products, quantized, reductions
-from tilewright.ops.control import *
+from tilewright.calls import control
+from tilewright.calls.control import *
+from tilewright.ops import packed, power, products, quantized, reductions
 from tilewright.ops.packed import *
 from tilewright.ops.power import *
 from tilewright.ops.products import *

@@ -5,9 +5,9 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
+from tilewright.calls import Shape
+from tilewright.calls.arrays import listed
 from tilewright.kernels.gemm.formats import BLOCKS
-from tilewright.ops.arrays import listed
-from tilewright.ops.calls import Shape
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
+from tilewright.calls import Composite, Shape, Trace, View
 from tilewright.dtypes import FLOATS, f32, f64, i8
 from tilewright.kernels.even_scales import RequireEvenScales
 from tilewright.kernels.gemm import Layout, WeightFormat
-from tilewright.ops.calls import Composite, Shape, Trace, View
 from tilewright.ops.coding import PLAIN, Coding
 
 Inputs: TypeAlias = Literal["row", "group", "float"]

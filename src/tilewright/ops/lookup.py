@@ -1,8 +1,8 @@
 """Lists the launches that look up rows of a quantized table, or columns of a packed matrix."""
 
+from tilewright.calls import Trace, View, larger
 from tilewright.dtypes import f32, i64
 from tilewright.kernels.lookup import LookUpColumns, LookUpRows
-from tilewright.ops.calls import Trace, View, larger
 from tilewright.ops.factors import Codes, Prepacked
 from tilewright.ops.recipes import usual_layout
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from tilewright.calls import Trace, View, merged_axes
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
-from tilewright.ops.calls import Trace, View, merged_axes
 from tilewright.ops.factors import Codes, Factor, Prepacked
 from tilewright.ops.quantizing import to_codes
 from tilewright.ops.selftest import vouch_for

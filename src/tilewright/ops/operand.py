@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilewright.ops.calls import Bindable
+from tilewright.calls import Bindable
 from tilewright.ops.products import matmul
 
 PICKLE_VERSION = 2  # of the formats that have 4 bits, blocks, offsets, rotation or input scales

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.calls.arrays import as_float, element_type
 from tilewright.dtypes import BY_NAME, FLOATS, DType, f32
 from tilewright.kernels.activations import Activation
-from tilewright.ops.arrays import as_float, element_type
 
 
 class Activate(NamedTuple):

@@ -7,10 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from tilewright.dtypes import BYTES, FLOATS, Array, f32
-from tilewright.kernels.gemm import Layout, WeightFormat
-from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import (
+from tilewright.calls import (
     OPERAND,
     OUTPUT,
     Kind,
@@ -21,7 +18,10 @@ from tilewright.ops.calls import (
     interceptor,
     operation,
 )
-from tilewright.ops.control import current_isa
+from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.control import current_isa
+from tilewright.dtypes import BYTES, FLOATS, Array, f32
+from tilewright.kernels.gemm import Layout, WeightFormat
 from tilewright.ops.factors import QUANTIZABLE, Codes, Inputs, Packing, Prepacked
 from tilewright.ops.nibbles import narrowest_type
 from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, merged_axes, operation
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import i16, u32
 from tilewright.kernels.square_abs import SquareAbs
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, merged_axes, operation
 
 __all__ = ["square_abs"]
 

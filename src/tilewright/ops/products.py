@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
+from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
 from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.kernels.gemm.formats import BY_COLUMN, longest_k
-from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Packing, Prepacked
 from tilewright.ops.multiply import multiply
 from tilewright.ops.options import float_result, parse_activation

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls import ARRAY, Source, Trace, View, intercepted, operation
+from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import Array, f32, i8
-from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import ARRAY, Source, Trace, View, intercepted, operation
 from tilewright.ops.coding import PLAIN, Coding, checked_bits, checked_length
 from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
 from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles

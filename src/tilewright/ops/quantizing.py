@@ -2,12 +2,12 @@
 
 from typing import Literal, TypeAlias
 
+from tilewright.calls import Trace, View
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import DType, f32, i8
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
 from tilewright.kernels.quantize_lines import Encode, Factors, Measure
 from tilewright.kernels.rotation import Rotate
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import Trace, View
 from tilewright.ops.coding import Coding
 from tilewright.ops.factors import QUANTIZABLE, Codes
 

@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
+from tilewright.calls import run_once
 from tilewright.isa import Dot, Isa
 from tilewright.kernels.selftest import Trial
-from tilewright.ops.calls import run_once
 
 _TRIALS = 32
 

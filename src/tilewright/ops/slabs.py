@@ -15,9 +15,9 @@ from itertools import starmap
 
 import numpy as np
 
+from tilewright.calls.arrays import aligned_empty
 from tilewright.dtypes import Array
 from tilewright.ir import round_up
-from tilewright.ops.arrays import aligned_empty
 
 _SLAB_BYTES = 64 << 20  # of addresses: memory is taken only as it is written
 _LEAST_BYTES = 128 << 10  # the C library has a smaller array ready, with no call to the system

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from math import prod
 
+from tilewright.calls import Trace, View
 from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.isa import Dot
 from tilewright.kernels.gemm import Epilogue, Recipe, WeightFormat
 from tilewright.kernels.thin import CHUNK, MOST_COLUMNS, WIDTH, Dots, Finish, InOrder, sums_type
-from tilewright.ops.calls import Trace, View
 from tilewright.ops.factors import Codes
 from tilewright.ops.quantizing import to_codes
 

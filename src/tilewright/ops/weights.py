@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tilewright.calls import Trace, View
 from tilewright.dtypes import Array, DType, u8
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.gemm import Layout, PackWeights
-from tilewright.ops.calls import Trace, View
 from tilewright.ops.factors import Codes
 from tilewright.ops.quantizing import to_codes
 

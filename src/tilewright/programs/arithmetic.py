@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilewright.calls import Source, Trace, View, broadcast_shapes
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import BY_NAME
 from tilewright.kernels.elementwise import Elementwise
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import Source, Trace, View, broadcast_shapes
 
 
 def combine(operation: Literal["add", "multiply"], in_place: bool, trace: Trace, *operands: Any) -> View:

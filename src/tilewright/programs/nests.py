@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tilewright.ops.calls.operation import rebuilt
+from tilewright.calls.operation import rebuilt
 
 
 def is_sequence(thing: object) -> bool:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright.calls import Trace, intercepting, run_once
+from tilewright.calls.launches import Launch
+from tilewright.calls.operation import Callee
+from tilewright.calls.script import Prepared
+from tilewright.calls.symbols import is_constant
 from tilewright.dtypes import Array
 from tilewright.isa import baseline
 from tilewright.kernels.stopwatch import Lap
-from tilewright.ops.calls import Trace, intercepting, run_once
-from tilewright.ops.calls.launches import Launch
-from tilewright.ops.calls.operation import Callee
-from tilewright.ops.calls.script import Prepared
-from tilewright.ops.calls.symbols import is_constant
 
 
 class KernelTime(NamedTuple):

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from tilewright.calls import Bindable, Composite, Source, Trace, View, tensors
+from tilewright.calls.arrays import as_array
+from tilewright.calls.kinds import as_option
+from tilewright.calls.operation import Callee, Converted, rebuilt
+from tilewright.calls.symbols import is_constant
 from tilewright.dtypes import Array
-from tilewright.ops import tensors
-from tilewright.ops.arrays import as_array
-from tilewright.ops.calls import Bindable, Composite, Source, Trace, View
-from tilewright.ops.calls.kinds import as_option
-from tilewright.ops.calls.operation import Callee, Converted, rebuilt
-from tilewright.ops.calls.symbols import is_constant
 from tilewright.programs.nests import is_sequence, leaves
 from tilewright.programs.recording import Recording
 from tilewright.programs.tape import Slot, Tape

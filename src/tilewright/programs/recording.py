@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ops.calls import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Composite, Kind, Source, Trace, View
-from tilewright.ops.calls.kinds import OPTION
-from tilewright.ops.calls.operation import Callee, Operation, bind, intercepted, rebuilt
-from tilewright.ops.calls.symbols import is_constant
-from tilewright.ops.control import current_isa
+from tilewright.calls import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Composite, Kind, Source, Trace, View
+from tilewright.calls.control import current_isa
+from tilewright.calls.kinds import OPTION
+from tilewright.calls.operation import Callee, Operation, bind, intercepted, rebuilt
+from tilewright.calls.symbols import is_constant
 from tilewright.programs.nests import is_sequence, leaves, mapped
 from tilewright.programs.tape import Slot, Step, Tape
 from tilewright.programs.values import Recorded, RecordedArray, RecordedObject

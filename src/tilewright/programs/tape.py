@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.calls import Trace
 from tilewright.isa import Isa
-from tilewright.ops.calls import Trace
 from tilewright.programs.nests import mapped
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
+from tilewright.calls import Composite, Trace, View
+from tilewright.calls.arrays import as_array
 from tilewright.ops import matmul
-from tilewright.ops.arrays import as_array
-from tilewright.ops.calls import Composite, Trace, View
 from tilewright.programs.arithmetic import combine
 from tilewright.programs.tape import Slot
 

@@ -27,10 +27,10 @@ class Op(IntEnum):
     LOAD = auto()  # the word at address x + y
 
     # Any of these may find that the call was prepared for other arguments. They come before BEGIN.
-    REQUIRE_EQUAL = auto()
-    REQUIRE_UNEQUAL = auto()
-    REQUIRE_LESS = auto()
-    REQUIRE_AT_MOST = auto()
+    GUARD_EQUAL = auto()
+    GUARD_UNEQUAL = auto()
+    GUARD_LESS = auto()
+    GUARD_AT_MOST = auto()
     ATTRIBUTE = auto()  # getattr(x, y)
     ITEM = auto()  # x[y]
     INTEGER = auto()  # the value of the Python int x

@@ -1,6 +1,6 @@
 """The one way from Python into kernels: `run(prepared_calls, arguments, forced_isa, team)`.
 
-It tries each prepared call of the list in turn. The first whose requirements the arguments meet is run, and moves to
+It tries each prepared call of the list in turn. The first whose guards the arguments meet is run, and moves to
 the front. With none, the result is `NotImplemented`. A prepared call is a tuple of its words, as bytes, and of the
 objects to which they refer. See `instructions.py`.
 """
@@ -40,10 +40,10 @@ _ARITHMETIC: dict[Op, Callable[[Value, Value], Value]] = {
     Op.LOAD: lambda x, y: Pointer.at(x + y, i64).load(),
 }
 _VIOLATIONS: dict[Op, Callable[[Value, Value], Value]] = {
-    Op.REQUIRE_EQUAL: lambda x, y: x.ne(y),
-    Op.REQUIRE_UNEQUAL: lambda x, y: x.eq(y),
-    Op.REQUIRE_LESS: lambda x, y: x >= y,
-    Op.REQUIRE_AT_MOST: lambda x, y: x > y,
+    Op.GUARD_EQUAL: lambda x, y: x.ne(y),
+    Op.GUARD_UNEQUAL: lambda x, y: x.eq(y),
+    Op.GUARD_LESS: lambda x, y: x >= y,
+    Op.GUARD_AT_MOST: lambda x, y: x > y,
 }
 
 

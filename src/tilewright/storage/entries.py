@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tilewright.calls.arrays import as_array, listed
 from tilewright.dtypes import BY_NAME, Array, bf16, f16, from_numpy
 from tilewright.ops import Packed, Quantized, pack
-from tilewright.ops.arrays import as_array, listed
 from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
 
 AnyPath: TypeAlias = str | os.PathLike[str]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tilewright.calls.control import forcing
 from tilewright.isa import ISAS, twin
-from tilewright.ops.control import forcing
 from tilewright.testing.guard import guarded
 from tilewright.testing.registry import kernels, list_kernels
 

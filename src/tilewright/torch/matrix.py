@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tilewright.calls import tensors
 from tilewright.dtypes import Array
 from tilewright.nn import embedding
-from tilewright.ops import Packed, Quantized, gemm, pack, quantize, tensors
+from tilewright.ops import Packed, Quantized, gemm, pack, quantize
 from tilewright.torch import parts
 from tilewright.torch.ties import Snapshot
 

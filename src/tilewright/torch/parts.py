@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.ops import Quantized, tensors
+from tilewright.calls import tensors
+from tilewright.ops import Quantized
 from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
 
 BLOCK = 32  # the 4-bit codes that share a scale

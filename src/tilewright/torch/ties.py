@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tilewright.ops import tensors
+from tilewright.calls import tensors
 
 _SAMPLES = 8  # along each axis
 _WATCHED = "_counts_writes_to_data"

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tilewright.ops import tensors
+from tilewright.calls import tensors
 from tilewright.torch import operators
 from tilewright.torch.matrix import Matrix
 

@@ -49,7 +49,7 @@ def _row(dtype: DType, length: int, settings: Settings, threads: int) -> Row:
 def _torch(x: Array, threads: int) -> Call:
     import torch
 
-    from tilewright.ops.tensors import from_array
+    from tilewright.calls.tensors import from_array
 
     torch.set_num_threads(threads)
     return partial(torch.aminmax, from_array(x))

@@ -10,8 +10,8 @@ import numpy as np
 import tilewright as tw
 from tilewright import reference
 from tilewright.bench import OURS, TIME, Call, Contender, Row, Settings, Table, contest
+from tilewright.calls.arrays import as_plain_array
 from tilewright.dtypes import Array, DType, bf16, f16, f32, f64, i8, i16, i32, i64
-from tilewright.ops.arrays import as_plain_array
 
 _VOCABULARY = 49152  # SmolLM2's, of which sampling picks the likeliest tokens
 
@@ -124,7 +124,7 @@ def _numpy_order(lines: Array) -> Array:
 def _torch(name: str, x: Array, problem: _Problem, threads: int) -> Call:
     import torch
 
-    from tilewright.ops.tensors import from_array
+    from tilewright.calls.tensors import from_array
 
     torch.set_num_threads(threads)
     if problem.k is None:

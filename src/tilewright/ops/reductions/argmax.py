@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import ArgMaxAcross, ArgMaxAlong, Gather
-from tilewright.ops.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.ops.reductions.arguments import chosen_axes, is_integer, result_shape, type_of, without_axes
 from tilewright.ops.reductions.lines import Lines
 

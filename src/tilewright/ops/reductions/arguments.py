@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tilewright.calls import Shape, View
+from tilewright.calls.arrays import element_type
 from tilewright.dtypes import NUMBERS, DType
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls import Shape, View
 
 
 def type_of(x: View) -> DType:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
+from tilewright.calls import View, larger, merged_axes, smaller
 from tilewright.ir import ceil_div
 from tilewright.kernels.reductions.lines import RUN_BYTES
-from tilewright.ops.calls import View, larger, merged_axes, smaller
 
 _PIECE_BYTES = 512 << 10  # a long line is cut up, so that threads can share it and Ctrl-C is heard
 _ENOUGH_TASKS = 256

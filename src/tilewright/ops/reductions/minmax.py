@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.calls import ARRAY, OUTPUT, Shape, Trace, View, operation, optional
+from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import NUMBERS, bf16, from_numpy
 from tilewright.kernels.reductions import MinMaxAcross, MinMaxAlong
-from tilewright.ops.arrays import as_array, element_type
-from tilewright.ops.calls import ARRAY, OUTPUT, Shape, Trace, View, operation, optional
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, result_shape, type_of, without_axes
 from tilewright.ops.reductions.lines import Lines, merged
 

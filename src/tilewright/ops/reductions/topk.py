@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tilewright.calls import ARRAY, INTEGER, OUTPUT, Trace, View, operation, smaller
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import TopK
-from tilewright.ops.calls import ARRAY, INTEGER, OUTPUT, Trace, View, operation, smaller
 from tilewright.ops.reductions.argmax import find_best, gather
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, is_integer, type_of
 from tilewright.ops.reductions.lines import Lines

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright.ops.calls.script import Word
-from tilewright.ops.calls.symbols import is_constant, larger, smaller, word
+from tilewright.calls.script import Word
+from tilewright.calls.symbols import is_constant, larger, smaller, word
 from tilewright.runtime import capi
 
 Shape: TypeAlias = tuple[int, ...]
@@ -182,7 +182,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _is_stretched(have: int, want: int) -> bool:
-    """A constant 1 is, even against another 1, so that nothing is required of the other extent."""
+    """A constant 1 is, even against another 1, so that the other extent needs no guard."""
     return (is_constant(have) and have == 1) or have != want
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls import tensors
 from tilewright.dtypes import Array, DType, from_numpy
-from tilewright.ops import tensors
 
 _REALS = (float, int, np.floating, np.integer)
 

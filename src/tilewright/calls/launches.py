@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.calls.symbols import larger
+from tilewright.calls.views import Shape, View, broadcast_shapes
 from tilewright.dtypes import from_numpy
-from tilewright.ops.calls.symbols import larger
-from tilewright.ops.calls.views import Shape, View, broadcast_shapes
 from tilewright.runtime import In, Kernel
 from tilewright.runtime.signature import ArrayParameter
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ops import tensors
-from tilewright.ops.arrays import as_array, as_float, as_plain_array, output_array
-from tilewright.ops.calls.sources import Bindable, Source
+from tilewright.calls import tensors
+from tilewright.calls.arrays import as_array, as_float, as_plain_array, output_array
+from tilewright.calls.sources import Bindable, Source
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tilewright.calls.arrays import element_type
+from tilewright.calls.control import current_isa, forced_isa
+from tilewright.calls.finish import finish
+from tilewright.calls.launches import Launch, is_same_view, matched, may_overlap, merged_axes
+from tilewright.calls.script import Prepared, Register, Script
+from tilewright.calls.sources import Source
+from tilewright.calls.views import Memory, View, dense
 from tilewright.dtypes import BY_NAME, Array, DType
 from tilewright.kernels.elementwise import Elementwise, Transfer
-from tilewright.ops.arrays import element_type
-from tilewright.ops.calls.finish import finish
-from tilewright.ops.calls.launches import Launch, is_same_view, matched, may_overlap, merged_axes
-from tilewright.ops.calls.script import Prepared, Register, Script
-from tilewright.ops.calls.sources import Source
-from tilewright.ops.calls.views import Memory, View, dense
-from tilewright.ops.control import current_isa, forced_isa
 from tilewright.runtime import In, InOut, Kernel, capi
 from tilewright.runtime.instructions import ARGUMENTS_REGISTER, ISA_REGISTER, Op
 from tilewright.runtime.signature import ArrayParameter
@@ -27,7 +27,7 @@ class Trace:
         self.isa = current_isa()
         self.script = Script()
         self.launches: list[Launch] = []
-        self.script.once(Op.REQUIRE_EQUAL, Register(ISA_REGISTER), self.script.refer_to(forced_isa.get()))
+        self.script.once(Op.GUARD_EQUAL, Register(ISA_REGISTER), self.script.refer_to(forced_isa.get()))
 
     def arguments(self, args: tuple[Any, ...]) -> list[Source]:
         return Source(self, args, Register(ARGUMENTS_REGISTER)).items()

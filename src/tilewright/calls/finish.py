@@ -1,4 +1,4 @@
-"""Ends a trace's script. After the requirements come the arena, the new arrays, the launches and the result."""
+"""Ends a trace's script. After the guards come the arena, the new arrays, the launches and the result."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from tilewright.ops.calls.arena import plan_arena
-from tilewright.ops.calls.launches import Launch
-from tilewright.ops.calls.script import Prepared, Script, Word
-from tilewright.ops.calls.sources import Composite
-from tilewright.ops.calls.symbols import is_constant, real_word, symbol, word
-from tilewright.ops.calls.views import Memory, View
+from tilewright.calls.arena import plan_arena
+from tilewright.calls.launches import Launch
+from tilewright.calls.script import Prepared, Script, Word
+from tilewright.calls.sources import Composite
+from tilewright.calls.symbols import is_constant, real_word, symbol, word
+from tilewright.calls.views import Memory, View
 from tilewright.runtime import capi
 from tilewright.runtime.instructions import Op
 from tilewright.runtime.linker import address_of

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright.ops.calls.launches import Launch
-from tilewright.ops.calls.script import Word
-from tilewright.ops.calls.symbols import larger, value_of, word
-from tilewright.ops.calls.views import Memory
+from tilewright.calls.launches import Launch
+from tilewright.calls.script import Word
+from tilewright.calls.symbols import larger, value_of, word
+from tilewright.calls.views import Memory
 
 
 @dataclass(eq=False)

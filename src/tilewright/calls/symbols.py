@@ -1,7 +1,7 @@
 """Numbers that a lowering sees now, and that may be others when its prepared call runs again.
 
-Arithmetic on them becomes instructions. A comparison gives today's answer, and requires the same answer of later
-calls. Using one as a plain number, in `range` for example, requires that very number.
+Arithmetic on them becomes instructions. A comparison gives today's answer, and guards that later
+calls give the same. Using one as a plain number, in `range` for example, guards that very number.
 """
 
 import operator
@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, cast
 
-from tilewright.ops.calls.script import Register, Script, Word
+from tilewright.calls.script import Register, Script, Word
 from tilewright.runtime.instructions import Op
 
 _LARGEST = (1 << 63) - 1
@@ -84,7 +84,7 @@ class Symbol:
         if word(other) == self.register:
             return True
         is_equal = self.value == value_of(other)
-        self.script.once(Op.REQUIRE_EQUAL if is_equal else Op.REQUIRE_UNEQUAL, self.register, word(other))
+        self.script.once(Op.GUARD_EQUAL if is_equal else Op.GUARD_UNEQUAL, self.register, word(other))
         return is_equal
 
     def __lt__(self, other: int) -> bool:
@@ -103,7 +103,7 @@ class Symbol:
         return self != 0
 
     def __index__(self) -> int:
-        self.script.once(Op.REQUIRE_EQUAL, self.register, self.value)
+        self.script.once(Op.GUARD_EQUAL, self.register, self.value)
         return self.value
 
     def __hash__(self) -> int:
@@ -125,7 +125,7 @@ def is_constant(number: object) -> bool:
 
 
 def value_of(number: Any) -> int:
-    """Today's value, with no requirement. Only a choice that is right whatever the value may rest on it."""
+    """Today's value, with no guard. Only a choice that is right whatever the value may rest on it."""
     return number.value if isinstance(number, Symbol) else operator.index(number)
 
 
@@ -170,14 +170,14 @@ def _divide(x: Any, y: Any) -> int:
 def _is_less(script: Script, x: Any, y: Any) -> bool:
     is_less = value_of(x) < value_of(y)
     if is_less:
-        script.once(Op.REQUIRE_LESS, word(x), word(y))
+        script.once(Op.GUARD_LESS, word(x), word(y))
     else:
-        script.once(Op.REQUIRE_AT_MOST, word(y), word(x))
+        script.once(Op.GUARD_AT_MOST, word(y), word(x))
     return is_less
 
 
 class Real:
-    """A float. It can be compared, and passed to a kernel. `float()` of it requires that very number."""
+    """A float. It can be compared, and passed to a kernel. `float()` of it guards that very number."""
 
     __slots__ = ("bits", "value")
 
@@ -189,7 +189,7 @@ class Real:
         script = self.bits.script
         x_value, y_value = (number.value if isinstance(number, Real) else number for number in (x, y))
         answer = script.once(Op.REAL_AT_MOST, real_word(x), real_word(y))
-        script.once(Op.REQUIRE_EQUAL, answer, int(x_value <= y_value))
+        script.once(Op.GUARD_EQUAL, answer, int(x_value <= y_value))
         return x_value <= y_value
 
     def __le__(self, other: "Real | float") -> bool:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from tilewright.ops import tensors
-from tilewright.ops.calls.script import Register
-from tilewright.ops.calls.symbols import Real, Symbol, bits_of, symbol, word
-from tilewright.ops.calls.views import Memory, View
+from tilewright.calls import tensors
+from tilewright.calls.script import Register
+from tilewright.calls.symbols import Real, Symbol, bits_of, symbol, word
+from tilewright.calls.views import Memory, View
 from tilewright.runtime import capi
 from tilewright.runtime.instructions import Op
 
 if TYPE_CHECKING:
-    from tilewright.ops.calls.trace import Trace
+    from tilewright.calls.trace import Trace
 
 
 class Bindable:
@@ -55,7 +55,7 @@ class Source:
 
     def items(self) -> list["Source"]:
         """Those of a tuple or list. Later calls must have as many."""
-        self._require_type()
+        self._guard_type()
         operator.index(self._load(capi.SEQUENCE_LENGTH, len(self.value)))
         return [self.item(place) for place in range(len(self.value))]
 
@@ -64,15 +64,15 @@ class Source:
         if type(self.value) is np.ndarray:
             return self.array()
         if isinstance(self.value, Bindable):
-            self._require_type()
+            self._guard_type()
             return self.value._bind(self)
         return self.constant()
 
     def array(self) -> View:
         array = self.value
-        self._require_type()
+        self._guard_type()
         operator.index(self._load(capi.ARRAY_NDIM, array.ndim) & 0xFFFFFFFF)
-        self._require_dtype()
+        self._guard_dtype()
         owner = self._register or self.trace.script.refer_to(array)
         address = self._load(capi.ARRAY_DATA, array.__array_interface__["data"][0])
         memory = Memory(self.trace.dense_copy, owner, address, self._load(capi.ARRAY_FLAGS, array.flags.num))
@@ -83,7 +83,7 @@ class Source:
     def integer(self) -> int:
         if self._register is None:
             return cast(int, self.value)
-        self._require_type()
+        self._guard_type()
         return symbol(self.trace.script, self.trace.script.once(Op.INTEGER, self._register), self.value)
 
     def real(self) -> Real | float:
@@ -94,7 +94,7 @@ class Source:
         if type(self.value) is int:
             bits = symbol(script, script.once(Op.TO_REAL, word(self.integer())), bits_of(value))
         else:
-            self._require_type()
+            self._guard_type()
             bits = self._load(capi.FLOAT_VALUE, bits_of(value))
         return Real(cast(Symbol, bits), value)
 
@@ -102,7 +102,7 @@ class Source:
         """A Python float is read where it lies, as an array with no axes."""
         if type(self.value) is not float:
             return self.array()
-        self._require_type()
+        self._guard_type()
         script, address = self.trace.script, id(self.value)
         owner = self._register or script.refer_to(self.value)
         start = symbol(script, self._register, address) if self._register else address
@@ -121,7 +121,7 @@ class Source:
             return float(self.real())
         if type(value) in (tuple, list):
             return type(value)(item.constant() for item in self.items())
-        script.once(Op.REQUIRE_EQUAL, self._register, script.refer_to(value))
+        script.once(Op.GUARD_EQUAL, self._register, script.refer_to(value))
         if not isinstance(value, Hashable) or tensors.is_tensor(value):
             script.is_reusable = False  # it may change and still be the same object
         return value
@@ -129,7 +129,7 @@ class Source:
     def _part(self, op: Op, key: str | int, value: object) -> "Source":
         if self._register is None:
             return Source(self.trace, value)
-        self._require_type()
+        self._guard_type()
         script = self.trace.script
         if isinstance(self.value, tuple):  # which holds its items for as long as the call lasts
             return Source(self.trace, value, script.once(Op.LOAD, self._register, capi.SEQUENCE_ITEMS + 8 * int(key)))
@@ -148,17 +148,17 @@ class Source:
         script, row = self.trace.script, word(self._load(offset, 0))
         return tuple(symbol(script, script.once(Op.LOAD, row, 8 * n), value) for n, value in enumerate(values))
 
-    def _require_type(self) -> None:
+    def _guard_type(self) -> None:
         if self._register:
             operator.index(self._load(capi.OBJECT_TYPE, self.trace.script.refer_to(type(self.value))))
 
-    def _require_dtype(self) -> None:
+    def _guard_dtype(self) -> None:
         if self._register is None:
             return
         dtype, script = self.value.dtype, self.trace.script
         found = script.once(Op.LOAD, self._register, capi.ARRAY_DTYPE)
         if dtype.kind in "biufc" or dtype.isbuiltin == 2:  # an unpickled array has an equal type, not the same one
             codes = script.once(Op.LOAD, found, capi.DTYPE_CODES)
-            script.once(Op.REQUIRE_EQUAL, codes, capi.dtype_codes(dtype))
+            script.once(Op.GUARD_EQUAL, codes, capi.dtype_codes(dtype))
         else:
-            script.once(Op.REQUIRE_EQUAL, found, script.refer_to(dtype))
+            script.once(Op.GUARD_EQUAL, found, script.refer_to(dtype))

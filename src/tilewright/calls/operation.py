@@ -9,14 +9,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from tilewright.calls import tensors
+from tilewright.calls.arrays import as_output
+from tilewright.calls.control import forced_isa
+from tilewright.calls.kinds import OPTION, OUTPUT, Kind
+from tilewright.calls.script import Prepared
+from tilewright.calls.sources import Source
+from tilewright.calls.trace import Trace
 from tilewright.dtypes import Array
-from tilewright.ops import tensors
-from tilewright.ops.arrays import as_output
-from tilewright.ops.calls.kinds import OPTION, OUTPUT, Kind
-from tilewright.ops.calls.script import Prepared
-from tilewright.ops.calls.sources import Source
-from tilewright.ops.calls.trace import Trace
-from tilewright.ops.control import forced_isa
 from tilewright.runtime import Kernel
 from tilewright.runtime.interpreter import entry
 
