@@ -32,7 +32,7 @@ def test_an_edit_to_any_module_that_a_generator_reaches(python, tmp_path, module
     before = python(script, PYTHONPATH=tmp_path).stdout
     with (copy / f"{module}.py").open("a") as source:
         source.write("EDITED = True\n")
-    assert before.startswith(SquareAbs(baseline()).symbol[:-24])
+    assert before.strip() == SquareAbs(baseline()).symbol  # wherever the package lies
     assert (python(script, PYTHONPATH=tmp_path).stdout != before) == matters
 
 

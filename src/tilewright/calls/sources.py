@@ -132,7 +132,7 @@ class Source:
         self._guard_type()
         script = self.trace.script
         if isinstance(self.value, tuple):  # which holds its items for as long as the call lasts
-            return Source(self.trace, value, script.once(Op.LOAD, self._register, capi.SEQUENCE_ITEMS + 8 * int(key)))
+            return Source(self.trace, value, script.once(Op.LOAD, self._register, capi.TUPLE_ITEMS + 8 * int(key)))
         return Source(self.trace, value, script.once(op, self._register, script.refer_to(key)))
 
     def _load(self, offset: int, value: int) -> int:

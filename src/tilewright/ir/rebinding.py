@@ -17,8 +17,9 @@ from types import CodeType, FrameType
 from tilewright.ir.memory import Pointer
 from tilewright.ir.values import Value
 
-# One instruction may name two locals, as in STORE_FAST_LOAD_FAST. A comprehension saves a name without using it.
-_ACCESSES = re.compile(r"(LOAD|STORE)_(?:FAST(?!_AND_CLEAR)|DEREF|NAME)")
+# One instruction may name two locals, as in STORE_FAST_LOAD_FAST and LOAD_FAST_BORROW_LOAD_FAST_BORROW.
+# A comprehension saves a name without using it. So does a closure, with a LOAD_FAST from Python 3.13.
+_ACCESSES = re.compile(r"(LOAD|STORE)_(FAST(?!_AND_CLEAR)|DEREF|NAME)")
 
 
 class Bindings:
@@ -74,7 +75,8 @@ def _is_read_next(code: CodeType, offset: int, name: str) -> bool:
     for instruction in dis.get_instructions(code):
         if instruction.offset > offset:
             names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-            for access, accessed in zip(_ACCESSES.findall(instruction.opname), names, strict=False):
-                if accessed == name:
+            for (access, place), accessed in zip(_ACCESSES.findall(instruction.opname), names, strict=False):
+                is_capture = place == "FAST" and name in code.co_cellvars + code.co_freevars
+                if accessed == name and not is_capture:
                     return bool(access == "LOAD")
     return False

@@ -82,8 +82,17 @@ def _read(module: str) -> tuple[bytes, frozenset[str]]:
     imports = {name for name in names if name.startswith(f"{_PACKAGE}.")}
     for parent in list(imports):  # `from parent import name` may import a module too
         imports.update(f"{parent}.{name}" for name in _submodules(parent) & names)
-    # Later versions of the format depend on reference counts.
-    return hashlib.sha256(marshal.dumps(code, 2)).digest(), frozenset(imports)
+    dump = marshal.dumps(_plain(code), 2)  # later versions of the format depend on reference counts
+    return hashlib.sha256(importlib.util.MAGIC_NUMBER + dump).digest(), frozenset(imports)
+
+
+def _plain(constant: Any) -> Any:
+    """Without slices, which the old format lacks, and without paths, so that copies of the package share a cache."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_filename="", co_consts=_plain(constant.co_consts))
+    if isinstance(constant, tuple):
+        return tuple(map(_plain, constant))
+    return repr(constant) if isinstance(constant, slice) else constant
 
 
 @cache

@@ -56,6 +56,9 @@ def entry() -> Callable[[list[Any], tuple[Any, ...], object, int], Any]:
 
 @dataclass(frozen=True)
 class Interpreter(Routine):
+    # Part of the cache's key, since two builds of one Python may have the same bytecode and other layouts.
+    offsets: tuple[int, ...] = (capi.SEQUENCE_LENGTH, capi.LIST_ITEMS, capi.TUPLE_ITEMS)
+
     def generate(self) -> Function:
         fn = Function(self.symbol, (Ptr(), Ptr(i64), i64), self.isa.target, returns=Ptr())
         objects = fn.args[1]
@@ -98,13 +101,13 @@ class _Attempt:
         self.place = place
         self.result = result
         self.workspace = Struct(Pointer.at(call.workspace[0]), Workspace)
-        self.listed = Pointer.at(calls.skip(capi.SEQUENCE_ITEMS).view(i64)[0], i64)
+        self.listed = Pointer.at(calls.skip(capi.LIST_ITEMS).view(i64)[0], i64)
         self.prepared = Pointer.at(self.listed[place])
         self.held_count = Var(fn.index(0))
 
     def emit(self, arguments: Value, forced_isa: Value) -> None:
         fn = self.fn
-        words = Pointer.at(self.prepared.skip(capi.SEQUENCE_ITEMS).view(i64)[0])
+        words = Pointer.at(self.prepared.skip(capi.TUPLE_ITEMS).view(i64)[0])
         header = fn.call("PyBytes_AsString", Ptr(i64), words)
         registers, most_arguments, constants = header[0], header[1], header[2]
         launch_bytes = round_up((most_arguments + MOST_VALUES) * 8 + ctypes.sizeof(Launch), 128)
