@@ -4,13 +4,14 @@ import operator
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pytest
 
 from tilewright.calls import run_once
 from tilewright.dtypes import bf16, boolean, f16, f32, f64, i8, i32, i64, u8, u32
-from tilewright.ir import Function, Pointer, Ptr, Target, Var, concat, maximum, select
+from tilewright.ir import Function, Pointer, Ptr, Target, Value, Var, concat, maximum, select
 from tilewright.isa import baseline, runnable
 from tilewright.runtime import In, InOut, Job, Kernel, Subroutine
 from tilewright.testing import guarded
@@ -142,10 +143,7 @@ def test_loops_turn_as_range_does():
 
 @dataclass(frozen=True)
 class Scale(Subroutine):
-    parameters = (Ptr(f32), f32, i32)
-
-    def emit(self, fn):
-        values, factor, place = fn.args
+    def emit(self, fn, values: Annotated[Pointer, f32], factor: Annotated[Value, f32], place: Annotated[Value, i32]):
         values[place] *= factor
 
 
@@ -155,8 +153,8 @@ def start():
 
 
 def test_plain_numbers_take_the_types_of_a_subroutines_parameters():
-    fn, *_, p = start()
-    assert [arg.dtype for arg in fn.arguments("Scale", Scale.parameters, [p, 2, 3])] == [f32, f32, i32]
+    fn, *_ = start()
+    assert [fn.argument("factor", dtype, 2).dtype for dtype in (f32, i32)] == [f32, i32]
 
 
 MISTAKES = {
@@ -197,10 +195,19 @@ MISTAKES = {
     "narrow mask": (lambda fn, n, byte, x, p: select(p.load(4) > 0, p.load(8), 0), "cannot select"),
     "no step": (lambda fn, n, byte, x, p: fn.loop(0, n, 0).__enter__(), "cannot be 0"),
     "another function's": (lambda fn, n, byte, x, p: n + start()[1], "with one of"),
-    "too few arguments": (lambda fn, n, byte, x, p: Scale(baseline()).call(fn, p, x), "takes 3 arguments"),
-    "swapped arguments": (lambda fn, n, byte, x, p: Scale(baseline()).call(fn, p, n, x), "argument 1 of Scale"),
-    "pointer to another type": (lambda fn, n, byte, x, p: Scale(baseline()).call(fn, p.view(i32), x, n), "argument 0"),
-    "number for a pointer": (lambda fn, n, byte, x, p: Scale(baseline()).call(fn, 0, x, n), "argument 0"),
+    "too few arguments": (lambda fn, n, byte, x, p: Scale(baseline()).call(fn, values=p, factor=x), "is given"),
+    "swapped arguments": (
+        lambda fn, n, byte, x, p: Scale(baseline()).call(fn, values=p, factor=n, place=x),
+        "factor of Scale",
+    ),
+    "pointer to another type": (
+        lambda fn, n, byte, x, p: Scale(baseline()).call(fn, values=p.view(i32), factor=x, place=n),
+        "values of",
+    ),
+    "number for a pointer": (
+        lambda fn, n, byte, x, p: Scale(baseline()).call(fn, values=0, factor=x, place=n),
+        "values of",
+    ),
     "two signatures": (lambda fn, n, byte, x, p: (fn.call("g", i32), fn.call("g", f32)), "elsewhere as"),
 }
 

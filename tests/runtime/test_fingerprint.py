@@ -10,7 +10,7 @@ import pytest
 import tilewright as tw
 from tilewright.calls import run_once
 from tilewright.dtypes import i64
-from tilewright.ir import Ptr
+from tilewright.ir import Pointer
 from tilewright.isa import baseline, x86
 from tilewright.kernels.selftest import Trial
 from tilewright.kernels.square_abs import SquareAbs
@@ -38,10 +38,8 @@ def test_an_edit_to_any_module_that_a_generator_reaches(python, tmp_path, module
 
 @dataclass(frozen=True)
 class Seven(Subroutine):
-    parameters = (Ptr(i64),)
-
-    def emit(self, fn):
-        fn.args[0][0] = 7
+    def emit(self, fn, out: Pointer):
+        out.view(i64)[0] = 7
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Calls(Kernel):
         if self.by_name:
             fn.run("forgotten", args.out.data)
         else:
-            Seven(self.isa).call(fn, args.out.data)
+            Seven(self.isa).call(fn, out=args.out.data)
 
 
 def test_a_callee_needs_no_listing_and_an_unknown_one_is_refused():

@@ -241,20 +241,13 @@ class Function:
         """Call a function that returns nothing."""
         self._call(callee, ll.VoidType(), args)
 
-    def arguments(
-        self, callee: str, parameters: Sequence[DType | Ptr], args: Sequence[Operand | Pointer]
-    ) -> list[Value | Pointer]:
-        """Check a call's arguments against the callee's parameters. A plain number takes its parameter's type."""
-        if len(args) != len(parameters):
-            raise TypeError(f"{callee} takes {len(parameters)} arguments, not {len(args)}")
-        checked = []
-        for position, (kind, arg) in enumerate(zip(parameters, args, strict=True)):
-            if isinstance(kind, DType) and not isinstance(arg, Value | Pointer):
-                arg = self.const(kind, arg)
-            if not _is_of_kind(arg, kind):
-                raise TypeError(f"argument {position} of {callee} is {arg!r}, not {kind}")
-            checked.append(arg)
-        return checked
+    def argument(self, name: str, kind: DType | Ptr, given: Operand | Pointer) -> Value | Pointer:
+        """Check a call's argument against its parameter. A plain number takes the parameter's type."""
+        if isinstance(kind, DType) and not isinstance(given, Value | Pointer):
+            given = self.const(kind, given)
+        if not _is_of_kind(given, kind):
+            raise TypeError(f"{name} is {given!r}, not {kind}")
+        return given
 
     def run_variadic(self, name: str, fixed: Sequence[Value | Pointer], rest: Sequence[Value | Pointer]) -> None:
         """Call a C function whose parameters end in `...`, which some systems pass in a way of their own."""

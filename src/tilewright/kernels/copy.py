@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import UNSIGNED, i64
-from tilewright.ir import Function, Pointer, Ptr, Value, concat, minimum, select, transpose
+from tilewright.dtypes import UNSIGNED, DType
+from tilewright.ir import Function, Pointer, Value, concat, minimum, select, transpose
 from tilewright.runtime import Subroutine, Tensor
 
 
@@ -27,6 +27,13 @@ class Matrix:
     def transposed(self) -> "Matrix":
         return Matrix(self.data, self.column_stride, self.row_stride)
 
+    def view(self, dtype: DType) -> "Matrix":
+        return Matrix(self.data.view(dtype), self.row_stride, self.column_stride)
+
+    def as_dense(self, dtype: DType) -> "Matrix":
+        """For a subroutine that is promised dense rows of this type."""
+        return Matrix.dense(self.data.view(dtype), self.row_stride)
+
     def at(self, row: Value | int, column: Value | int = 0) -> Pointer:
         return self.data.skip(row * self.row_stride).skip(column * self.column_stride)
 
@@ -42,26 +49,25 @@ class Copy(Subroutine):
     """
 
     size: int
-    parameters = (Ptr(), i64, i64, Ptr(), i64, i64, i64, i64)
 
     def __call__(self, target: Matrix, source: Matrix, rows: Value | int, columns: Value | int) -> None:
-        places = (part for m in (target, source) for part in (m.data, m.row_stride, m.column_stride))
-        self.call(target.data.fn, *places, rows, columns)
+        self.call(target.data.fn, target=target, source=source, rows=rows, columns=columns)
 
-    def emit(self, fn: Function) -> None:
+    def emit(self, fn: Function, target: Matrix, source: Matrix, rows: Value, columns: Value) -> None:
         size, element = self.size, UNSIGNED[8 * self.size]
-        flip = fn.args[1].eq(size) & fn.args[2].ne(size)  # so that the target's dense axis is the last
+        flip = fn.index(target.row_stride).eq(size) & fn.index(target.column_stride).ne(size)
 
-        def oriented(first: Value, second: Value) -> tuple[Value, Value]:
+        def oriented(first: Value | int, second: Value | int) -> tuple[Value, Value]:
+            """So that the target's dense axis is the last."""
             return select(flip, second, first), select(flip, first, second)
 
-        target_row, target_column = oriented(*fn.args[1:3])
-        source_row, source_column = oriented(*fn.args[4:6])
-        rows, columns = oriented(*fn.args[6:8])
-        target = Matrix.dense(fn.args[0].view(element), target_row)
-        source = Matrix(fn.args[3].view(element), source_row, source_column)
+        target_row, target_column = oriented(target.row_stride, target.column_stride)
+        source_row, source_column = oriented(source.row_stride, source.column_stride)
+        rows, columns = oriented(rows, columns)
+        target = Matrix.dense(target.data.view(element), target_row)
+        source = Matrix(source.data.view(element), source_row, source_column)
         lanes, side = self.isa.lanes(element), 16 // size
-        squares = min(lanes // side, 2 if size > 1 else 1)  # keeps a block to 16 columns: the height of a band
+        squares = min(lanes // side, 2 if size > 1 else 1)  # keeps a block to 16 columns, which a patch of rows has
 
         dense = target_column.eq(size)
         straight, broadcast = dense & source_column.eq(size), dense & source_column.eq(0)

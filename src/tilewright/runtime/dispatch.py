@@ -22,9 +22,9 @@ from tilewright.ir import (
 )
 from tilewright.isa import Architecture
 from tilewright.runtime.kernel import PLAN, REFUSAL_VALUES, Launch
-from tilewright.runtime.linker import Subroutine
 from tilewright.runtime.pool import WAKE_NANOSECONDS, Spawn, shared_state, sleep, wake
 from tilewright.runtime.queue import MAX_TASKS, Drain, JobQueue, TaskRange, worker
+from tilewright.runtime.subroutine import Subroutine
 from tilewright.runtime.workspace import Block, Workspace
 
 _NANOSECONDS_WITH_GIL = 5_000  # a call this short keeps the GIL, which may take 5 ms to get back
@@ -72,25 +72,20 @@ def default_float_mode(fn: Function, architecture: Architecture) -> Iterator[Non
 
 @dataclass(frozen=True)
 class TeamMember(Subroutine):
-    """(queue): what each thread of a borrowed OpenMP team does."""
+    """What each thread of a borrowed OpenMP team does."""
 
-    parameters = (Ptr(),)
-
-    def emit(self, fn: Function) -> None:
-        queue = Struct(fn.args[0], JobQueue)
+    def emit(self, fn: Function, job_queue: Pointer) -> None:
+        queue = Struct(job_queue, JobQueue)
         thread = queue.arrivals.atomic("add", 1)
         with fn.when(thread < queue.threads[0]), default_float_mode(fn, self.isa.architecture):
-            Drain(self.isa).call(fn, queue.base, thread)
+            Drain(self.isa).call(fn, job_queue=job_queue, thread=thread)
 
 
 @dataclass(frozen=True)
 class Dispatch(Subroutine):
-    """(call, kernel, launch), where the launch holds the kernel's arguments."""
+    """Plans and runs a kernel, whose arguments the launch holds."""
 
-    parameters = (Ptr(), Ptr(), Ptr())
-
-    def emit(self, fn: Function) -> None:
-        call, kernel, launch = fn.args
+    def emit(self, fn: Function, call: Pointer, kernel: Pointer, launch: Pointer) -> None:
         _Dispatcher(self, fn, Struct(call, Call), kernel, Struct(launch, Launch)).emit()
 
 
@@ -151,7 +146,7 @@ class _Dispatcher:
         are_too_few = threads > maximum(shared_state(fn).spawned[0], 1)
         with fn.when(are_too_few & ~self._borrows_team, likely=False):
             return_to_python(fn, self.call)
-            Spawn(self.routine.isa).call(fn, threads)
+            Spawn(self.routine.isa).call(fn, threads=threads)
 
     def _reserve_scratch(self, threads: Value) -> None:
         each = round_up(clamp(self.launch.scratch_bytes[0], 8, 1 << 52), 128)
@@ -197,7 +192,7 @@ class _Dispatcher:
                         self._run_team(queue, threads)
                     with on_ours:
                         self._wake_workers(queue, threads)
-                        Drain(self.routine.isa).call(fn, queue.base, 0)
+                        Drain(self.routine.isa).call(fn, job_queue=queue.base, thread=0)
                         self._wait(queue, threads)
 
     def _post(self, queue: Struct, first: Value, count: Value, threads: Value) -> None:

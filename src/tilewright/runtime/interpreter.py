@@ -177,7 +177,7 @@ class _Attempt:
                 self.arguments[index] = self._operand(operands[index])
             self.position.value += target
         with case(Op.LAUNCH):
-            Dispatch(self.routine.isa).call(fn, self.call.base, Pointer.at(x), self.launch.base)
+            Dispatch(self.routine.isa).call(fn, call=self.call.base, kernel=Pointer.at(x), launch=self.launch.base)
             leave.when(self.call.failed[0].ne(0))
         with case(Op.JUMP_IF_LESS):
             self.position.value += select(x < y, target, 0)

@@ -6,13 +6,11 @@ from _thread import RLock  # gevent leaves it as it is
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cache, partial
-from typing import ClassVar
 
 import llvmlite.binding as llvm
 
-from tilewright.dtypes import DType
 from tilewright.forks import cached_property, undivided
-from tilewright.ir import Function, Pointer, Ptr, Value
+from tilewright.ir import Function
 from tilewright.isa import Isa, baseline
 from tilewright.runtime import cache as disk
 from tilewright.runtime import capi, compiler
@@ -41,31 +39,6 @@ class Routine(ABC):
     def label(self) -> str:
         values = (getattr(self, field.name) for field in fields(self))
         return " ".join([type(self).__name__, *(str(getattr(value, "name", value)) for value in values if value)])
-
-
-@dataclass(frozen=True)
-class Subroutine(Routine):
-    """A function that generated code calls. It is compiled once, however many kernels use it."""
-
-    parameters: ClassVar[tuple[DType | Ptr, ...]]
-
-    @abstractmethod
-    def emit(self, fn: Function) -> None: ...
-
-    def generate(self) -> Function:
-        fn = Function(self.symbol, self.parameters, self.isa.target)
-        self.emit(fn)
-        fn.finish()
-        return fn
-
-    def call(self, fn: Function, *args: Value | Pointer | int) -> None:
-        fn.callees[self.symbol] = self
-        fn.run(self.symbol, *fn.arguments(type(self).__name__, self.parameters, args))
-
-    def address(self, fn: Function) -> Pointer:
-        """The function itself, to be called by someone else."""
-        fn.callees[self.symbol] = self
-        return fn.symbol(self.symbol)
 
 
 _lock = RLock()

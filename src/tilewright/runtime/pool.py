@@ -17,8 +17,9 @@ from tilewright.dtypes import i32, i64
 from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, select
 from tilewright.isa import baseline, host
 from tilewright.runtime.capi import zeroed_forever
-from tilewright.runtime.linker import Subroutine, address_of, define
+from tilewright.runtime.linker import address_of, define
 from tilewright.runtime.queue import MAX_THREADS, Drain, JobQueue, TaskRange, words, worker
+from tilewright.runtime.subroutine import Subroutine
 
 WAKE_NANOSECONDS = 100_000  # about what it takes to wake a sleeper, and so also how long a worker spins
 
@@ -61,12 +62,10 @@ def sleep(fn: Function, sleeper: Struct, is_needed: Callable[[], Value]) -> None
 
 @dataclass(frozen=True)
 class Work(Subroutine):
-    """(thread): a worker's life. It spins while jobs keep coming, and sleeps when they stop."""
+    """A worker's life. It spins while jobs keep coming, and sleeps when they stop."""
 
-    parameters = (i64,)
-
-    def emit(self, fn: Function) -> None:
-        thread, pool = fn.args[0], shared_state(fn)
+    def emit(self, fn: Function, thread: Value) -> None:
+        pool = shared_state(fn)
         mine = place_of(thread)
         architecture = self.isa.architecture
 
@@ -82,7 +81,7 @@ class Work(Subroutine):
         with fn.forever() as leave:
             leave.when(must_stop())
             with fn.when(has_tasks()):
-                Drain(self.isa).call(fn, pool.own, thread)
+                Drain(self.isa).call(fn, job_queue=pool.own, thread=thread)
                 wake(fn, place_of(fn.index(0)))
                 idle.value = 0
             architecture.pause(fn)
@@ -101,13 +100,11 @@ class Work(Subroutine):
 
 @dataclass(frozen=True)
 class Spawn(Subroutine):
-    """(threads): start workers until there are that many, with the caller. It needs the GIL."""
+    """Starts workers until there are so many `threads`, with the caller. It needs the GIL."""
 
-    parameters = (i64,)
-
-    def emit(self, fn: Function) -> None:
+    def emit(self, fn: Function, threads: Value) -> None:
         pool = shared_state(fn)
-        with fn.loop(pool.spawned[0], fn.args[0]) as thread:
+        with fn.loop(pool.spawned[0], threads) as thread:
             place = place_of(thread)
             with fn.when(place.wake_lock[0].eq(0)):
                 lock = fn.call("PyThread_allocate_lock", Ptr())
@@ -122,9 +119,7 @@ class Spawn(Subroutine):
 
 @dataclass(frozen=True)
 class Dismiss(Subroutine):
-    """(): end the workers. It needs the GIL."""
-
-    parameters = ()
+    """Ends the workers. It needs the GIL."""
 
     def emit(self, fn: Function) -> None:
         pool = shared_state(fn)
@@ -140,12 +135,10 @@ class Dismiss(Subroutine):
 
 @dataclass(frozen=True)
 class Spin(Subroutine):
-    """(count): pause that often. A pause takes from 1 to 50 ns, depending on the CPU."""
+    """Pauses `count` times. A pause takes from 1 to 50 ns, depending on the CPU."""
 
-    parameters = (i64,)
-
-    def emit(self, fn: Function) -> None:
-        with fn.loop(fn.args[0]):
+    def emit(self, fn: Function, count: Value) -> None:
+        with fn.loop(count):
             self.isa.architecture.pause(fn)
 
 

@@ -9,8 +9,8 @@ import ctypes
 from dataclasses import dataclass
 
 from tilewright.dtypes import i64
-from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, select
-from tilewright.runtime.linker import Subroutine
+from tilewright.ir import Function, Pointer, Struct, Value, Var, select
+from tilewright.runtime.subroutine import Subroutine
 
 MAX_THREADS = 1024
 MAX_TASKS = (1 << 24) - 1  # in the queue at one time
@@ -69,13 +69,10 @@ class TaskRange:
 
 @dataclass(frozen=True)
 class Drain(Subroutine):
-    """(queue, thread): run tasks until there are none left to claim."""
+    """Runs tasks until there are none left to claim."""
 
-    parameters = (Ptr(), i64)
-
-    def emit(self, fn: Function) -> None:
-        queue = Struct(fn.args[0], JobQueue)
-        thread = fn.args[1]
+    def emit(self, fn: Function, job_queue: Pointer, thread: Value) -> None:
+        queue = Struct(job_queue, JobQueue)
         threads = TaskRange(worker(queue, thread).tasks.atomic_load()).threads
         queue.kernel.prefetch()  # the job then arrives while a task is being claimed
         last_goal = Var(fn.index(0))  # tells jobs apart, since the next may be posted while we still look round

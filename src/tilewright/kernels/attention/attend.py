@@ -8,8 +8,8 @@ from tilewright.ir import Function, Pointer, Ptr, Value, maximum, select
 from tilewright.kernels.attention.bands import Band, Bias
 from tilewright.kernels.attention.pages import PAGE, padded
 from tilewright.kernels.attention.partials import Merge, partial_elements
+from tilewright.kernels.attention.positional import Subroutine
 from tilewright.kernels.attention.queries import Queries
-from tilewright.runtime import Subroutine
 
 _BAND = 24  # rows at a time: whole tiles on every CPU, whose scores take 12 KiB of L1
 

@@ -6,7 +6,7 @@ from functools import cache
 from tilewright.dtypes import DType, f16, f32, i64
 from tilewright.ir import Function, Ptr, Value, Var, fma, minimum
 from tilewright.kernels.attention.pages import LANES, fetch_ahead
-from tilewright.runtime import Subroutine
+from tilewright.kernels.attention.positional import Subroutine
 
 _WIDEST = 4  # vectors in a tile
 

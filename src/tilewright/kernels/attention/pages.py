@@ -13,7 +13,7 @@ from tilewright.dtypes import DType, f16, f32, i32, i64
 from tilewright.ir import Function, Pointer, Ptr, Value, clamp, concat, minimum, round_up, select, transpose
 from tilewright.ir.values import Size
 from tilewright.isa import Isa
-from tilewright.runtime import Subroutine
+from tilewright.kernels.attention.positional import Subroutine
 
 PAGE = 128
 LANES = 16  # of a vector, on every CPU. LLVM holds it in as many registers as that takes

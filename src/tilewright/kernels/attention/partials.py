@@ -17,7 +17,7 @@ from tilewright.dtypes import DType, f32, i32, i64
 from tilewright.ir import Function, Ptr, Value, clamp, fma, maximum, polynomial, select, sum_lanes
 from tilewright.ir.values import Size
 from tilewright.kernels.attention.pages import LANES, fetch_next_head, padded
-from tilewright.runtime import Subroutine
+from tilewright.kernels.attention.positional import Subroutine
 
 TOP = 0
 SUMS = LANES

@@ -121,7 +121,15 @@ class _Block:
                 k_block.scales[i] = args.a_scales.at(self.matrix, self.top + first + i, k_block.index).load()
         room = self.scratch.transformed(self.mine)
         channel_scales = args.channel_scales.data if inputs.channel_scales else room  # which is then not read
-        self.kernel.pack_rows.call(fn, panel.base, source, stride, rows, args.k, channel_scales, room)
+        self.kernel.pack_rows.call(
+            fn,
+            base=panel.base,
+            source=Matrix.dense(source, stride),
+            rows=rows,
+            k=args.k,
+            channel_scales=channel_scales,
+            room=room,
+        )
 
     def weights(self, column: Value) -> Weights:
         return Weights.of(self.kernel.recipe.layout, self.args.b.at(self.matrix), self.args.k).from_panel(column)
@@ -197,9 +205,18 @@ class _Product:
         weights = block.weights(column).block
         with fn.loop(0, rows, recipe.tiling.rows) as row:
             panel = self.scratch.panel_of(block.mine, band + row)
-            shape = (minimum(rows - row, recipe.tiling.rows), columns, self.args.k)
+            height = minimum(rows - row, recipe.tiling.rows)
             ahead = self._lookahead(band + row, column)
-            block.kernel.strip.call(fn, sums.at(row), panel.base, weights, *shape, ahead.start, ahead.share)
+            block.kernel.strip.call(
+                fn,
+                product=sums.at(row),
+                base=panel.base,
+                packed=weights,
+                rows=height,
+                columns=columns,
+                k=self.args.k,
+                ahead=ahead,
+            )
         return sums
 
     def _dense_places(self, corner: tuple[Value, ...], rows: Value, columns: Value) -> dict[str, Matrix]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32, i8, i32, i64
-from tilewright.ir import Function, Pointer, Ptr, Value, Var, maximum, minimum, round_up, select
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, round_up, select
 from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
@@ -32,12 +32,13 @@ class PackRows(Subroutine):
     """
 
     recipe: Recipe
-    parameters = (Ptr(), Ptr(), i64, i64, i64, Ptr(f32), Ptr(f32))
 
-    def emit(self, fn: Function) -> None:
-        base, first_row, stride, rows, k, channel_scales, room = fn.args
+    def emit(
+        self, fn: Function, base: Pointer, source: Matrix, rows: Value, k: Value, channel_scales: Pointer, room: Pointer
+    ) -> None:
+        channel_scales, room = channel_scales.view(f32), room.view(f32)
         inputs = self.recipe.inputs
-        source = Matrix.dense(first_row.view(inputs.dtype), stride)
+        source = source.as_dense(inputs.dtype)
         packer = _Packer(self.recipe, Panel(PanelLayout(self.isa, self.recipe, k), base), rows)
         if inputs.is_transformed:
             transformed = Matrix.dense(room, transformed_row_bytes(k))

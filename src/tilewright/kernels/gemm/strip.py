@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import f32, i64
-from tilewright.ir import Function, Ptr, Var, round_up
+from tilewright.dtypes import f32
+from tilewright.ir import Function, Pointer, Value, Var, round_up
 from tilewright.isa import Tiling
 from tilewright.kernels.gemm.inner_loop import BUSY_ACCUMULATORS
 from tilewright.kernels.gemm.lookahead import STRIP, Lookahead, Prefetcher, minds_idle_prefetches, prefetcher_for
@@ -48,10 +48,18 @@ class Strip(Subroutine):
     """
 
     recipe: Recipe
-    parameters = (Ptr(), Ptr(), Ptr(), i64, i64, i64, Ptr(), i64)
 
-    def emit(self, fn: Function) -> None:
-        product, base, packed, rows, columns, k, start, share = fn.args
+    def emit(
+        self,
+        fn: Function,
+        product: Pointer,
+        base: Pointer,
+        packed: Pointer,
+        rows: Value,
+        columns: Value,
+        k: Value,
+        ahead: Lookahead,
+    ) -> None:
         recipe, tiling = self.recipe, self.recipe.tiling
         product = product.view(recipe.result)
         panel = Panel(PanelLayout(self.isa, recipe, k), base)
@@ -69,9 +77,9 @@ class Strip(Subroutine):
 
         for height in range(tiling.rows, 0, -tiling.dot.rows):
             with fn.when(round_up(rows, tiling.dot.rows) == height):
-                prefetcher = prefetcher_for(recipe, height, Lookahead(start, share), weights)
+                prefetcher = prefetcher_for(recipe, height, ahead, weights)
                 if prefetcher and height < tiling.rows and minds_idle_prefetches(recipe):  # so it comes in two forms
-                    with fn.when(share > 0):
+                    with fn.when(ahead.share > 0):
                         multiply(height, tiling.columns, tiling.columns, prefetcher)
                     prefetcher = None
                 for width, fewest in self._widths(height):

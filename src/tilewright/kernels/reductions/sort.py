@@ -13,8 +13,8 @@ One that is already in order, or in reverse order, is copied. Any other is split
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import UNSIGNED, DType, i64, u8, u64
-from tilewright.ir import Function, Pointer, Ptr, Value, Var, clamp, maximum, minimum, round_up, select
+from tilewright.dtypes import UNSIGNED, DType, i64, u64
+from tilewright.ir import Function, Pointer, Value, Var, clamp, maximum, minimum, round_up, select
 from tilewright.runtime import Subroutine
 
 _MOST_DIGIT_BITS = 11  # the counts of 2048 buckets leave most of L1 to the pairs
@@ -57,7 +57,6 @@ class Sort(Subroutine):
     """
 
     rank_type: DType
-    parameters = (Ptr(), Ptr(i64), Ptr(), Ptr(i64), i64, i64, Ptr(i64))
     WORKSPACE_BYTES = i64.size << _MOST_DIGIT_BITS
 
     @property
@@ -68,14 +67,11 @@ class Sort(Subroutine):
     def _counted_together(self) -> int:
         return 2 * self.lanes  # two registers, so that no count waits for the last
 
-    def __call__(self, pending: Pairs, result: Pairs, count: Value, wanted: Value, workspace: Pointer) -> None:
-        arrays = pending.ranks.view(u8), pending.places, result.ranks.view(u8), result.places
-        self.call(count.fn, *arrays, count, wanted, workspace.view(i64))
-
-    def emit(self, fn: Function) -> None:
-        pending = Pairs(fn.args[0].view(self.rank_type), fn.args[1])
-        result = Pairs(fn.args[2].view(self.rank_type), fn.args[3])
-        count, wanted, workspace = fn.args[4:]
+    def emit(
+        self, fn: Function, pending: Pairs, result: Pairs, count: Value, wanted: Value, workspace: Pointer
+    ) -> None:
+        pending, result = (Pairs(x.ranks.view(self.rank_type), x.places.view(i64)) for x in (pending, result))
+        workspace = workspace.view(i64)
         # Until a segment is settled, its part of the result is free. Its first place there holds its length.
         result.places[0] = count
         start = Var(fn.index(0))

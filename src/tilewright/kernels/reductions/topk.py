@@ -106,13 +106,18 @@ class TopK(Kernel):
         count = Var(fn.index(0))
         with fn.when(length >= 2 * groups):
             self._rank_groups(line, length, groups, space.pending)
-            self._sort(space.pending, space.result, groups, k, space.sorting)
+            self._sort_pending(space, groups, k)
             threshold = space.result.ranks[k - 1]
             count.value = self._collect(line, length, threshold, k, space.pending)
         with fn.when(count.value < k):  # which also keeps us within the line, should another thread write to it
             self._collect_all(line, length, space.pending)
             count.value = length
-        self._sort(space.pending, space.result, count.value, k, space.sorting)
+        self._sort_pending(space, count.value, k)
+
+    def _sort_pending(self, space: _Workspace, count: Value, k: Value) -> None:
+        self._sort.call(
+            k.fn, pending=space.pending, result=space.result, count=count, wanted=k, workspace=space.sorting
+        )
 
     def _best_of(self, vectors: list[Value]) -> Value:
         return self._ranking.best_of(vectors).to(self._sort.rank_type)

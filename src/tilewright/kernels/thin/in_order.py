@@ -82,7 +82,9 @@ class InOrder(Kernel):
         with k.fn.loop(0, maximum(k, 1), depth) as first:
             terms = minimum(k - first, depth)
             dense = fetch(Copy(self.isa, self.b.size), is_staged, patch, b.from_corner(first, 0), terms, columns)
-            add_products(sums, a.from_corner(0, first), dense, rows, columns, terms, first > 0)
+            add_products.call(
+                k.fn, sums=sums, a=a.from_corner(0, first), b=dense, rows=rows, columns=columns, k=terms, adds=first
+            )
 
     def _reads_columns(self, args: Arguments) -> Value:
         """Whether B is transposed, and meets so few rows that a copy of it would not pay."""

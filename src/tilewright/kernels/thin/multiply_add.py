@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import DType, f32, i32, i64
-from tilewright.ir import Function, Ptr, Value, Var, concat, interleave, maximum, minimum, select
+from tilewright.dtypes import DType, f32, i32
+from tilewright.ir import Function, Value, Var, concat, interleave, maximum, minimum, select
 from tilewright.isa import Dot
 from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Subroutine
@@ -33,17 +33,11 @@ class MultiplyAdd(Subroutine):
     a: DType
     b: DType
     pairs: Dot | None = None  # an instruction that takes two terms at once, and so rounds in a way of its own
-    parameters = (Ptr(), i64, Ptr(), i64, i64, Ptr(), i64, i64, i64, i64, i64)
 
-    def __call__(self, sums: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, k: Value, adds: Value) -> None:
-        places = (sums.data, sums.row_stride, a.data, a.row_stride, a.column_stride, b.data, b.row_stride)
-        self.call(k.fn, *places, rows, columns, k, adds.to(i64))
-
-    def emit(self, fn: Function) -> None:
-        sums = Matrix.dense(fn.args[0].view(sums_type(self.a)), fn.args[1])
-        a = Matrix(fn.args[2].view(self.a), *fn.args[3:5])
-        b = Matrix.dense(fn.args[5].view(self.b), fn.args[6])
-        rows, columns, k, adds = fn.args[7:]
+    def emit(
+        self, fn: Function, sums: Matrix, a: Matrix, b: Matrix, rows: Value, columns: Value, k: Value, adds: Value
+    ) -> None:
+        sums, a, b = sums.as_dense(sums_type(self.a)), a.view(self.a), b.as_dense(self.b)
         is_one_pass = (columns <= WIDTH) | ((k * columns * self.b.size <= _CACHED_BYTES) & (rows > 1))
         depth = select(is_one_pass, maximum(k, 1), _STREAMS)
         tallest = _ACCUMULATORS * self.isa.lanes(f32) // WIDTH

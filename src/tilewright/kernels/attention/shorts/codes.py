@@ -8,8 +8,8 @@ from tilewright.ir import Function, Pointer, Ptr, Value, Var, fma, maximum, mini
 from tilewright.isa import Isa
 from tilewright.kernels import quantize
 from tilewright.kernels.attention.pages import Rows, fetch_next_head
+from tilewright.kernels.attention.positional import Subroutine
 from tilewright.kernels.partials import Partials, fold_to
-from tilewright.runtime import Subroutine
 
 LARGEST_CODE = 32767.0
 LEAST_SCALE = 2.0**-120  # so that its reciprocal is finite

@@ -7,9 +7,9 @@ from tilewright.dtypes import f32, i16, i32, i64
 from tilewright.ir import Function, Pointer, Ptr, Value, Var, maximum, minimum
 from tilewright.isa import Isa
 from tilewright.kernels.attention.partials import LOWEST
+from tilewright.kernels.attention.positional import Subroutine
 from tilewright.kernels.attention.shorts.codes import word_type
 from tilewright.kernels.copy import Matrix
-from tilewright.runtime import Subroutine
 
 BAND = 48  # queries at a time: whole tiles on x86, whose scores take 24 KiB of L1
 TALLEST = 8  # each row of a tile takes one of x86's few scalar registers
