@@ -43,6 +43,36 @@ def test_a_view_keeps_its_values_and_a_neighbor_keeps_no_memory():
     assert resident() - before < 100 * MIB  # of the 235 that were written
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has slabs")
+@pytest.mark.parametrize(
+    "make", ["tw.pack(codes)", "filled(tw.nn.Cache(8, 4, 64))"], ids=["small weights", "a context's cache"]
+)
+def test_what_is_kept_among_temporaries_pins_no_addresses_that_huge_pages_could_fill(python, make):
+    script = f"""
+        import mmap
+        codes = np.ones((512, 300), np.int8)
+        def filled(cache):
+            with tw.nn.extending([cache], [200]):
+                return cache
+        def mapped():
+            return int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+        {make}
+        before = mapped()
+        kept = [thing for number in range(1800) if (thing := {make}, number % 30 == 0)[1]]
+        print((mapped() - before - sum(thing.nbytes for thing in kept)) >> 20)
+    """
+    assert int(python(script, TILEWRIGHT_NUM_THREADS=1).stdout) < 80  # the open slab has 64 MiB
+
+
+def test_python_needs_no_name_for_huge_pages(python):
+    script = """
+        import mmap
+        vars(mmap).pop("MADV_HUGEPAGE", None)
+        print((x @ layer()).shape)
+    """
+    assert python(script).stdout == "(64, 1024)\n"
+
+
 def test_too_much_is_a_memory_error():
     with pytest.raises(MemoryError):
         streamed_zeros(2**62)

@@ -3,6 +3,9 @@
 With pages of 4 KiB, such a stream waits for the translation of each, which on a virtual Ice Lake costs a fifth of
 its speed. Linux gives huge pages, of 2 MiB, only where a program asks for them, and most of these arrays are
 smaller than one. So they lie end to end in slabs.
+
+An array that dies is unmapped. Were its pages only dropped, Linux would in time fill the hole again, to make a huge
+page for a neighbor.
 """
 
 import ctypes
@@ -10,8 +13,10 @@ import mmap
 import sys
 import weakref
 from contextlib import suppress
+from ctypes import c_int, c_size_t, c_ssize_t
 from functools import partial
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -22,48 +27,58 @@ from tilewright.ir import round_up
 _SLAB_BYTES = 64 << 20  # of addresses: memory is taken only as it is written
 _LEAST_BYTES = 128 << 10  # the C library has a smaller array ready, with no call to the system
 
+# Linux's numbers. A Python that was built on an old system has no names for them.
+_MADV_FREE = 8
+_MADV_HUGEPAGE = 14
 
-class _Slab(mmap.mmap):
-    watchers: list["weakref.ref[Array]"]  # of the arrays that were cut from it
+# The start and the end of what is left of a slab. A thread takes it out while it cuts, so no lock is needed.
+_open: list[tuple[int, int]] = []
 
 
-# The slab that has room, and where that begins. A thread takes it out while it cuts, so no lock is needed.
-_open: list[tuple[_Slab, int]] = []
+class _Stretch:
+    """The part of a slab that an array and its views keep alive."""
+
+    def __init__(self, start: int, size: int) -> None:
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (start, False)}
+        # The advice splits a huge page that a neighbor shares, which unmapping alone would put off.
+        calls = zip(starmap(_madvise, [(start, size, _MADV_FREE)]), starmap(_munmap, [(start, size)]), strict=True)
+        # The callback is `next(calls, watcher)`. It runs no Python, in which a Ctrl-C would be swallowed.
+        self._watcher = weakref.ref(self, partial(next, calls))
 
 
 def streamed_zeros(size: int) -> Array:
-    """Bytes that start on a cache line. Their memory goes back to the system with the array, not with its slab."""
+    """Bytes that start on a cache line. Their memory and their addresses go back to the system with the array."""
     if sys.platform != "linux" or size < _LEAST_BYTES:
         array = aligned_empty((size,))
         array.fill(0)
         return array
     room = round_up(size, mmap.PAGESIZE)
-    slab, start = _slab_with(room)
-    _open[:] = [(slab, start + room)]
-    array = np.frombuffer(slab, np.uint8, size, start)
-    # The callback is `next(calls, watcher)`. It runs no Python, in which a Ctrl-C would be swallowed.
-    calls = starmap(_madvise, [(array.ctypes.data, room, mmap.MADV_DONTNEED)])
-    slab.watchers.append(weakref.ref(array, partial(next, calls)))
-    return array
+    start, end = _slab_with(room)
+    if start + room < end:
+        _open.append((start + room, end))
+    return np.asarray(_Stretch(start, size))
 
 
-def _slab_with(room: int) -> tuple[_Slab, int]:
+def _slab_with(room: int) -> tuple[int, int]:
     with suppress(IndexError):
-        slab, start = _open.pop()
-        if start + room <= len(slab):
-            return slab, start
-    try:
-        slab = _Slab(-1, max(room, _SLAB_BYTES), mmap.MAP_PRIVATE)
-    except (OSError, OverflowError):
-        raise MemoryError(f"there is no memory for {room} more bytes") from None
-    slab.watchers = []
-    with suppress(OSError):  # a system may have no huge pages
-        slab.madvise(mmap.MADV_HUGEPAGE)
-    return slab, 0
+        start, end = _open.pop()
+        if start + room <= end:
+            return start, end
+        _munmap(start, end - start)
+    length = min(max(room, _SLAB_BYTES), sys.maxsize)
+    start = _mmap(0, length, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    if start == -1:
+        raise MemoryError(f"there is no memory for {room} more bytes")
+    _madvise(start, length, _MADV_HUGEPAGE)  # it does nothing on a system with no huge pages
+    return start, start + length
+
+
+def _c_function(name: str, returns: Any, *parameters: Any) -> Any:
+    return ctypes.CFUNCTYPE(returns, *parameters)((name, ctypes.CDLL(None)))
 
 
 if sys.platform == "linux":
-    # Unlike mmap's own method, it raises nothing where a process has locked its memory.
-    _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-        ("madvise", ctypes.CDLL(None))
-    )
+    # Python's own mmap can be unmapped only as a whole.
+    _mmap = _c_function("mmap", c_ssize_t, c_size_t, c_size_t, c_int, c_int, c_int, c_ssize_t)
+    _munmap = _c_function("munmap", c_int, c_size_t, c_size_t)
+    _madvise = _c_function("madvise", c_int, c_size_t, c_size_t, c_int)
