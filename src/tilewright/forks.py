@@ -8,6 +8,7 @@ import importlib
 import logging  # noqa: F401  (its fork hook takes a lock that imports need; older hooks run after ours)
 import os
 import signal
+import threading
 from _thread import RLock, get_native_id  # gevent leaves these two as they are
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,7 @@ _SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SI
 # A thread holds a lock of its own while it works. One lock for all could deadlock with Python's import locks.
 _working: dict[int, RLock] = {}
 _forking = RLock()
+_ancestors: list[None] = []  # as many as the forks that led to this process
 
 
 def undivided(work: Callable[[], T]) -> T:
@@ -55,6 +57,18 @@ class cached_property(Generic[T]):
             return self  # type: ignore[return-value]
         value: T = instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
         return value
+
+
+class LockPerProcess:
+    """`with lock():` takes it. A forked child has its own, so what it guards must be whole at every moment."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        """A plain lock, since Ctrl-C can fall inside an `__enter__` that is written in Python."""
+        generation = len(_ancestors)
+        return self._locks.get(generation) or self._locks.setdefault(generation, threading.Lock())
 
 
 def _with_signals_held(work: Callable[[], T]) -> T:
@@ -106,3 +120,4 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=partial(_with_signals_held, _wait_for_other_threads))
     os.register_at_fork(after_in_parent=_forking.release, after_in_child=_forking.release)
     os.register_at_fork(after_in_child=_working.clear)
+    os.register_at_fork(after_in_child=partial(_ancestors.append, None))

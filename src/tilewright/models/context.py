@@ -5,7 +5,6 @@ a saving of work: whatever it lacks is computed again. That is why a failed call
 """
 
 import copy
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,6 +12,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.dtypes import Array
+from tilewright.forks import LockPerProcess
 from tilewright.models.decoders.network import Network
 from tilewright.models.ids import as_ids
 from tilewright.models.options import whole_number
@@ -37,11 +37,12 @@ class Prefix:
             shared = next(index for index in range(shared) if self._ids[index] != ids[index])
         try:
             self.cache.truncate(shared)
-        except ValueError:  # Ctrl-C fell just as `extending` began or ended, and its traceback keeps that block open
+        except ValueError:  # an `extending` block is open for good: a fork or a Ctrl-C cut it short
             self.cache = self._network.new_cache()
         self._ids = ids.copy()
 
     def copy(self) -> "Prefix":
+        self.rewind_for(self._ids, len(self._ids))  # which replaces a cache that was left open
         twin = copy.copy(self)  # `_ids` is replaced, and never changed
         twin.cache = copy.deepcopy(self.cache)
         return twin
@@ -128,7 +129,7 @@ class Context:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._prefix = runner.new_prefix()
-        self._lock = threading.Lock()  # of the prefix
+        self._lock = LockPerProcess()  # of the prefix
         self._ids: list[int] = []
 
     def __len__(self) -> int:
@@ -140,7 +141,7 @@ class Context:
     def __copy__(self) -> "Context":
         """A branch, with a cache of its own. It shares only the decoder."""
         twin = Context(self._runner)
-        with self._lock:
+        with self._lock():
             twin._prefix, twin._ids = self._prefix.copy(), self._ids
         return twin
 
@@ -176,12 +177,12 @@ class Context:
         n = whole_number("n", n, least=0)
         if n > len(self):
             raise ValueError(f"cannot keep {n} tokens of a context that has {len(self)}")
-        with self._lock:
+        with self._lock():
             self._prefix.rewind_for(self._ids, limit=n)
         self._ids = self._ids[:n]
 
     def _logits(self, ids: list[int], wanted: int = 1) -> Array:
-        with self._lock:
+        with self._lock():
             return self._runner.logits([Request(self._prefix, ids, wanted)])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import numpy as np
 
 from tilewright.calls import Bindable, Composite, Source, View
 from tilewright.dtypes import Array
+from tilewright.forks import LockPerProcess
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.attention.cached import Header, Piece, Run
 from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
@@ -52,7 +52,7 @@ class Cache:
         self._shape = (_at_least(1, "layers", layers), _at_least(1, "heads", heads), _at_least(1, "size", size))
         self._length = 0
         self._pages: list[_Pages] = []
-        self._lock = threading.Lock()
+        self._lock = LockPerProcess()
         self._header: array[int] | None = None  # the latest step's, which has the cache to itself while it is open
 
     def __len__(self) -> int:
@@ -68,14 +68,14 @@ class Cache:
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` tokens."""
         length = _at_least(0, "length", length)
-        with self._lock:
+        with self._lock():
             self._require_idle()
             if length > self._length:
                 raise ValueError(f"a cache of {self._length} tokens cannot be truncated to {length}")
             self._set_length(length)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
+        with self._lock():
             self._require_idle()
             return {"shape": self._shape, "length": self._length, "pages": [pages.data for pages in self._pages]}
 
@@ -170,7 +170,7 @@ def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
     before: dict[Cache, int] = {}
     try:
         for cache in caches:
-            with cache._lock:
+            with cache._lock():
                 cache._require_idle()
                 before[cache] = cache._length
                 cache._header = header

@@ -1,7 +1,10 @@
 """A context's logits depend on its tokens and on nothing else."""
 
 import copy
+import os
 import pickle
+import signal
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -138,6 +141,34 @@ def test_a_copy_is_a_branch(decoder, logits, duplicate):
     assert_array_equal(branch.feed(IDS[10:12]), logits[11])
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(branch)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize(
+    ("use", "held_in"),
+    [(copy.copy, "_require_idle"), (lambda context: context.feed([7]), "_make_room")],
+    ids=["copy", "feed"],
+)
+def test_a_fork_while_another_thread_has_the_context(decoder, logits, monkeypatch, use, held_in):
+    context = decoder.context()
+    context.feed(IDS[:10])
+    inside, forked = threading.Event(), threading.Event()
+    monkeypatch.setattr(tw.nn.Cache, held_in, lambda *args: (monkeypatch.undo(), inside.set(), forked.wait()))
+    thread = threading.Thread(target=use, args=(context,))
+    thread.start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        try:
+            twins = copy.copy(context), context
+            os._exit(sum(not np.array_equal(twin.feed(IDS[10:12]), logits[11]) for twin in twins))
+        finally:
+            os._exit(3)
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_the_limit_cannot_be_changed(decoder):
