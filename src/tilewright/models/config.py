@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
+from tilewright.models.ledger import Ledger
+
 T = TypeVar("T")
 
 _REQUIRED: Any = object()
@@ -13,14 +15,20 @@ _KINDS = {bool: "true or false", int: "an integer", str: "a string", list: "a li
 
 
 class Config:
-    """A setting that is null counts as absent. One that is absent and has no default is an error."""
+    """A setting that is null counts as absent. One that is absent and has no default is an error.
 
-    def __init__(self, name: str, settings: Mapping[str, Any]) -> None:
+    `asked` holds each key that was looked up, whether or not the file has it. `is_saved` is as in `Files`.
+    """
+
+    def __init__(self, name: str, settings: Mapping[str, Any], *, is_saved: bool = False) -> None:
         self.name = name
+        self.asked: set[str] = set()
+        self._is_saved = is_saved
         self._settings = {key: value for key, value in settings.items() if value is not None}
         self._nulls = settings.keys() - self._settings.keys()
 
     def __contains__(self, key: str) -> bool:
+        self.asked.add(key)
         return key in self._settings
 
     def __iter__(self) -> Iterator[str]:
@@ -28,11 +36,12 @@ class Config:
 
     def is_null(self, key: str) -> bool:
         """For the rare setting whose null differs from its default."""
+        self.asked.add(key)
         return key in self._nulls
 
     def get(self, key: str, kind: type | tuple[type, ...], default: Any = _REQUIRED) -> Any:
         """A setting of exactly one of the given types, so that `true` is not taken for 1."""
-        if key not in self._settings:
+        if key not in self:
             if default is _REQUIRED:
                 raise self.error(f"{key} is missing")
             return default
@@ -71,7 +80,15 @@ class Config:
 
     def section(self, key: str) -> "Config":
         """The settings under a key, or none."""
-        return Config(f"{self.name}, under {key}", self.get(key, dict, {}))
+        return Config(f"{self.name}, under {key}", self.get(key, dict, {}), is_saved=self._is_saved)
+
+    def account(self, ledger: Ledger) -> None:
+        """Refuses each setting that nothing has asked for, unless it is empty or the ledger allows it. Call it last."""
+        if self._is_saved:
+            return
+        for key, value in self._settings.items():
+            if key not in self.asked and value not in ([], {}) and not ledger.allows(key, value):
+                raise self.error(f"{key} is {self._shown(key)}, which is not supported")
 
     def error(self, cause: str) -> ValueError:
         return ValueError(f"{self.name}: {cause}")

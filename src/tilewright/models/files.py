@@ -11,12 +11,17 @@ _LARGEST_FILE = 2**27  # four times the largest tokenizers
 
 
 class Files:
-    """Remembers in `used` each file that was read, which is all that a saved model needs of them."""
+    """Remembers in `used` each file that was read, which is all that a saved model needs of them.
 
-    def __init__(self, name: str, read: Callable[[str], bytes | None]) -> None:
+    `is_saved` marks the files of a saved model. It must answer as it did when it was saved, so no ledger applies to it.
+    """
+
+    def __init__(self, name: str, read: Callable[[str], bytes | None], *, is_saved: bool = False) -> None:
         self.name = name
+        self.is_saved = is_saved
         self.used: dict[str, bytes] = {}
         self._read = read
+        self._configs: dict[str, Config] = {}
 
     @classmethod
     def of_folder(cls, folder: Path, name: str | None = None) -> Self:
@@ -33,8 +38,8 @@ class Files:
         return cls(name or str(folder), read)
 
     @classmethod
-    def of_mapping(cls, name: str, contents: Mapping[str, bytes]) -> Self:
-        return cls(name, contents.get)
+    def of_mapping(cls, name: str, contents: Mapping[str, bytes], *, is_saved: bool = False) -> Self:
+        return cls(name, contents.get, is_saved=is_saved)
 
     def text(self, file: str) -> str | None:
         """The file's text, or None if there is no such file."""
@@ -59,7 +64,10 @@ class Files:
         return value
 
     def config(self, file: str = "config.json") -> Config:
-        return Config(f"{self.name}/{file}", self.json(file, dict))
+        """One object for each file, so that it knows what all its readers asked for."""
+        if file not in self._configs:
+            self._configs[file] = Config(f"{self.name}/{file}", self.json(file, dict), is_saved=self.is_saved)
+        return self._configs[file]
 
     def error(self, file: str, cause: str) -> ValueError:
         return ValueError(f"{self.name}/{file}: {cause}")

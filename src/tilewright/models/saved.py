@@ -39,7 +39,7 @@ def from_contents(name: str, contents: Mapping[str, Any]) -> tuple[Files, Weight
         )
     files = {file: np.asarray(data).tobytes() for file, data in _under(_FILE, contents).items()}
     weights = Weights.of_parts(name, _under(_PART, contents), _integer(name, contents, "bits"))
-    return Files.of_mapping(name, files), weights
+    return Files.of_mapping(name, files, is_saved=True), weights
 
 
 def check_destination(folder: Path) -> None:
