@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.dtypes import f32, i8, i32, i64, u8
-from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, concat, minimum, round_up
+from tilewright.ir import Function, Pointer, Value, clamp, concat, minimum, round_up
 from tilewright.kernels import rotation
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.weights import Layout, Weights
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature
-
-_TASK_VALUES = 8192
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,11 @@ class _LookUp(Kernel):
             entry = args.ids.at(i).load()
             is_known = (entry >= 0) & (entry < args.entries)
             machine.require(is_known, "an id is {}, and the table has {} rows", entry, args.entries)
-        ids_in_task = ceil_div(fn.index(_TASK_VALUES), args.k)
         nanoseconds = args.n * (args.k // 2 + 100)  # each entry misses the cache
-        return Job(ceil_div(args.n, ids_in_task), nanoseconds, values={"ids_in_task": ids_in_task})
+        return cut_into_tasks(machine, (args.n,), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        first = index * job.values["ids_in_task"]
-        with fn.loop(first, minimum(first + job.values["ids_in_task"], args.n)) as i:
+        with units_of(job, index) as (i,):
 
             def write(k: Value, values: Value, count: Value | None) -> None:
                 if self.input_scales:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import UNSIGNED, i64
-from tilewright.ir import Function, Pointer, Value, ceil_div, minimum
+from tilewright.ir import Function, Pointer, Value
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
-
-_TASK_ELEMENTS = 4096
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 
 @dataclass(frozen=True)
@@ -28,18 +27,9 @@ class Gather(Kernel):
         )
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        lines_per_task = ceil_div(fn.index(_TASK_ELEMENTS), args.count)
-        bands = ceil_div(args.lines, lines_per_task)
-        return Job(
-            tasks=args.batch * bands,
-            nanoseconds=2 * args.batch * args.lines * args.count,
-            values={"lines_per_task": lines_per_task, "bands": bands},
-        )
+        return cut_into_tasks(machine, (args.batch, args.lines), 2 * args.batch * args.lines * args.count)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        batch, band = divmod(index, job.values["bands"])
-        first = band * job.values["lines_per_task"]
-        stop = minimum(first + job.values["lines_per_task"], args.lines)
-        with fn.loop(first, stop) as line, fn.loop(args.count) as i:
+        with units_of(job, index) as (batch, line), fn.loop(args.count) as i:
             place = args.places.at(batch, line, i).load()
             args.picked.at(batch, line, i).store(args.x.at(batch, line, place).load())

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32
-from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum
+from tilewright.ir import Function, Pointer, Value, ceil_div, clamp
 from tilewright.kernels.activations import CURVE_VECTORS, CURVES, Activation
-from tilewright.kernels.rowwise.walk import share_grid, walk_grid
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 _RUN = 2048  # a longer row is cut up, so that threads can share it
 
@@ -33,13 +33,13 @@ class Activate(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         vectors = args.batch * ceil_div(args.n, self.isa.lanes(f32))
         nanoseconds = vectors if self.activation == "clamp" else 4 * vectors
-        return share_grid(machine, args.batch, ceil_div(args.n, _RUN), nanoseconds)
+        return cut_into_tasks(machine, (args.batch, Split(args.n, _RUN)), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         lanes = CURVE_VECTORS * self.isa.lanes(f32)
-        with walk_grid(job, index) as (row, run):
-            left = run * _RUN
-            for i, count in fn.sweep(minimum(args.n - left, _RUN), lanes):
+        with units_of(job, index) as (row, run):
+            left = run.start
+            for i, count in fn.sweep(run.length, lanes):
                 x = args.x.at(row, left + i).load(lanes, count).to(f32)
                 y = clamp(x, args.low, args.high) if self.activation == "clamp" else CURVES[self.activation](x)
                 if self.up:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32
 from tilewright.ir import Function, Pointer, Value, ceil_div, clamp
-from tilewright.kernels.rowwise.walk import share_grid, walk_grid
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Gather(Kernel):
             row = fn.index(args.ids.at(token).load())
             machine.require((row >= 0) & (row < args.rows), "an id is {}, and the table has {} rows", row, args.rows)
         nanoseconds = args.tokens * (ceil_div(args.width, 4) + 50)  # a large table's rows come from main memory
-        return share_grid(machine, args.tokens, fn.index(1), nanoseconds)
+        return cut_into_tasks(machine, (args.tokens,), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         lanes = self.isa.lanes(f32)
-        with walk_grid(job, index) as (token, _):
+        with units_of(job, index) as (token,):
             row = clamp(fn.index(args.ids.at(token).load()), 0, args.rows - 1)  # another thread may have changed it
             with fn.branch(args.table.has_dense_rows) as (dense, strided):
                 with dense:

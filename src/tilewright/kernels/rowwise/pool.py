@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from tilewright.dtypes import DType, f32, i64
-from tilewright.ir import Function, Pointer, Value, ceil_div, minimum, select, sqrt
+from tilewright.ir import Function, Pointer, Value, ceil_div, select, sqrt
 from tilewright.kernels.rowwise.rows import Row
-from tilewright.kernels.rowwise.walk import share_grid, walk_grid
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 Pooling: TypeAlias = Literal["first", "last", "max", "mean", "mean_sqrt_len", "weighted_mean"]
 
@@ -33,15 +33,14 @@ class Pool(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         rows = args.sequences if self.how in ("first", "last") else args.sequences + args.tokens
         nanoseconds = rows * ceil_div(args.width, self.isa.lanes(f32))
-        return share_grid(machine, args.sequences, ceil_div(args.width, _STRIP), nanoseconds)
+        return cut_into_tasks(machine, (args.sequences, Split(args.width, _STRIP)), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         lanes = self.isa.lanes(f32)
         totals = fn.stack(f32, _STRIP)
-        with walk_grid(job, index) as (sequence, strip):
+        with units_of(job, index) as (sequence, strip):
             first, stop = self._tokens(*(args.starts.data + sequence).load(2))
-            left = strip * _STRIP
-            width = minimum(args.width - left, _STRIP)
+            left, width = strip.start, strip.length
 
             with fn.loop(first, stop) as token:
                 for values, i, _ in Row(args.x.at(token, left), width).vectors(lanes):

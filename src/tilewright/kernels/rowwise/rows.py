@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tilewright.dtypes import DType, f32
-from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum
-from tilewright.kernels.rowwise.walk import share_grid, walk_grid
+from tilewright.ir import Function, Pointer, Value, clamp
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 BAND_ROWS = 4
 _BAND_VALUES = 4096  # so that the later passes find the band in L1
@@ -74,12 +74,8 @@ class RowKernel(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         height = clamp(_BAND_VALUES // args.n, 1, BAND_ROWS)
         cycles = args.n * self.cycles_per_vector // self.isa.lanes(f32) + 40  # the rest is the folding of lanes
-        return share_grid(
-            machine, args.batch, ceil_div(args.m, height), args.batch * args.m * cycles // 3, height=height
-        )
+        return cut_into_tasks(machine, (args.batch, Split(args.m, height)), args.batch * args.m * cycles // 3)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        height = job.values["height"]
-        with walk_grid(job, index) as (matrix, band):
-            top = band * height
-            self.passes(args, Band(args, matrix, top, minimum(args.m - top, height)))
+        with units_of(job, index) as (matrix, rows):
+            self.passes(args, Band(args, matrix, rows.start, rows.length))

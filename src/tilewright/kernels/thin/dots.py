@@ -15,8 +15,8 @@ from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, mini
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
 from tilewright.kernels.thin.multiply_add import MultiplyAdd, multiply_add, sums_type
-from tilewright.kernels.thin.units import job_of_units, units_of
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 CHUNK = 4096  # so many products of bytes fit in int32
 MOST_COLUMNS = 4
@@ -44,21 +44,18 @@ class Dots(Kernel):
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         block_rows = select(self._runs_across_a(args), fn.index(_ROWS_ACROSS), _ROWS_ALONG)
-        blocks = ceil_div(args.m, block_rows)
         nanoseconds = args.batch * ((args.m + args.n) * (args.k + 64) * (args.n + 3) // 32)
         patch_bytes = maximum(args.n * (_LANES * _ROWS_ACROSS * f32.size), self._height * _PATCH_ROW_BYTES)
         scratch_bytes = 64 + args.n * _PATCH_ROW_BYTES + patch_bytes
-        units = args.batch * args.chunks * blocks
-        return job_of_units(units, nanoseconds, scratch_bytes, block_rows=block_rows, blocks=blocks)
+        grid = args.batch, args.chunks, Split(args.m, block_rows)
+        return cut_into_tasks(machine, grid, nanoseconds, scratch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        block_rows = job.values["block_rows"]
         patch = scratch.skip(64 + args.n * _PATCH_ROW_BYTES)
-        with units_of(job, index) as unit:
-            number, block = divmod(unit, job.values["blocks"])
-            matrix, chunk = divmod(number, args.chunks)
-            top, first = block * block_rows, chunk * CHUNK
-            shape = minimum(args.m - top, block_rows), args.n, minimum(args.k - first, CHUNK)
+        with units_of(job, index) as (matrix, chunk, block):
+            top, first = block.start, chunk * CHUNK
+            number = matrix * args.chunks + chunk
+            shape = block.length, args.n, minimum(args.k - first, CHUNK)
             sums = Matrix.within(args.sums, matrix, chunk, top)
             a = Matrix.within(args.a, matrix, top, first)
             b = Matrix.within(args.b, matrix, first)

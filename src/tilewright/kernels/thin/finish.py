@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32, i64
-from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, minimum
+from tilewright.ir import Function, Pointer, Value, Var, clamp
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm import Epilogue
-from tilewright.kernels.thin.units import job_of_units, units_of
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Signature, Tensor
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 _PATCH = 1024  # the elements of a unit of work, which pass through dense patches in L1
 
@@ -32,19 +32,14 @@ class Finish(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         width = clamp(args.n, 1, _PATCH)
         height = _PATCH // width
-        down, across = ceil_div(args.m, height), ceil_div(args.n, width)
         nanoseconds = args.batch * (args.m * (args.n + 8) + 32) * (args.chunks + 1) // 4
-        values = {"width": width, "height": height, "down": down, "across": across}
-        return job_of_units(args.batch * down * across, nanoseconds, 8 * _PATCH * i64.size, **values)
+        grid = args.batch, Split(args.m, height), Split(args.n, width)
+        return cut_into_tasks(machine, grid, nanoseconds, 8 * _PATCH * i64.size)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        width, height = job.values["width"], job.values["height"]
-        with units_of(job, index) as unit:
-            band, column = divmod(unit, job.values["across"])
-            matrix, row = divmod(band, job.values["down"])
-            top, left = row * height, column * width
-            rows, columns = minimum(args.m - top, height), minimum(args.n - left, width)
-            self._finish(args, _Patches(self, scratch, rows, columns), (matrix, top, left))
+        with units_of(job, index) as (matrix, rows, columns):
+            patches = _Patches(self, scratch, rows.length, columns.length)
+            self._finish(args, patches, (matrix, rows.start, columns.start))
 
     def _finish(self, args: Arguments, patches: "_Patches", corner: tuple[Value, ...]) -> None:
         fn, lanes = patches.rows.fn, self.isa.lanes(f32)

@@ -21,8 +21,8 @@ from tilewright.isa import Dot
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
 from tilewright.kernels.thin.multiply_add import WIDTH, MultiplyAdd, multiply_add, sums_type
-from tilewright.kernels.thin.units import job_of_units, units_of
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 _BLOCK_ROWS = 64
 _COLUMN_ROWS = 2
@@ -51,18 +51,14 @@ class InOrder(Kernel):
         slices_wanted = ceil_div(machine.threads_for(nanoseconds), args.batch * blocks)
         width = clamp(round_up(ceil_div(args.n, slices_wanted), WIDTH), *_SLICE_COLUMNS)
         width = select(args.b.has_dense_rows, width, WIDTH)
-        slices = ceil_div(args.n, width)
         patch_bytes = _STAGED_DEPTH * WIDTH * self.b.size
-        units = args.batch * blocks * slices
-        return job_of_units(units, nanoseconds, patch_bytes, blocks=blocks, width=width, slices=slices)
+        grid = args.batch, Split(args.m, _BLOCK_ROWS), Split(args.n, width)
+        return cut_into_tasks(machine, grid, nanoseconds, patch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        width = job.values["width"]
-        with units_of(job, index) as unit:
-            number, slice_number = divmod(unit, job.values["slices"])
-            matrix, block = divmod(number, job.values["blocks"])
-            top, left = block * _BLOCK_ROWS, slice_number * width
-            rows, columns = minimum(args.m - top, _BLOCK_ROWS), minimum(args.n - left, width)
+        with units_of(job, index) as (matrix, down, across):
+            top, left = down.start, across.start
+            rows, columns = down.length, across.length
             sums = Matrix.within(args.sums, matrix, top, left)
             a = Matrix.within(args.a, matrix, top, 0)
             b = Matrix.within(args.b, matrix, 0, left)
