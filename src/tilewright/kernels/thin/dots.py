@@ -115,7 +115,9 @@ class Dots(Kernel):
             factors = Matrix(b.at(lane), b.column_stride, b.row_stride * _LANES)
             terms = Matrix.dense(a.at(0, lane), a.column_stride * _LANES)
             count = ceil_div(k - lane, _LANES)
-            MultiplyAdd(self.isa, self.b, self.a)(lanes.from_corner(lane * n, 0), factors, terms, n, m, count, lane < 0)
+            MultiplyAdd(self.isa, self.b, self.a).call(
+                fn, sums=lanes.from_corner(lane * n, 0), a=factors, b=terms, rows=n, columns=m, k=count, adds=0
+            )
 
         width = self.isa.lanes(dtype)
         with fn.loop(n) as j, fn.loop(0, m, width) as i:
