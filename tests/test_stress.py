@@ -67,4 +67,4 @@ def test_the_fuzzer_finds_a_planted_fault(repeats, more_bytes, patience, complai
 
 def test_a_slice_of_the_soak():
     pytest.importorskip("tokenizers")
-    assert calls_checked("soak.py", "--seconds", "3", "--callers", "3") > 0
+    assert calls_checked("soak.py", "--seconds", "3", "--callers", "3", "--idle", "0") > 0

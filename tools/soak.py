@@ -3,10 +3,12 @@
     python tools/soak.py --seconds 600
 
 It fails on a wrong bit, on a call or a child that hangs, on a Ctrl-C that is lost, and on memory that keeps growing.
+Then it loads, calls and drops models, keeps a few small things made among them, and sits idle. Memory must come back.
 """
 
 import argparse
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -30,6 +32,8 @@ from tilewright.models.context import Context
 
 HANG_SECONDS = 60
 MOST_GROWTH = 16 << 20  # in the second half of the run; by then, malloc's arenas have their size
+MOST_LEFT = 24 << 20  # of some 200 MiB of dropped models, in malloc's arenas and a slab's last huge page
+MODELS = 30
 CORES = len(os.sched_getaffinity(0))
 Job = tuple[str, Callable[[], np.ndarray], np.ndarray]
 
@@ -150,10 +154,32 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def left_by_dropped_models(rng: np.random.Generator, idle_seconds: float) -> int:
+    """The memory that is taken afterwards, beyond that of what was kept. The cycle collector gives no help."""
+    codes = rng.integers(-127, 128, (512, 300), np.int8)
+    with tempfile.TemporaryDirectory() as folder:
+        encoder = tiny_models.write_encoder(Path(folder, "encoder"), rng)
+        decoder = tiny_models.write_decoder(Path(folder, "decoder"), rng)
+
+        def use_and_drop() -> tw.Packed:
+            tw.models.load(encoder).encode("w1 w2 w3")
+            tw.models.load(decoder, bits=4).context().feed(range(200))
+            return tw.pack(codes)
+
+        use_and_drop()
+        gc.collect()
+        gc.disable()
+        before = resident_bytes()
+        kept = [use_and_drop() for _ in range(MODELS)]
+    time.sleep(idle_seconds)  # in which Linux may fill holes with huge pages
+    return resident_bytes() - before - sum(packed.nbytes for packed in kept)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--callers", type=int, default=8, help="threads that call at once")
+    parser.add_argument("--idle", type=float, help="seconds of rest at the end; by default, half of --seconds")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # that is the point
@@ -177,10 +203,15 @@ def main() -> None:
             stop.set()
         calls, forks = map(sum, zip(*(result.result() for result in results), strict=True))
     before, after = max(sizes[: len(sizes) // 2 + 1]), max(sizes)
+    faulthandler.cancel_dump_traceback_later()
+    left = left_by_dropped_models(rng, args.seconds / 2 if args.idle is None else args.idle)
+    print(f"{2 * MODELS} dropped models left {left >> 20} MiB")
     counts = f"{calls} calls, {forks} forks and {len(sizes)} interrupts"
     print(f"{counts} were right; memory went from {before >> 20} to {after >> 20} MiB")
     if after - before > MOST_GROWTH:
         sys.exit("memory keeps growing")
+    if left > MOST_LEFT:
+        sys.exit("dropped models keep their memory")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """A program gives what its plain function gives, or says that it cannot."""
 
 import collections
+import contextlib
+import gc
 import pickle
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -196,6 +199,22 @@ def test_the_arena_is_planned_by_liveness_and_does_not_grow():
     tracemalloc.stop()
     assert most < 10 * x.nbytes
     assert grown < 10_000
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_dropped_program_frees_its_arrays_with_no_help_from_the_cycle_collector(fails):
+    def used_once(matrix):
+        program = tw.program(lambda x: (x @ matrix) @ (MATRIX[1:] if fails else MATRIX))
+        with contextlib.suppress(ValueError):
+            program(floats(3, 48))
+        return weakref.ref(matrix)
+
+    gc.disable()
+    try:
+        held = used_once(floats(48, 48))
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_tensors_in_give_tensors_out_and_autograd_sees_a_write():

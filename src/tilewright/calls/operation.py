@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
 from typing import Any, TypeAlias, TypeVar
@@ -91,7 +91,8 @@ class Callee:
         return converted.as_given(result)
 
     def _prepare(self, args: tuple[Any, ...], prepared: list[Prepared], trace: Trace) -> Prepared:
-        call = trace.finish(self.lower(trace, trace.arguments(args)))
+        with closing(trace):
+            call = trace.finish(self.lower(trace, trace.arguments(args)))
         if trace.script.is_reusable:
             others = [other for other in prepared.copy() if other[0] != call[0]]
             prepared[:] = [call, *others[: _MOST_PREPARED - 1]]
@@ -186,10 +187,10 @@ def bind(source: Source, kind: Kind) -> Any:
 
 def run_once(kernel: Kernel, **arguments: Any) -> None:
     """Run a kernel on arrays and numbers, at once. Nothing is kept, so this is for checks and probes."""
-    trace = Trace()
-    views = {name: trace.constant(x) if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
-    trace.launch(kernel, **views)
-    entry()([trace.finish(None)], (), forced_isa.get(), 0)
+    with closing(Trace()) as trace:
+        views = {name: trace.constant(x) if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
+        trace.launch(kernel, **views)
+        entry()([trace.finish(None)], (), forced_isa.get(), 0)
 
 
 def operation(**kinds: Kind) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

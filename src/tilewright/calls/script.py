@@ -78,7 +78,11 @@ class Script:
             code += (instruction.op, target, operand(instruction.x), operand(instruction.y))
         most_arguments = max(len(instruction.arguments) for instruction in self._instructions)
         header = (self._registers, most_arguments, len(constants))
-        return array.array("q", [*header, *reversed(constants), *code]).tobytes(), self._objects
+        return array.array("q", [*header, *reversed(constants), *code]).tobytes(), self._objects.copy()
+
+    def let_go(self) -> None:
+        """Drop the objects that it refers to. An assembled call keeps its own references."""
+        self._objects.clear()
 
     def _needed(self) -> list[_Instruction]:
         """All but the arithmetic and the loads whose results nothing uses."""

@@ -105,6 +105,10 @@ class Trace:
     def finish(self, result: object) -> Prepared:
         return finish(self.script, self.launches, result)
 
+    def close(self) -> None:
+        """Let go of arrays and other objects. Views and their memory refer to each other, so a trace dies late."""
+        self.script.let_go()
+
     def _like(self, view: View) -> View:
         return self.temporary(view.shape, view.dtype)
 
