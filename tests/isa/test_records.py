@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tilewright.dtypes import f32, i8, u8
+from tilewright.formats import GROUP
 from tilewright.isa import ISAS, arm, runnable, twin, x86
-from tilewright.kernels.gemm.formats import GROUP
 from tilewright.kernels.gemm.lookahead import STRIP
 
 

@@ -19,13 +19,12 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
     llvm.get_process_triple = lambda: sys.argv[2]
 
 from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
+from tilewright.formats import INT8
 from tilewright.isa import arm, baseline, x86
 from tilewright.kernels.gemm import Epilogue, Gemm
-from tilewright.kernels.gemm.formats import BY_COLUMN
 from tilewright.kernels.gemm.strip import Strip
 from tilewright.kernels.peak import Peak
 from tilewright.kernels.selftest import Trial
-from tilewright.ops.factors import Packing
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.runtime import capi, compiler, pool
 from tilewright.runtime.interpreter import Interpreter
@@ -74,7 +73,7 @@ def routines(family, isa, triple):
     def gemm(recipe, *epilogue):
         return Gemm(isa, recipe, Epilogue(*epilogue))
 
-    row = quantized_recipe(isa, f32, Packing(BY_COLUMN), 1)
+    row = quantized_recipe(isa, f32, INT8, 1)
     entries = [k for k in kernels().values() if k.isa == isa.name]
     runtime = [pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
     dots = [dot for tiling in isa.tilings for dot in tiling.dots]
@@ -85,10 +84,10 @@ def routines(family, isa, triple):
 
     found = [generator for k in entries for generator in k.generators]
     found += [
-        gemm(quantized_recipe(isa, f32, Packing(BY_COLUMN), 1 << 20), f32),
+        gemm(quantized_recipe(isa, f32, INT8, 1 << 20), f32),
         gemm(plain_recipe(isa, u8, i8, i64), i64),
     ]
-    found += [gemm(quantized_recipe(isa, a, Packing(BY_COLUMN), 1), a) for a in FLOATS]
+    found += [gemm(quantized_recipe(isa, a, INT8, 1), a) for a in FLOATS]
     c_types = cycle([*FLOATS, None])
     found += [gemm(row, out, next(c_types), kind) for out in FLOATS for kind in ("clamp", "gelu", "silu")]
     older = [other for other in family[family.index(isa) + 1 :] if other is not arm.PORTABLE]

@@ -14,7 +14,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import reference
-from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
+from tilewright.ops.stored import narrowest, pack_nibbles, unpack_nibbles
 
 FORMATS = {
     "rotated": {"rotate": True},

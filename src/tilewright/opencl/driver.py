@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from tilewright.dtypes import i8
-from tilewright.kernels.gemm.formats import longest_k
+from tilewright.formats import longest_k
 from tilewright.opencl import choice
 from tilewright.opencl.config import Config, cdiv
 from tilewright.opencl.device import shrinking

@@ -2,43 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from tilewright.calls import Composite, Shape, Trace, View
-from tilewright.dtypes import FLOATS, f32, f64, i8
+from tilewright.dtypes import FLOATS, f64
+from tilewright.formats import INT8, Format
 from tilewright.kernels.even_scales import RequireEvenScales
-from tilewright.kernels.gemm import Layout, WeightFormat
-from tilewright.ops.coding import PLAIN, Coding
-
-Inputs: TypeAlias = Literal["row", "group", "float"]
+from tilewright.kernels.gemm import Layout
 
 QUANTIZABLE = (*FLOATS, f64)
-
-
-@dataclass(frozen=True)
-class Packing:
-    """All of a (K, N) right operand but its size and its values."""
-
-    weights: WeightFormat
-    inputs: Inputs = "row"
-    rotated: bool = False
-    has_input_scales: bool = False
-
-    @classmethod
-    def of_codes(cls, coding: Coding, has_offsets: bool) -> Self:
-        """With scales and offsets of 32 bits."""
-        weights = WeightFormat(i8, f32, f32 if has_offsets else None, coding.block_length, coding.bits == 4)
-        return cls(weights, rotated=coding.rotated is not None)
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.weights.scales is not None
-
-    @property
-    def coding(self) -> Coding:
-        return Coding.of(4 if self.weights.nibbles else 8, self.weights.block, -2, -2 if self.rotated else None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +22,7 @@ class Codes(Composite):
     codes: View
     scales: View
     offsets: View | None = None
-    coding: Coding = PLAIN
+    format: Format = INT8
 
     @property
     def shape(self) -> Shape:
@@ -59,17 +33,17 @@ class Codes(Composite):
         """Each with as many axes as the codes."""
         return [part.with_axes(self.codes.ndim) for part in (self.codes, self.scales, self.offsets) if part]
 
-    def mapped(self, change: Callable[[View], View], coding: Coding | None = None) -> Self:
+    def mapped(self, change: Callable[[View], View], format: Format | None = None) -> Self:
         """With the same change made to each of the `parts`."""
         codes, scales, *offsets = map(change, self.parts)
         return replace(
-            self, codes=codes, scales=scales, offsets=next(iter(offsets), None), coding=coding or self.coding
+            self, codes=codes, scales=scales, offsets=next(iter(offsets), None), format=format or self.format
         )
 
     def by_block(self, trace: Trace, k_axis: int, name: str) -> tuple[View, View | None]:
         """The scales and the offsets, with one element along K for each block, or else for all of K."""
-        self.coding.require_along(k_axis, name)
-        if self.coding.block_length:
+        self.format.require_along(k_axis, name)
+        if self.format.block:
             return self.scales, self.offsets
         scales = self._across(trace, self.scales, k_axis, uneven(k_axis, name))
         return scales, self.offsets and self._across(trace, self.offsets, k_axis, uneven(k_axis, name, "offsets"))
@@ -92,7 +66,7 @@ def uneven(k_axis: int, name: str, factors: str = "scales") -> str:
 class Prepacked(Composite):
     """A (K, N) matrix that keeps its packed bytes from call to call."""
 
-    packing: Packing
+    format: Format
     shape: Shape
     input_scales: View | None
 

@@ -20,24 +20,25 @@ def look_up(trace: Trace, ids: View, table: Codes | Prepacked, out: View) -> Non
 
 
 def _columns(trace: Trace, ids: View, table: Prepacked, out: View) -> None:
-    packing = table.packing
-    if not (packing.is_quantized or packing.weights.dtype.is_float):
-        raise TypeError(f"table is a Packed of plain {packing.weights.dtype}; it must be of floats, or quantized")
-    layout = usual_layout(trace.isa, packing)
-    kernel = LookUpColumns(trace.isa, packing.rotated, packing.has_input_scales, layout)
+    format = table.format
+    if not (format.quantized or format.dtype.is_float):
+        raise TypeError(f"table is a Packed of plain {format.dtype}; it must be of floats, or quantized")
+    layout = usual_layout(trace.isa, format)
+    kernel = LookUpColumns(trace.isa, bool(format.rotated), format.input_scales, layout)
     packed = table.laid_out(trace, layout)
     trace.launch(kernel, ids=ids, packed=packed, entries=table.shape[1], input_scales=table.input_scales, out=out)
 
 
 def _rows(trace: Trace, ids: View, table: Codes, out: View) -> None:
-    coding = table.coding
-    if coding.rotated == -2:
+    format = table.format
+    if format.rotated == -2:
         raise ValueError('table is rotated along its columns, so no row stands alone; quantize it per="row"')
     codes, *factors = table.parts
     entries, width = table.shape
     down, across = factors[0].shape
-    block_rows, block_columns = coding.block or (larger(entries, 1) if down == 1 else 1, width if across == 1 else 1)
-    scaled_columns = coding.block_axis == -2 or (not coding.block and across != 1)
-    kernel = LookUpRows(trace.isa, bool(coding.rotated), False, table.offsets is not None, scaled_columns)
+    broadcast = (larger(entries, 1) if down == 1 else 1, width if across == 1 else 1)
+    block_rows, block_columns = format.block_shape or broadcast
+    scaled_columns = format.block_axis == -2 if format.block else across != 1
+    kernel = LookUpRows(trace.isa, bool(format.rotated), False, table.offsets is not None, scaled_columns)
     arrays = dict(zip(("scales", "offsets"), factors, strict=False))
     trace.launch(kernel, ids=ids, codes=codes, **arrays, block_rows=block_rows, block_columns=block_columns, out=out)

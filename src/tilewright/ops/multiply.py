@@ -1,6 +1,7 @@
 """Lists the launches of a product whose arguments have been checked."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tilewright.calls import Trace, View, merged_axes
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
@@ -35,14 +36,14 @@ def multiply(
         multiply_thin(trace, recipe, epilogue, by_row, b, numbers)
         return
     packed = b.laid_out(trace, recipe.layout) if isinstance(b, Prepacked) else lay_out(trace, recipe.layout, b)
-    channel_scales = b.input_scales if isinstance(b, Prepacked) else None
-    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, channel_scales=channel_scales, **by_row, **numbers)
+    input_scales = b.input_scales if isinstance(b, Prepacked) else None
+    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, input_scales=input_scales, **by_row, **numbers)
 
 
 def _like(trace: Trace, a: View | Codes, b: View | Codes) -> View | Codes:
     """Floats that meet codes take their blocks and their rotation."""
     if isinstance(a, Codes) and isinstance(b, View):
-        return to_codes(trace, b, "column", block=a.coding.block_length, rotate=bool(a.coding.rotated))
+        return to_codes(trace, b, "column", replace(a.format, bits=8))
     return b
 
 
@@ -69,7 +70,7 @@ def _stacked(by_row: dict[str, View]) -> dict[str, View]:
 def _distinct_matrices(b: View | Codes) -> View | Codes:
     """`b` with at least two axes, and with a matrix that is broadcast along the batch given once."""
     if len(b.shape) == 1:
-        return b.mapped(lambda part: part[:, None], b.coding.swapped) if isinstance(b, Codes) else b[:, None]
+        return b.mapped(lambda part: part[:, None], b.format.along(-2)) if isinstance(b, Codes) else b[:, None]
     parts = b.parts if isinstance(b, Codes) else [b]
     once = tuple(
         slice(1) if all(part.strides[axis] == 0 or part.shape[axis] == 1 for part in parts) else slice(None)

@@ -5,8 +5,6 @@ from typing import Any
 from tilewright.calls import Bindable
 from tilewright.ops.products import matmul
 
-PICKLE_VERSION = 2  # of the formats that have 4 bits, blocks, offsets, rotation or input scales
-
 
 class Operand(Bindable):
     """The base of `Quantized` and `Packed`."""
@@ -27,9 +25,3 @@ class Operand(Bindable):
     def __array__(self, *args: object, **kwargs: object) -> Any:
         way = "unpack()" if hasattr(self, "unpack") else "dequantize()"
         raise TypeError(f"a {type(self).__name__} is not an array; its {way} gives the values")
-
-
-def require_readable(state: dict[str, Any]) -> None:
-    """Refuse the pickle of a later release, whose fields may mean something else."""
-    if (version := state.get("version", 1)) > PICKLE_VERSION:
-        raise ValueError(f"this pickle is of version {version}, and this tilewright reads up to {PICKLE_VERSION}")

@@ -21,13 +21,14 @@ from tilewright.calls import (
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.calls.control import current_isa
 from tilewright.dtypes import BYTES, FLOATS, Array, f32
-from tilewright.kernels.gemm import Layout, WeightFormat
-from tilewright.ops.factors import QUANTIZABLE, Codes, Inputs, Packing, Prepacked
-from tilewright.ops.nibbles import narrowest_type
-from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
+from tilewright.formats import Format, Inputs, interned
+from tilewright.kernels.gemm import Layout
+from tilewright.ops.factors import QUANTIZABLE, Codes, Prepacked
+from tilewright.ops.operand import Operand
 from tilewright.ops.quantized import Quantized, QuantizedView, assemble, described
 from tilewright.ops.recipes import usual_layout
 from tilewright.ops.slabs import streamed_zeros
+from tilewright.ops.stored import KEYS, narrowest_type, require_readable
 from tilewright.ops.thin import sums_in_lanes
 from tilewright.ops.weights import Restorer, lay_out
 
@@ -46,16 +47,16 @@ class Packed(Operand):
             b, input_scales = b.unpack(), b.input_scales if input_scales is None else input_scales
         b = b if isinstance(b, Quantized) else as_array(b, "b")
         input_scales = None if input_scales is None else _as_input_scales(input_scales, "input_scales")
-        packing = _packing_of(b, inputs, input_scales)
-        self._packing = _first_equal(_narrowed(packing, b) if packing.weights.block else packing)
+        format = _format_of(b, inputs, input_scales)
+        self._format = interned(_narrowed(format, b) if format.block else format)
         self._shape = tuple(b.shape)
         self._input_scales = None if input_scales is None else input_scales.astype(np.float32)
         # The layout repeats a scale for each column, and forgets the shape that it came in. Blocks have only one shape.
         keeps_factors = isinstance(b, Quantized) and not b.block
         self._scales = b.scales.copy() if keeps_factors else None
         self._offsets = b.offsets.copy() if keeps_factors and b.offsets is not None else None
-        self._layout = usual_layout(current_isa(), self._packing)
-        if self._packing.weights.dtype.is_float and sums_in_lanes(*self.shape):
+        self._layout = usual_layout(current_isa(), self._format)
+        if self._format.dtype.is_float and sums_in_lanes(*self.shape):
             self._bytes = {_COLUMNS: np.array(b, order="F")}
         else:
             self._bytes = {_key(self._layout): _packed_bytes(b, self._layout)}
@@ -68,20 +69,20 @@ class Packed(Operand):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the matrix, or of its codes."""
-        return self._packing.weights.dtype.numpy
+        return self._format.dtype.numpy
 
     @property
     def bits(self) -> int | None:
         """4 or 8, or None for a plain matrix."""
-        return self._packing.coding.bits if self._packing.is_quantized else None
+        return self._format.bits if self._format.quantized else None
 
     @property
     def block(self) -> tuple[int, int] | None:
-        return self._packing.coding.block
+        return self._format.block_shape
 
     @property
     def rotated(self) -> int | None:
-        return self._packing.coding.rotated
+        return self._format.rotated
 
     @property
     def scales(self) -> Array | None:
@@ -90,12 +91,12 @@ class Packed(Operand):
 
     @property
     def offsets(self) -> Array | None:
-        return self._restorer().offsets() if self.block and self._packing.weights.offsets else _copy_of(self._offsets)
+        return self._restorer().offsets() if self.block and self._format.offsets else _copy_of(self._offsets)
 
     @property
     def inputs(self) -> Inputs:
         """What happens to the floats that meet these weights, if they are quantized."""
-        return self._packing.inputs
+        return self._format.inputs or "row"
 
     @property
     def input_scales(self) -> Array | None:
@@ -113,32 +114,37 @@ class Packed(Operand):
         if _COLUMNS in self._bytes:
             return self._bytes[_COLUMNS].copy()
         matrix, scales = self._restorer().values(), self.scales
-        return matrix if scales is None else assemble(matrix, scales, self.offsets, self._packing.coding)
+        if scales is None:
+            return matrix
+        format = replace(
+            self._format, scales=f32, offsets=self._format.offsets and f32, input_scales=False, inputs=None
+        )
+        return assemble(matrix, scales, self.offsets, format)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {"b": self.unpack(), "inputs": self.inputs}  # not our layout, which suits only this CPU
         if self._input_scales is None:
             return state
-        return state | {"version": PICKLE_VERSION, "input_scales": self._input_scales}
+        return state | {"version": KEYS["input_scales"].version, "input_scales": self._input_scales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_readable(state)
         Packed.__init__(self, state["b"], inputs=state["inputs"], input_scales=state.get("input_scales"))
 
     def __repr__(self) -> str:
-        if not self._packing.is_quantized:
-            return f"Packed(shape={self.shape}, {self._packing.weights.dtype})"
-        scaled = ", input scales" if self._packing.has_input_scales else ""
+        if not self._format.quantized:
+            return f"Packed(shape={self.shape}, {self._format.dtype})"
+        scaled = ", input scales" if self._format.input_scales else ""
         return f"Packed(shape={self.shape}, quantized{described(self)}{scaled}, inputs={self.inputs!r})"
 
     def _restorer(self) -> Restorer:
         return Restorer(self._layout, self._bytes[_key(self._layout)], *self.shape)
 
     def _bind(self, source: Source) -> "_PackedView":
-        packing = source.attribute("_packing").constant()
+        format = source.attribute("_format").constant()
         shape = tuple(extent.integer() for extent in source.attribute("_shape").items())
-        input_scales = source.attribute("_input_scales").array() if packing.has_input_scales else None
-        return _PackedView(packing, shape, input_scales, partial(self._bind_bytes, source))
+        input_scales = source.attribute("_input_scales").array() if format.input_scales else None
+        return _PackedView(format, shape, input_scales, partial(self._bind_bytes, source))
 
     def _bind_bytes(self, source: Source, layout: Layout | None) -> View:
         """A layout that the matrix has not had yet is made once, and kept."""
@@ -194,7 +200,7 @@ class _PackedLater(Prepacked):
         def make(matrix: Any, input_scales: Array | None) -> Packed:
             return Packed(matrix, inputs=inputs, input_scales=input_scales)
 
-        inputs = self.packing.inputs
+        inputs = self.format.inputs or "row"
         return make, (self.matrix, self.input_scales)
 
 
@@ -206,31 +212,29 @@ def _as_input_scales(x: Any, name: str) -> Array:
 def _pack_later(trace: Trace, b: View | QuantizedView, inputs: Inputs, input_scales: View | None) -> _PackedLater:
     if isinstance(b, Prepacked):
         raise TypeError("b is a Packed already; pack it again outside the tw.program")
-    packing = _first_equal(_packing_of(b, inputs, input_scales))
+    format = interned(_format_of(b, inputs, input_scales))
     if isinstance(b, View):
-        return _PackedLater(packing, b.shape, None, trace.dense_copy(b))
+        return _PackedLater(format, b.shape, None, trace.dense_copy(b))
     b.by_block(trace, -2, "b")
     copies = (part and trace.dense_copy(part) for part in (b.codes, b.scales, b.offsets))
     matrix = replace(b, **dict(zip(("codes", "scales", "offsets"), copies, strict=True)))  # type: ignore[arg-type]
-    return _PackedLater(packing, b.shape, input_scales and trace.dense_copy(input_scales, f32), matrix)
+    return _PackedLater(format, b.shape, input_scales and trace.dense_copy(input_scales, f32), matrix)
 
 
-def _packing_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales: Array | View | None) -> Packing:
+def _format_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales: Array | View | None) -> Format:
     if not isinstance(inputs, str) or inputs not in get_args(Inputs):
         kind = ValueError if isinstance(inputs, str) else TypeError
         raise kind(f'inputs is {inputs!r}; it must be "row", "group" or "float"')
     if isinstance(b, Quantized | Codes):
-        packing = Packing.of_codes(b._coding if isinstance(b, Quantized) else b.coding, b.offsets is not None)
+        format = (b._format if isinstance(b, Quantized) else b.format).along(-2)
     else:
-        packing = Packing(WeightFormat(element_type(b.dtype, "b", (*BYTES, *FLOATS))))
+        format = Format(element_type(b.dtype, "b", (*BYTES, *FLOATS)))
     if len(b.shape) != 2:
         raise ValueError(f"b has shape {b.shape}; it must be one (K, N) matrix")
-    if not packing.is_quantized and (inputs != "row" or input_scales is not None):
+    if not format.quantized and (inputs != "row" or input_scales is not None):
         option = f"inputs={inputs!r}" if inputs != "row" else "input_scales"
-        raise ValueError(
-            f"{option} is for quantized weights, and b is plain {packing.weights.dtype}; quantize it first"
-        )
-    if inputs == "group" and (packing.weights.block or packing.rotated or packing.weights.offsets):
+        raise ValueError(f"{option} is for quantized weights, and b is plain {format.dtype}; quantize it first")
+    if inputs == "group" and (format.block or format.rotated or format.offsets):
         raise ValueError(
             f'inputs="group" cannot go with blocks, offsets or rotation, and b is quantized{described(b)}; '
             'pass inputs="row"'
@@ -239,19 +243,13 @@ def _packing_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scale
         element_type(input_scales.dtype, "input_scales", QUANTIZABLE)
         if input_scales.shape != b.shape[:1]:
             raise ValueError(f"input_scales has shape {input_scales.shape}; b has shape {b.shape}, and needs one a row")
-    return replace(packing, inputs=str(inputs), has_input_scales=input_scales is not None)  # type: ignore[arg-type]
+    return replace(format, inputs=str(inputs), input_scales=input_scales is not None)  # type: ignore[arg-type]
 
 
-def _narrowed(packing: Packing, b: Quantized) -> Packing:
+def _narrowed(format: Format, b: Quantized) -> Format:
     """With the blocks' scales and offsets in 16 bits, where that is exact."""
     scales, offsets = (None if x is None else narrowest_type(x) for x in (b.scales, b.offsets))
-    return replace(packing, weights=replace(packing.weights, scales=scales, offsets=offsets))
-
-
-@cache
-def _first_equal(packing: Packing) -> Packing:
-    """A prepared call knows a packing by its address."""
-    return packing
+    return replace(format, scales=scales, offsets=offsets)
 
 
 @cache

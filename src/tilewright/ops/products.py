@@ -8,9 +8,9 @@ import numpy as np
 from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
+from tilewright.formats import INT8, Format, longest_k
 from tilewright.kernels.gemm import Epilogue, Recipe
-from tilewright.kernels.gemm.formats import BY_COLUMN, longest_k
-from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Packing, Prepacked
+from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Prepacked
 from tilewright.ops.multiply import multiply
 from tilewright.ops.options import float_result, parse_activation
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
@@ -107,7 +107,7 @@ class _Side:
     @classmethod
     def of(cls, x: object, name: str) -> "_Side":
         if isinstance(x, Prepacked):
-            return cls(x, x.packing.weights.dtype, x.packing.is_quantized)
+            return cls(x, x.format.dtype, x.format.quantized)
         if isinstance(x, Codes):
             return cls(x, i8, True)
         if not isinstance(x, View):
@@ -177,10 +177,10 @@ def _addend_type(x: View, name: str, shape: Shape) -> DType:
 def _recipe(trace: Trace, left: _Side, right: _Side, result: DType) -> Recipe:
     k = left.factor.shape[-1]
     if left.is_quantized or right.is_quantized:
-        packing = _quantized_packing(left.factor, right.factor)
+        weights = _quantized_weights(left.factor, right.factor)
         if isinstance(left.factor, Codes):
-            _require_alike(left.factor, packing)
-        return quantized_recipe(trace.isa, left.dtype, packing, k)
+            _require_alike(left.factor, weights)
+        return quantized_recipe(trace.isa, left.dtype, weights, k)
     if result is i32 and k > (longest := longest_k(left.dtype, right.dtype)):
         raise ValueError(
             f"K is {k}, and a sum of more than {longest} products of {left} and {right} may overflow int32; "
@@ -189,26 +189,26 @@ def _recipe(trace: Trace, left: _Side, right: _Side, result: DType) -> Recipe:
     return plain_recipe(trace.isa, left.dtype, right.dtype, i64 if result is i64 else i32)
 
 
-def _quantized_packing(a: Factor, b: Factor) -> Packing:
+def _quantized_weights(a: Factor, b: Factor) -> Format:
     """What `b` is when it meets `a`. Floats are quantized on the way: in the blocks of `a`, unless they are packed."""
     if isinstance(b, Codes):
-        b.coding.require_along(-min(len(b.shape), 2), "b")
-        return Packing.of_codes(b.coding, b.offsets is not None)
+        b.format.require_along(-min(len(b.shape), 2), "b")
+        return b.format.along(-2)
     if isinstance(b, Prepacked):
-        return b.packing if b.packing.is_quantized else Packing(BY_COLUMN)
+        return b.format if b.format.quantized else INT8
     assert isinstance(a, Codes)
-    return Packing.of_codes(replace(a.coding, bits=8), has_offsets=False)
+    return replace(a.format, bits=8).along(-2)
 
 
-def _require_alike(a: Codes, b: Packing) -> None:
+def _require_alike(a: Codes, b: Format) -> None:
     """Codes can no longer be cut, rotated or scaled to suit the weights."""
-    a.coding.require_along(-1, "a")
-    if a.coding.block_length != b.weights.block:
-        ours, theirs = (f"blocks of {n}" if n else "no blocks" for n in (a.coding.block_length, b.weights.block))
+    a.format.require_along(-1, "a")
+    if a.format.block != b.block:
+        ours, theirs = (f"blocks of {n}" if n else "no blocks" for n in (a.format.block, b.block))
         raise ValueError(f"a has {ours} and b has {theirs}; quantize them alike, or pass a as floats")
-    if bool(a.coding.rotated) != b.rotated:
+    if bool(a.format.rotated) != bool(b.rotated):
         raise ValueError(f"only {'b' if b.rotated else 'a'} is rotated; quantize them alike, or pass a as floats")
-    if b.has_input_scales:
+    if b.input_scales:
         raise ValueError("b has input_scales, which cannot be applied to the codes of a; pass a as floats")
     if a.offsets:
         raise ValueError("a has offsets, which only the right operand may have; compute (b.T @ a.T).T")

@@ -11,16 +11,16 @@ import numpy as np
 from tilewright.calls import ARRAY, Source, Trace, View, intercepted, operation
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import Array, f32, i8
-from tilewright.ops.coding import PLAIN, Coding, checked_bits, checked_length
+from tilewright.formats import NIBBLE_BLOCK, Format, interned
+from tilewright.ops import stored
 from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
-from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
-from tilewright.ops.operand import PICKLE_VERSION, Operand, require_readable
+from tilewright.ops.format_checks import checked_bits, checked_format, checked_length
+from tilewright.ops.operand import Operand
 from tilewright.ops.quantizing import Per, rotated, to_codes
 
 __all__ = ["Quantized", "quantize"]
 
 _FEWEST_AXES = {"tensor": 0, "row": 1, "column": 2}
-_NIBBLE_BLOCK = 32  # blocks of 64 lose much more, and blocks of 16 take a ninth more room
 
 
 class Quantized(Operand):
@@ -31,7 +31,7 @@ class Quantized(Operand):
     were rotated before they were quantized.
     """
 
-    __slots__ = ("__weakref__", "_codes", "_coding", "_offsets", "_scales")
+    __slots__ = ("__weakref__", "_codes", "_format", "_offsets", "_scales")
     __module__ = "tilewright"  # the name that pickles hold
 
     def __init__(
@@ -48,7 +48,7 @@ class Quantized(Operand):
         element_type(self._codes.dtype, "codes", [i8])
         self._scales = _as_factors(scales, "scales")
         self._offsets = None if offsets is None else _as_factors(offsets, "offsets")
-        self._coding = Coding.checked(bits, block, rotated, self.shape)
+        self._format = interned(checked_format(bits, block, offsets is not None, rotated, self.shape))
         self._check_shapes()
         if self.bits == 4 and self._codes.size:
             low, high = int(self._codes.min()), int(self._codes.max())
@@ -69,16 +69,16 @@ class Quantized(Operand):
 
     @property
     def bits(self) -> int:
-        return self._coding.bits
+        return self._format.bits
 
     @property
     def block(self) -> tuple[int, int] | None:
-        return self._coding.block
+        return self._format.block_shape
 
     @property
     def rotated(self) -> int | None:
         """The axis, as -1 or -2."""
-        return self._coding.rotated
+        return self._format.rotated
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,7 +92,7 @@ class Quantized(Operand):
     def T(self) -> "Quantized":
         """A view with the axes reversed, as in NumPy."""
         offsets = None if self._offsets is None else self._full_rank(self._offsets).T
-        return assemble(self._codes.T, self._full_rank(self._scales).T, offsets, self._coding.transposed(self.shape))
+        return assemble(self._codes.T, self._full_rank(self._scales).T, offsets, self._format.transposed(self.shape))
 
     def dequantize(self) -> Array:
         """`codes * scales + offsets` as float32, with any rotation undone."""
@@ -105,26 +105,15 @@ class Quantized(Operand):
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._coding is PLAIN and self._offsets is None:  # as the first release wrote it, and so can read it
+        if not (keys := stored.keys_of(self)):
             return Quantized, (self._codes, self._scales)
-        state = {
-            "version": PICKLE_VERSION,
-            "shape": self.shape,
-            "codes": pack_nibbles(self._codes) if self.bits == 4 else self._codes,
-            "scales": narrowest(self._scales),
-            "offsets": None if self._offsets is None else narrowest(self._offsets),
-            "bits": self.bits,
-            "block": self.block,
-            "rotated": self.rotated,
-        }
+        state = {"shape": self.shape, "bits": 8, "block": None, "rotated": None, "offsets": None}  # version 2 has all
+        state |= keys | stored.factors_of(self) | {"codes": stored.codes_of(self), "version": stored.version_of(keys)}
         return copyreg.__newobj__, (Quantized,), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        require_readable(state)
-        codes = unpack_nibbles(state["codes"], state["shape"]) if state["bits"] == 4 else state["codes"]
-        offsets = None if state["offsets"] is None else state["offsets"].astype(np.float32)
-        coding = {name: state[name] for name in ("bits", "block", "rotated")}
-        Quantized.__init__(self, codes, state["scales"].astype(np.float32), offsets=offsets, **coding)
+        stored.require_readable(state)
+        Quantized.__init__(self, **stored.arguments_from(state))
 
     def __repr__(self) -> str:
         return f"Quantized(shape={self.shape}, scales of shape {self._scales.shape}{described(self)})"
@@ -132,13 +121,13 @@ class Quantized(Operand):
     def _bind(self, source: Source) -> "QuantizedView":
         codes, scales = source.attribute("_codes").array(), source.attribute("_scales").array()
         return QuantizedView(
-            codes, scales, source.attribute("_offsets").bound(), source.attribute("_coding").constant()
+            codes, scales, source.attribute("_offsets").bound(), source.attribute("_format").constant()
         )
 
     def _check_shapes(self) -> None:
         shape = self._scales.shape
         if self.block:
-            if shape != (wanted := self._coding.scales_shape(self.shape)):
+            if shape != (wanted := self._format.blocks_in(self.shape)):
                 raise ValueError(
                     f"scales have shape {shape}; codes of shape {self.shape} in blocks of {self.block} need {wanted}"
                 )
@@ -153,16 +142,16 @@ class Quantized(Operand):
         return factors.reshape((1,) * (self._codes.ndim - factors.ndim) + factors.shape)
 
     def _for_each_code(self, factors: Array) -> Array:
-        length, axis = self._coding.block_length, self._coding.block_axis
-        if length is None or axis is None:
+        length, axis = self._format.block, self._format.block_axis
+        if length is None:
             return factors
         return factors.repeat(length, axis).swapaxes(axis, -1)[..., : self.shape[axis]].swapaxes(axis, -1)
 
 
-def assemble(codes: Array, scales: Array, offsets: Array | None, coding: Coding) -> Quantized:
+def assemble(codes: Array, scales: Array, offsets: Array | None, format: Format) -> Quantized:
     """From parts that are known to agree."""
     made = Quantized.__new__(Quantized)
-    made._codes, made._scales, made._offsets, made._coding = codes, scales, offsets, coding
+    made._codes, made._scales, made._offsets, made._format = codes, scales, offsets, interned(format)
     return made
 
 
@@ -186,22 +175,22 @@ class QuantizedView(Codes):
 
     @property
     def T(self) -> "QuantizedView":
-        return self.mapped(lambda part: part.T, self.coding.transposed(self.shape))
+        return self.mapped(lambda part: part.T, self.format.transposed(self.shape))
 
     @property
     def bits(self) -> int:
-        return self.coding.bits
+        return self.format.bits
 
     @property
     def block(self) -> tuple[int, int] | None:
-        return self.coding.block
+        return self.format.block_shape
 
     @property
     def rotated(self) -> int | None:
-        return self.coding.rotated
+        return self.format.rotated
 
     def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
-        return assemble, (self.codes, self.scales, self.offsets, self.coding)
+        return assemble, (self.codes, self.scales, self.offsets, self.format)
 
 
 def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
@@ -245,11 +234,12 @@ def _quantize(trace: Trace, x: View, per: Per, bits: Any, block: Any, offsets: A
         if not isinstance(flag, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {type(flag).__name__}")
     bits = checked_bits(bits)
-    block = checked_length(block) if block is not None else _NIBBLE_BLOCK if bits == 4 else None
+    block = checked_length(block) if block is not None else NIBBLE_BLOCK if bits == 4 else None
     if per == "tensor" and (block or rotate):
         cause = "rotation runs" if rotate else "4-bit codes are in blocks, which run" if bits == 4 else "blocks run"
         raise ValueError(f'per is "tensor", and {cause} along a row or a column; pass per="row" or per="column"')
-    return QuantizedView(**vars(to_codes(trace, x, per, bits, block, bool(offsets), bool(rotate))))
+    format = Format(i8, f32, f32 if offsets else None, bits, block, rotated=-2 if rotate else None)
+    return QuantizedView(**vars(to_codes(trace, x, per, format)))
 
 
 @operation(x=ARRAY)

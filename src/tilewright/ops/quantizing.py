@@ -5,38 +5,28 @@ from typing import Literal, TypeAlias
 from tilewright.calls import Trace, View
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import DType, f32, i8
+from tilewright.formats import INT8, Format
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
 from tilewright.kernels.quantize_lines import Encode, Factors, Measure
 from tilewright.kernels.rotation import Rotate
-from tilewright.ops.coding import Coding
 from tilewright.ops.factors import QUANTIZABLE, Codes
 
 Per: TypeAlias = Literal["row", "column", "tensor"]
 
 
-def to_codes(
-    trace: Trace,
-    x: View,
-    per: Per,
-    bits: int = 8,
-    block: int | None = None,
-    offsets: bool = False,
-    rotate: bool = False,
-) -> Codes:
-    """`quantize`, for arguments that have been checked."""
+def to_codes(trace: Trace, x: View, per: Per, format: Format = INT8) -> Codes:
+    """`quantize`, for arguments that have been checked. `per` decides the axis of the format's blocks and rotation."""
     axis = -2 if per == "column" else -1
-    coding = Coding.of(bits, block, axis, axis if rotate else None)
-    if rotate:
+    format = format.along(axis)
+    if format.rotated:
         x = rotated(trace, x, axis)
-    if per == "tensor" and offsets:
-        flat = to_codes(trace, x.reshape((x.size,)), "row", offsets=True)
-        ones = (1,) * x.ndim
-        return Codes(
-            flat.codes.reshape(x.shape), flat.scales.reshape(ones), flat.offsets and flat.offsets.reshape(ones)
-        )
-    if block or offsets:
-        return _in_blocks(trace, x, axis, coding, offsets)
-    return Codes(*_in_lines(trace, x, per), None, coding)
+    if per == "tensor" and format.offsets:
+        flat = to_codes(trace, x.reshape((x.size,)), "row", format)
+        scales, offsets = (part.reshape((1,) * x.ndim) for part in flat.parts[1:])
+        return Codes(flat.codes.reshape(x.shape), scales, offsets, format)
+    if format.block or format.offsets:
+        return _in_blocks(trace, x, axis, format)
+    return Codes(*_in_lines(trace, x, per), None, format)
 
 
 def rotated(trace: Trace, x: View, axis: int, *, inverse: bool = False) -> View:
@@ -89,11 +79,12 @@ def _flat(dense: View) -> View:
     return dense.restrided((dense.size,), (dense.itemsize,))
 
 
-def _in_blocks(trace: Trace, x: View, axis: int, coding: Coding, offsets: bool) -> Codes:
-    """With no blocks in the coding, each whole line is one."""
-    kernel = QuantizeBlocks(trace.isa, _type_of(x), coding.bits == 4, offsets)
+def _in_blocks(trace: Trace, x: View, axis: int, format: Format) -> Codes:
+    """With no blocks in the format, each whole line is one."""
+    offsets = format.offsets is not None
+    kernel = QuantizeBlocks(trace.isa, _type_of(x), format.nibbles, offsets)
     lines = x.swapaxes(axis, -1)
-    block, length = coding.block_length, lines.shape[-1]
+    block, length = format.block, lines.shape[-1]
     factors_shape = (*lines.shape[:-1], (length + (block - 1)) // block if block else 1)
     runs_across = _is_transposed(lines)  # the results lie in memory as `x` does
 
@@ -112,7 +103,7 @@ def _in_blocks(trace: Trace, x: View, axis: int, coding: Coding, offsets: bool) 
         trace.launch(kernel, **rest, **{name: view[..., whole] for name, view in factors.items()})
 
     results = {name: view.swapaxes(axis, -1) for name, view in (values | factors).items()}
-    return Codes(results["codes"], results["scales"], results.get("offsets"), coding)
+    return Codes(results["codes"], results["scales"], results.get("offsets"), format)
 
 
 def _launch_whole_blocks(

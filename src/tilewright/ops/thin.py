@@ -5,8 +5,9 @@ from math import prod
 
 from tilewright.calls import Trace, View
 from tilewright.dtypes import DType, f32, i8, i32
+from tilewright.formats import INT8, Format
 from tilewright.isa import Dot
-from tilewright.kernels.gemm import Epilogue, Recipe, WeightFormat
+from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.kernels.thin import CHUNK, MOST_COLUMNS, WIDTH, Dots, Finish, InOrder, sums_type
 from tilewright.ops.factors import Codes
 from tilewright.ops.quantizing import to_codes
@@ -27,11 +28,11 @@ def is_thin(recipe: Recipe, m: int, b: View | Codes) -> bool:
     """`m` rows meet each (K, N) matrix of `b`."""
     inputs, weights = recipe.inputs, recipe.weights
     *batch, k, n = b.shape
-    if inputs.is_transformed or inputs.block or weights not in (WeightFormat(weights.dtype), WeightFormat(i8, f32)):
+    if inputs.is_transformed or inputs.block or weights not in (Format(weights.dtype), INT8):
         return False
     if weights.dtype.is_float and sums_in_lanes(k, n):
         return True
-    if inputs.sums is not i32 and not sums_in_lanes(k, n):
+    if recipe.sums is not i32 and not sums_in_lanes(k, n):
         return False
     is_float32 = inputs.dtype is weights.dtype is f32
     if is_float32 and n <= WIDTH:

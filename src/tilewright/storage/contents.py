@@ -1,29 +1,15 @@
 """The table of contents, which lies in a file's metadata and says which tensors make each entry."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tilewright.storage.entries import Entry, roles
+from tilewright.ops.stored import KEYS, NEWEST, roles, version_of
+from tilewright.storage.entries import Entry
 
 METADATA = "__metadata__"
 _VERSION_KEY, _CONTENTS_KEY = "tilewright.version", "tilewright.contents"
-_VERSIONS = ("1", "2")
-
-
-def _are_sizes(value: object) -> bool:
-    return isinstance(value, list) and all(type(size) is int and size >= 0 for size in value)
-
-
-# The keys that version 2 adds to an entry, and the values that each may have.
-_FORMAT_KEYS: dict[str, Callable[[Any], bool]] = {
-    "bits": lambda bits: type(bits) is int and bits == 4,
-    "shape": _are_sizes,
-    "block": _are_sizes,
-    "rotated": lambda axis: type(axis) is int,
-    "offsets": lambda flag: flag is True,
-    "input_scales": lambda flag: flag is True,
-}
+_VERSIONS = [str(version + 1) for version in range(NEWEST)]
 
 
 class Listing(NamedTuple):
@@ -31,7 +17,7 @@ class Listing(NamedTuple):
 
     tensors: list[str]
     packed: Any
-    format: Mapping[str, Any]
+    keys: Mapping[str, Any]
 
 
 def list_entries(entries: Mapping[str, Entry]) -> dict[str, Listing]:
@@ -46,20 +32,19 @@ def list_entries(entries: Mapping[str, Entry]) -> dict[str, Listing]:
 
     def tensors(name: str, entry: Entry) -> list[str]:
         if len(entry.parts) > 1:
-            return [unused(f"{name}.{role}") for role in roles(entry.format)]
+            return [unused(f"{name}.{role}") for role in roles(entry.keys)]
         return [unused(name) if name == METADATA else name]
 
-    return {name: Listing(tensors(name, entry), entry.packed, entry.format) for name, entry in entries.items()}
+    return {name: Listing(tensors(name, entry), entry.packed, entry.keys) for name, entry in entries.items()}
 
 
 def to_metadata(listings: Mapping[str, Listing]) -> dict[str, str]:
-    """The version is the oldest that can hold them, so that older releases read all that they can."""
     contents = {
-        name: {"tensors": tensors, **({} if packed is None else {"packed": packed}), **format}
-        for name, (tensors, packed, format) in listings.items()
+        name: {"tensors": tensors, **({} if packed is None else {"packed": packed}), **keys}
+        for name, (tensors, packed, keys) in listings.items()
     }
-    version = "2" if any(listing.format for listing in listings.values()) else "1"
-    return {_VERSION_KEY: version, _CONTENTS_KEY: compact_json(contents)}
+    version = max((version_of(listing.keys) for listing in listings.values()), default=1)
+    return {_VERSION_KEY: str(version), _CONTENTS_KEY: compact_json(contents)}
 
 
 def from_metadata(metadata: Mapping[str, str], tensors: list[str]) -> dict[str, Listing]:
@@ -81,7 +66,7 @@ def from_metadata(metadata: Mapping[str, str], tensors: list[str]) -> dict[str, 
     unclaimed = set(tensors)
     for name, fields in contents.items():
         try:
-            listings[name] = _listing(fields, _FORMAT_KEYS if version == "2" else {})
+            listings[name] = _listing(fields, int(version))
         except ValueError as error:
             raise ValueError(f"its entry {name!r} is not of a form that version {version} knows: {error}") from None
         for tensor in listings[name].tensors:
@@ -97,19 +82,19 @@ def compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _listing(fields: object, format_keys: Mapping[str, Callable[[Any], bool]]) -> Listing:
-    format = dict(fields) if isinstance(fields, dict) else {}
-    tensors, packed = format.pop("tensors", None), format.pop("packed", None)
+def _listing(fields: object, version: int) -> Listing:
+    keys = dict(fields) if isinstance(fields, dict) else {}
+    tensors, packed = keys.pop("tensors", None), keys.pop("packed", None)
     if not isinstance(tensors, list) or not all(isinstance(tensor, str) for tensor in tensors):
         raise ValueError("it has no list of tensors")
-    for key, value in format.items():
-        if key not in format_keys or not format_keys[key](value):
+    for key, value in keys.items():
+        if key not in KEYS or KEYS[key].version > version or not KEYS[key].allows(value):
             raise ValueError(f"it has {key!r}: {value!r:.80}")
-    if ("bits" in format) != ("shape" in format):
+    if ("bits" in keys) != ("shape" in keys):
         raise ValueError("it must have both 'bits' and 'shape', or neither")
-    if "input_scales" in format and packed is None:
+    if "input_scales" in keys and packed is None:
         raise ValueError("it has 'input_scales', and is not packed")
-    is_array = len(tensors) == 1 and not format
-    if not is_array and len(tensors) != len(roles(format)):
-        raise ValueError(f"it needs a tensor for each of {', '.join(roles(format))}, and lists {len(tensors)}")
-    return Listing(tensors, packed, format)
+    is_array = len(tensors) == 1 and not keys
+    if not is_array and len(tensors) != len(roles(keys)):
+        raise ValueError(f"it needs a tensor for each of {', '.join(roles(keys))}, and lists {len(tensors)}")
+    return Listing(tensors, packed, keys)

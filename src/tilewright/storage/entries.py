@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewright.calls.arrays import as_array, listed
-from tilewright.dtypes import BY_NAME, Array, bf16, f16, from_numpy
-from tilewright.ops import Packed, Quantized, pack
-from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
+from tilewright.dtypes import BY_NAME, Array
+from tilewright.ops import Packed, Quantized, pack, stored
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -19,7 +18,6 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 TYPE_CODES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"}
 TYPE_CODES |= {name: f"{name[0].upper()}{dtype.bits}" for name, dtype in BY_NAME.items() if name not in TYPE_CODES}
 
-_OPTIONAL_FACTORS = ("offsets", "input_scales")  # in the order in which their tensors follow the scales
 _EMPTY_SIZES = 2**20
 
 
@@ -40,21 +38,16 @@ class Entry:
 
     parts: tuple[Part, ...]
     packed: Any = None  # the `inputs` of a `Packed`
-    format: Mapping[str, Any] = field(default_factory=dict)  # the keys that version 2 adds, if it needs any
+    keys: Mapping[str, Any] = field(default_factory=dict)  # of its stored form
 
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the value. The tensor of 4-bit codes is one run of bytes."""
-        return tuple(self.format.get("shape", self.parts[0].shape))
+        return tuple(self.keys.get("shape", self.parts[0].shape))
 
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parts)
-
-
-def roles(format: Mapping[str, Any]) -> list[str]:
-    """What each tensor of a quantized value is."""
-    return ["codes", "scales", *(role for role in _OPTIONAL_FACTORS if role in format)]
 
 
 def describe(value: Any, name: str = "value") -> Entry:
@@ -69,8 +62,8 @@ def describe(value: Any, name: str = "value") -> Entry:
         codes = Part(np.dtype(np.uint8), ((math.prod(value.shape) + 1) // 2,))
     else:
         codes = Part(np.dtype(np.int8), value.shape)
-    factors = [Part(array.dtype, array.shape) for array in _factors(value)]
-    return Entry((codes, *factors), packed, _format(value))
+    factors = [Part(array.dtype, array.shape) for array in stored.factors_of(value).values()]
+    return Entry((codes, *factors), packed, stored.keys_of(value))
 
 
 def to_tensors(value: Any) -> list[Array]:
@@ -78,25 +71,16 @@ def to_tensors(value: Any) -> list[Array]:
     plain = value.unpack() if isinstance(value, Packed) else value
     if not isinstance(plain, Quantized):
         return [as_array(plain, "value")]
-    return [pack_nibbles(plain.codes) if plain.bits == 4 else plain.codes, *_factors(value)]
+    return [stored.codes_of(plain), *stored.factors_of(value).values()]
 
 
 def from_tensors(entry: Entry, tensors: Sequence[Array]) -> Any:
     if len(tensors) == 1:
         return tensors[0] if entry.packed is None else pack(tensors[0], inputs=entry.packed)
-    format, (codes, *factors) = entry.format, tensors
-    widened = dict(zip(roles(format)[1:], map(_widened, factors) if format else factors, strict=True))
-    quantized = Quantized(
-        unpack_nibbles(codes, entry.shape) if "bits" in format else codes,
-        widened["scales"],
-        bits=format.get("bits", 8),
-        block=tuple(format["block"]) if "block" in format else None,
-        offsets=widened.get("offsets"),
-        rotated=format.get("rotated"),
-    )
-    if entry.packed is None:
-        return quantized
-    return pack(quantized, inputs=entry.packed, input_scales=widened.get("input_scales"))
+    arguments = stored.arguments_from({**entry.keys, **dict(zip(stored.roles(entry.keys), tensors, strict=True))})
+    input_scales = arguments.pop("input_scales", None)
+    quantized = Quantized(**arguments)
+    return quantized if entry.packed is None else pack(quantized, inputs=entry.packed, input_scales=input_scales)
 
 
 def limit_empties(entries: Mapping[str, Entry]) -> None:
@@ -112,23 +96,3 @@ def limit_empties(entries: Mapping[str, Entry]) -> None:
 
 def _is_quantized(value: Any) -> bool:
     return isinstance(value, Quantized | Packed) and value.bits is not None
-
-
-def _format(value: Quantized | Packed) -> dict[str, Any]:
-    format: dict[str, Any] = {"bits": 4, "shape": list(value.shape)} if value.bits == 4 else {}
-    if value.block is not None:
-        format["block"] = list(value.block)
-    if value.rotated is not None:
-        format["rotated"] = value.rotated
-    return format | {role: True for role in _OPTIONAL_FACTORS if getattr(value, role, None) is not None}
-
-
-def _factors(value: Quantized | Packed) -> list[Array]:
-    """What version 1 can hold is stored as version 1 stores it, in float32."""
-    format = _format(value)
-    factors = [getattr(value, role) for role in roles(format)[1:]]
-    return [narrowest(array) for array in factors] if format else factors
-
-
-def _widened(factors: Array) -> Array:
-    return factors.astype(np.float32) if from_numpy(factors.dtype) in (bf16, f16) else factors

@@ -23,8 +23,8 @@ class Source:
         self.metadata: dict[str, str] = file.metadata() or {}
         self._listings = from_metadata(self.metadata, file.offset_keys())
         self.entries = {
-            name: Entry(tuple(map(self._part, tensors)), packed, format)
-            for name, (tensors, packed, format) in self._listings.items()
+            name: Entry(tuple(map(self._part, tensors)), packed, keys)
+            for name, (tensors, packed, keys) in self._listings.items()
         }
         limit_empties(self.entries)
 

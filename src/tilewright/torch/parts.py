@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 
 from tilewright.calls import tensors
-from tilewright.ops import Quantized
-from tilewright.ops.nibbles import narrowest, pack_nibbles, unpack_nibbles
-
-BLOCK = 32  # the 4-bit codes that share a scale
+from tilewright.formats import NIBBLE_BLOCK
+from tilewright.ops import Quantized, stored
 
 FLOATS, SCALES = "weight", "weight_scales"
 # The name of the codes tells their bits and whether they are rotated, so no layer can take one kind for another.
@@ -24,9 +22,7 @@ _NAME_OF_CODES = {kind: name for name, kind in CODES.items()}
 
 
 def to_parts(weight: Quantized) -> dict[str, Tensor]:
-    codes, scales = weight.codes, weight.scales
-    if weight.bits == 4:
-        codes, scales = pack_nibbles(codes), narrowest(scales)
+    codes, scales = stored.codes_of(weight), stored.factors_of(weight)["scales"] if weight.bits == 4 else weight.scales
     name = _NAME_OF_CODES[weight.bits, weight.rotated is not None]
     return {name: tensors.from_array(codes).contiguous(), SCALES: tensors.from_array(scales).contiguous()}
 
@@ -42,8 +38,9 @@ def from_parts(parts: Mapping[str, Any], k_first: bool, shape: tuple[int, ...]) 
     scales = checked(parts, SCALES, axes=2)
     if bits == 8:
         return Quantized(checked(parts, name, axes=2), scales, rotated=rotated)
-    codes = unpack_nibbles(tensors.to_array(checked(parts, name, axes=1), name), shape)
-    return Quantized(codes, scales.float(), bits=4, block=(BLOCK, 1) if k_first else (1, BLOCK), rotated=rotated)
+    keys = {"bits": 4, "shape": shape, "block": (NIBBLE_BLOCK, 1) if k_first else (1, NIBBLE_BLOCK), "rotated": rotated}
+    arrays = {"codes": tensors.to_array(checked(parts, name, axes=1), name), "scales": scales.float().numpy()}
+    return Quantized(**stored.arguments_from(keys | arrays))
 
 
 def checked(parts: Mapping[str, Any], name: str, axes: int) -> Tensor:

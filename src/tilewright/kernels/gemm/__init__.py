@@ -2,9 +2,8 @@
 
 from tilewright.kernels.gemm.driver import Gemm
 from tilewright.kernels.gemm.epilogue import Epilogue
-from tilewright.kernels.gemm.formats import InputFormat, WeightFormat
 from tilewright.kernels.gemm.pack_weights import PackWeights
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.weights import Layout
 
-__all__ = ["Epilogue", "Gemm", "InputFormat", "Layout", "PackWeights", "Recipe", "WeightFormat"]
+__all__ = ["Epilogue", "Gemm", "Layout", "PackWeights", "Recipe"]

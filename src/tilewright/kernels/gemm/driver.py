@@ -51,7 +51,7 @@ class Gemm(Kernel):
         return (
             In("a", inputs.dtype, "... m k"),
             In("a_scales", f32, "... m blocks") if inputs.has_codes else None,
-            In("channel_scales", f32, "k", dense=True) if inputs.channel_scales else None,
+            In("input_scales", f32, "k", dense=True) if inputs.input_scales else None,
             In("b", u8, "... size", dense=True),
             *self.epilogue.signature,
         )
@@ -120,14 +120,14 @@ class _Block:
             with panel.blocks() as k_block, fn.loop(rows) as i:
                 k_block.scales[i] = args.a_scales.at(self.matrix, self.top + first + i, k_block.index).load()
         room = self.scratch.transformed(self.mine)
-        channel_scales = args.channel_scales.data if inputs.channel_scales else room  # which is then not read
+        input_scales = args.input_scales.data if inputs.input_scales else room  # which is then not read
         self.kernel.pack_rows.call(
             fn,
             base=panel.base,
             source=Matrix.dense(source, stride),
             rows=rows,
             k=args.k,
-            channel_scales=channel_scales,
+            input_scales=input_scales,
             room=room,
         )
 

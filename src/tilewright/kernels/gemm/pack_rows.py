@@ -34,15 +34,15 @@ class PackRows(Subroutine):
     recipe: Recipe
 
     def emit(
-        self, fn: Function, base: Pointer, source: Matrix, rows: Value, k: Value, channel_scales: Pointer, room: Pointer
+        self, fn: Function, base: Pointer, source: Matrix, rows: Value, k: Value, input_scales: Pointer, room: Pointer
     ) -> None:
-        channel_scales, room = channel_scales.view(f32), room.view(f32)
+        input_scales, room = input_scales.view(f32), room.view(f32)
         inputs = self.recipe.inputs
         source = source.as_dense(inputs.dtype)
         packer = _Packer(self.recipe, Panel(PanelLayout(self.isa, self.recipe, k), base), rows)
         if inputs.is_transformed:
             transformed = Matrix.dense(room, transformed_row_bytes(k))
-            packer.transform(source, channel_scales, transformed)
+            packer.transform(source, input_scales, transformed)
             source = transformed
         packer.pack(source)
 
@@ -75,7 +75,7 @@ class _Packer:
         self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_TILE_ROWS)
         self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_TILE_ROWS)
 
-    def transform(self, source: Matrix, channel_scales: Pointer, target: Matrix) -> None:
+    def transform(self, source: Matrix, input_scales: Pointer, target: Matrix) -> None:
         """Scale and rotate the rows. Those that get one scale are measured on the way."""
         inputs = self.recipe.inputs
         with self.fn.loop(self.rows) as row:
@@ -84,7 +84,7 @@ class _Packer:
             def read(k: Value, lanes: int, count: Value | None) -> Value:
                 self._prefetch(source, row, k, lanes)
                 values = source.at(row, k).load(lanes, count).to(f32)
-                return values * (channel_scales + k).load(lanes, count) if inputs.channel_scales else values
+                return values * (input_scales + k).load(lanes, count) if inputs.input_scales else values
 
             def write(k: Value, values: Value, count: Value | None) -> None:
                 target.at(row, k).store(values)

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from tilewright.dtypes import DType, bf16, f32, i8, u8
+from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
 from tilewright.forks import cached_property
+from tilewright.formats import Format
 from tilewright.isa import Isa, Tiling
-from tilewright.kernels.gemm.formats import InputFormat, WeightFormat
 from tilewright.kernels.gemm.weights import Layout
 
+_LONG_K_BLOCK = 32768  # so many products of bytes fit in int32, whatever their signedness
 _LARGEST_PAIR = 2 * 15 * 128  # of products with nibbles: int16 holds it eight times over
 
 
-def tiling_for(isa: Isa, a: DType, weights: WeightFormat) -> Tiling:
+def tiling_for(isa: Isa, a: DType, weights: Format) -> Tiling:
     """The tiling that multiplies values of type `a` by such weights."""
     if a.is_float:
         return isa.bfloats if isa.bfloats and a is weights.dtype is bf16 else isa.floats
@@ -26,9 +27,10 @@ def tiling_for(isa: Isa, a: DType, weights: WeightFormat) -> Tiling:
 class Recipe:
     """`a @ b`: the formats of the two, and the register tile in which they meet."""
 
-    inputs: InputFormat
-    weights: WeightFormat
+    inputs: Format
+    weights: Format
     tiling: Tiling
+    sums: DType = i32  # holds the exact sum of the integer products that share a scale
 
     def __post_init__(self) -> None:
         inputs, weights, tiling = self.inputs, self.weights, self.tiling
@@ -42,22 +44,22 @@ class Recipe:
             raise ValueError(f"{self.name}: a turn of {tiling.name} would overflow its int16 sums")
 
     @classmethod
-    def on(cls, isa: Isa, inputs: InputFormat, weights: WeightFormat) -> "Recipe":
-        return cls(inputs, weights, tiling_for(isa, inputs.multiplied, weights))
+    def on(cls, isa: Isa, inputs: Format, weights: Format, sums: DType = i32) -> "Recipe":
+        return cls(inputs, weights, tiling_for(isa, inputs.multiplied, weights), sums)
 
     @property
     def name(self) -> str:
-        return f"{self.inputs.name}_by_{self.weights.name}"
+        return f"{self.inputs.name}_by_{self.weights.name}{'_long' if self.sums is i64 else ''}"
 
     @property
     def k_block(self) -> int | None:
         """K is cut into blocks of this length, if any. A tile's accumulators start afresh in each."""
-        return self.weights.block or self.inputs.k_block
+        return _LONG_K_BLOCK if self.sums is i64 else self.weights.block or self.inputs.block
 
     @property
     def result(self) -> DType:
         """The type of the product, before any epilogue."""
-        return f32 if self.weights.scales or self.weights.dtype.is_float else self.inputs.sums
+        return f32 if self.weights.scales or self.weights.dtype.is_float else self.sums
 
     @cached_property
     def layout(self) -> Layout:
@@ -75,4 +77,4 @@ class Recipe:
         """Without what only packing needs to know, so that products which differ in that share their tiles."""
         inputs = self.inputs
         dtype = f32 if inputs.multiplied.is_float else inputs.multiplied
-        return replace(self, inputs=replace(inputs, dtype=dtype, channel_scales=False, rotated=False))
+        return replace(self, inputs=replace(inputs.untransformed, dtype=dtype))

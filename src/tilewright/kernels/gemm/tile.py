@@ -64,7 +64,7 @@ class Tile:
 
     def _sum_blocks(self) -> Grid:
         inputs = self.recipe.inputs
-        zero = self.fn.const(i64 if inputs.sums is i64 else f32, 0, self.dot.lanes)
+        zero = self.fn.const(i64 if self.recipe.sums is i64 else f32, 0, self.dot.lanes)
         totals = {place: Var(zero) for place in self.inner_loop.places}
         with self.panel.blocks() as block:
             accumulators = self._sum_block(block)

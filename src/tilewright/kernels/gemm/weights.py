@@ -21,9 +21,9 @@ to whole panels. The start is 64-byte aligned.
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DType, i8, i64, u8
+from tilewright.formats import Format
 from tilewright.ir import Pointer, Value, ceil_div, round_up
 from tilewright.ir.values import Size
-from tilewright.kernels.gemm.formats import WeightFormat
 
 
 def byte_offset(source: DType, stored: DType) -> int:
@@ -33,7 +33,7 @@ def byte_offset(source: DType, stored: DType) -> int:
 
 @dataclass(frozen=True)
 class Layout:
-    format: WeightFormat
+    format: Format
     stored: DType
     columns: int
     interleave: int

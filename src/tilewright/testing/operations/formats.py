@@ -8,24 +8,24 @@ import numpy as np
 
 from tilewright import reference
 from tilewright.dtypes import Array, DType, bf16, f16, f32, i8
+from tilewright.formats import Format
 from tilewright.isa import Isa
-from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, WeightFormat
+from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights
 from tilewright.kernels.lookup import LookUpColumns, LookUpRows
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
 from tilewright.kernels.rotation import RUN, Rotate
 from tilewright.nn import embedding
 from tilewright.ops import Quantized, matmul, pack, quantize
-from tilewright.ops.factors import Packing
 from tilewright.ops.recipes import quantized_recipe
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
 # Between them, these have every feature of a format, and every type of scale.
-_PACKINGS = {
-    "rotated": Packing(WeightFormat(i8, f32), rotated=True, has_input_scales=True),
-    "block32": Packing(WeightFormat(i8, f16, block=32)),
-    "int4": Packing(WeightFormat(i8, bf16, block=32, nibbles=True)),
-    "int4_block128_offsets": Packing(WeightFormat(i8, f32, f32, block=128, nibbles=True)),
+_FORMATS = {
+    "rotated": Format(i8, f32, rotated=-2, input_scales=True),
+    "block32": Format(i8, f16, block=32),
+    "int4": Format(i8, bf16, bits=4, block=32),
+    "int4_block128_offsets": Format(i8, f32, f32, bits=4, block=128),
 }
 _LOOKED_UP = ("rotated", "int4_block128_offsets")
 
@@ -45,14 +45,14 @@ _QUANTIZINGS = {
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for variant, packing in _PACKINGS.items():
-        recipe = quantized_recipe(isa, f32, packing, k=1)
+    for variant, format in _FORMATS.items():
+        recipe = quantized_recipe(isa, f32, format, k=1)
         tiling = recipe.tiling
         generators = Gemm(isa, recipe, Epilogue(f32, is_weighted=False)), PackWeights(isa, recipe.layout)
         yield entry("gemm", (f32, i8), (tiling.rows, tiling.columns, tiling.step), generators, _products, variant)
         if variant in _LOOKED_UP:
-            columns = LookUpColumns(isa, packing.rotated, packing.has_input_scales, recipe.layout)
-            rows = LookUpRows(isa, packing.rotated, False, packing.weights.offsets is not None, scaled_columns=False)
+            columns = LookUpColumns(isa, bool(format.rotated), format.input_scales, recipe.layout)
+            rows = LookUpRows(isa, bool(format.rotated), False, format.offsets is not None, scaled_columns=False)
             yield entry("embedding", (i8,), (tiling.columns, RUN), (columns, rows), _look_ups, variant)
     for variant, options in _QUANTIZINGS.items():
         kernel = QuantizeBlocks(isa, f32, options.bits == 4, options.offsets)
@@ -62,25 +62,27 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
 
 def _products(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
     rows, columns, _ = kernel.tile
-    packing = _PACKINGS[kernel.variant]
-    depths = [*around(packing.weights.block or RUN), 777]
+    format = _FORMATS[kernel.variant]
+    depths = [*around(format.block or RUN), 777]
     for m, n in product(sorted({*range(1, rows + 1), *around(rows), 37}), [*around(columns), 8 * columns + 3]):
         k = int(rng.choice(depths))
         x = _with_a_hard_row(rng, random_values(rng, (m, k), f32))
-        b, input_scales = _random_weights(rng, packing, k, n)
-        options = {"block": packing.weights.block, "rotated": packing.rotated, "input_scales": input_scales}
+        b, input_scales = _random_weights(rng, format, k, n)
+        options = {"block": format.block, "rotated": bool(format.rotated), "input_scales": input_scales}
         want = reference.weights_matmul(x, b.codes, b.scales, b.offsets, **options)  # type: ignore[arg-type]
         out = placed(rng, np.full_like(want, 7))
         yield Case(f"{m}x{n}x{k}", matmul(placed(rng, x), pack(b, input_scales=input_scales), out=out), want)
 
 
 def _look_ups(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
-    packing = _PACKINGS[kernel.variant]
-    block = packing.weights.block
+    format = _FORMATS[kernel.variant]
+    block = format.block
     for n, k in product(around(kernel.tile[0]), around(kernel.tile[1])):
-        head, input_scales = _random_weights(rng, packing, k, n)
+        head, input_scales = _random_weights(rng, format, k, n)
         table, ids = head.T, rng.integers(n, size=9)
-        want = reference.look_up(ids, table.codes, table.scales, table.offsets, block=block, rotated=packing.rotated)
+        want = reference.look_up(
+            ids, table.codes, table.scales, table.offsets, block=block, rotated=bool(format.rotated)
+        )
         yield Case(f"rows of {n}x{k}", embedding(placed(rng, ids), table), want)
         scaled = want if input_scales is None else want * input_scales
         yield Case(f"columns of {k}x{n}", embedding(ids, pack(head, input_scales=input_scales)), scaled)
@@ -109,22 +111,21 @@ def _with_a_hard_row(rng: np.random.Generator, x: Array) -> Array:
     return x
 
 
-def _random_weights(rng: np.random.Generator, packing: Packing, k: int, n: int) -> tuple[Quantized, Array | None]:
+def _random_weights(rng: np.random.Generator, format: Format, k: int, n: int) -> tuple[Quantized, Array | None]:
     """A (K, N) matrix whose codes reach both of their limits, and its input scales."""
-    weights = packing.weights
-    assert weights.scales
-    codes = random_values(rng, (k, n), i8) >> (4 if weights.nibbles else 0)
-    shape = (-(-k // (weights.block or k)), n)
+    assert format.scales
+    codes = random_values(rng, (k, n), i8) >> (4 if format.nibbles else 0)
+    shape = (-(-k // (format.block or k)), n)
 
     def factors(dtype: DType) -> Array:
         return placed(rng, random_values(rng, shape, dtype).astype(np.float32))
 
     b = Quantized(
         placed(rng, codes),
-        factors(weights.scales),
-        bits=packing.coding.bits,
-        block=packing.coding.block,
-        offsets=factors(weights.offsets) if weights.offsets else None,
-        rotated=packing.coding.rotated,
+        factors(format.scales),
+        bits=format.bits,
+        block=format.block_shape,
+        offsets=factors(format.offsets) if format.offsets else None,
+        rotated=format.rotated,
     )
-    return b, random_values(rng, (k,), f32) if packing.has_input_scales else None
+    return b, random_values(rng, (k,), f32) if format.input_scales else None

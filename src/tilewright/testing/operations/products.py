@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
 from tilewright import reference
 from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, DType, f32, i8, i32
+from tilewright.formats import INT8, Inputs
 from tilewright.isa import Isa
 from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, Recipe
-from tilewright.kernels.gemm.formats import BY_COLUMN
 from tilewright.ops import Quantized, gemm, matmul, pack
-from tilewright.ops.factors import Inputs, Packing
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
@@ -20,8 +20,8 @@ from tilewright.testing.entry import KernelInfo, entry
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for inputs in get_args(Inputs):
-        yield _entry(isa, quantized_recipe(isa, f32, Packing(BY_COLUMN, inputs), k=1), f32, inputs)
-    yield _entry(isa, quantized_recipe(isa, i8, Packing(BY_COLUMN), k=1), f32, "row")
+        yield _entry(isa, quantized_recipe(isa, f32, replace(INT8, inputs=inputs), k=1), f32, inputs)
+    yield _entry(isa, quantized_recipe(isa, i8, INT8, k=1), f32, "row")
     for a, b in itertools.product(BYTES, BYTES):
         yield _entry(isa, plain_recipe(isa, a, b), i32)
     for dtype in FLOATS:
