@@ -62,3 +62,14 @@ def test_types_never_mix_by_themselves():
         half * half
     with pytest.raises(TypeError, match=r"fn\.when"):
         bool(narrow > 0)
+
+
+def test_a_launch_refuses_an_unknown_or_missing_argument():
+    kernel, x = Convert(runnable()[0], f32, f32), np.ones(3, np.float32)
+    with pytest.raises(TypeError, match=r"Convert takes \(x, y\), and is given \(x, y, z\)"):
+        run_once(kernel, x=x, y=x.copy(), z=1)
+    with pytest.raises(TypeError, match=r"is given \(x\)"):
+        run_once(kernel, x=x, y=None)
+    y = np.zeros(3, np.float32)
+    run_once(kernel, x=x, y=y, z=None)
+    assert y.tolist() == [1, 1, 1]

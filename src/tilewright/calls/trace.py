@@ -79,11 +79,13 @@ class Trace:
         return view if view.dtype == dtype.numpy else self.dense_copy(view, dtype)
 
     def launch(self, kernel: Kernel, **arguments: Any) -> None:
-        """Run a kernel on views and numbers, named as in its signature. Any that it lacks are passed over.
+        """Run a kernel on views and numbers, named as in its signature. None is an argument that is not given.
 
         Whatever the strides and overlaps, the kernel gets what its signature promises it, through copies if need be.
         """
         kernel = _first_equal(kernel)
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        kernel.parameters.check(type(kernel).__name__, arguments)
         arrays = kernel.parameters.arrays
         views = matched(arrays, arguments)
         for array in arrays:

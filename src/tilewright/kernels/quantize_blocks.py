@@ -13,9 +13,9 @@ from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, maximu
 from tilewright.kernels import quantize
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 _PATCH_LENGTH = 256  # values of each block at a time: the whole of any that has 4 bits
-_TASK_VALUES = 1 << 15
 
 # The grids that the 4-bit search tries, as (gain, shift): a block that is scaled to [-1, 1] gets the codes nearest to
 # `value * gain + shift`. Without offsets its extreme is at +1, and gets the long side of the codes, down to -8.
@@ -50,17 +50,14 @@ class QuantizeBlocks(Kernel):
         if self.nibbles:
             machine.require(args.k <= _PATCH_LENGTH, "a block of {} is too long for 4 bits", args.k)
         bundles = args.batch * ceil_div(args.n, self.lanes)
-        bundles_in_task = ceil_div(fn.index(_TASK_VALUES // self.lanes), args.k + 1)
         nanoseconds = bundles * (args.k + 8) * self.lanes // (1 if self.nibbles else 4)
         scratch_bytes = _PATCH_LENGTH * self.lanes * (self.dtype.size + f32.size + i8.size)
-        values = {"bundles": bundles, "bundles_in_task": bundles_in_task}
-        return Job(ceil_div(bundles, bundles_in_task), nanoseconds, scratch_bytes=scratch_bytes, values=values)
+        return cut_into_tasks(machine, (bundles,), nanoseconds, scratch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        first = index * job.values["bundles_in_task"]
         bundles_in_matrix = ceil_div(args.n, self.lanes)
         batch_is_nearer = abs(args.x.strides[0]) < abs(args.x.strides[1])  # walk through memory in order
-        with fn.loop(first, minimum(first + job.values["bundles_in_task"], job.values["bundles"])) as number:
+        with units_of(job, index) as (number,):
             matrix = select(batch_is_nearer, number % args.batch, number // bundles_in_matrix)
             place = select(batch_is_nearer, number // args.batch, number % bundles_in_matrix)
             _Bundle(self, args, matrix, place * self.lanes, scratch).quantize()

@@ -1,15 +1,17 @@
 """The passes of `tw.quantize` with a scale for each row or column: measure, choose the scales, encode."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32, i8, i32
-from tilewright.ir import Function, Pointer, Value, ceil_div, maximum, minimum, select
+from tilewright.ir import Function, Pointer, Value, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.quantize import absmax_of, encode, magnitude, multiplier_of, scale_of, to_bytes
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, stretches_of
 
 _RUN = 1024  # the elements of a row that a task handles at a time
 
@@ -37,19 +39,19 @@ class _Pass(Kernel):
         return "... columns" if self.by_column else "... rows"
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        lines = fn.index(_RUN) if self.by_column else ceil_div(fn.index(32 * _RUN), args.columns + 16)
-        parts = ceil_div(args.columns if self.by_column else args.rows, lines)
-        nanoseconds = args.batch * args.rows * (args.columns + 64) // 8
-        return Job(args.batch * parts, nanoseconds, values={"lines": lines, "parts": parts})
+        lines = Split(args.columns, _RUN) if self.by_column else args.rows
+        return cut_into_tasks(machine, (args.batch, lines), args.batch * args.rows * (args.columns + 64) // 8)
 
-    def _part(self, args: Arguments, job: Job, index: Value) -> _Part:
-        matrix, number = divmod(index, job.values["parts"])
-        zero = index.fn.index(0)
-        first = number * job.values["lines"]
-        end = first + job.values["lines"]
-        if self.by_column:
-            return _Part(matrix, zero, args.rows, first, minimum(end, args.columns))
-        return _Part(matrix, first, minimum(end, args.rows), zero, args.columns)
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        zero = fn.index(0)
+        with stretches_of(job, index) as (matrix, lines):
+            if self.by_column:
+                self._pass_over(fn, args, _Part(matrix, zero, args.rows, lines.start, lines.stop))
+            else:
+                self._pass_over(fn, args, _Part(matrix, lines.start, lines.stop, zero, args.columns))
+
+    @abstractmethod
+    def _pass_over(self, fn: Function, args: Arguments, part: _Part) -> None: ...
 
     @contextmanager
     def _runs(self, args: Arguments, part: _Part) -> Iterator[tuple[Pointer, Value, Value, Value]]:
@@ -70,8 +72,7 @@ class Measure(_Pass):
     def signature(self) -> Signature:
         return In("x", self.dtype, "... rows columns"), Out("absmax", f32, self._lines, dense=True)
 
-    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        part = self._part(args, job, index)
+    def _pass_over(self, fn: Function, args: Arguments, part: _Part) -> None:
         lanes = 4 * self.isa.lanes(f32)
         absmax = args.absmax.at(part.matrix).view(i32)
         with fn.loop(*((part.left, part.right) if self.by_column else (part.top, part.bottom))) as line:
@@ -118,8 +119,7 @@ class Encode(_Pass):
             Out("codes", i8, "... rows columns", dense=True),
         )
 
-    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        part = self._part(args, job, index)
+    def _pass_over(self, fn: Function, args: Arguments, part: _Part) -> None:
         lanes = self.isa.lanes(i8)
         with self._runs(args, part) as (values, row, column, length):
             multipliers = args.multipliers.at(part.matrix, column if self.by_column else row)

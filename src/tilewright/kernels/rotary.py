@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32, f64, i64
-from tilewright.ir import Function, Pointer, Value, ceil_div, maximum, minimum, select
+from tilewright.ir import Function, Pointer, Value, select
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 # Taylor's series in the square of the angle, highest power first. Up to pi / 4, they lack less than 1e-11.
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in reversed(range(7))]
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(6))]
 _ROUNDER = 1.5 * 2**52  # adding this rounds to an integer, and leaves it in the low bits
-
-_TASK_ELEMENTS = 4096
 
 
 def _series(coefficients: Sequence[float], x: Value) -> Value:
@@ -51,13 +50,11 @@ class RotaryAngles(Kernel):
         )
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        block = maximum(_TASK_ELEMENTS // args.pairs, 1)
-        return Job(ceil_div(args.tokens, block), args.tokens * args.pairs, values={"block": block})
+        return cut_into_tasks(machine, (args.tokens,), args.tokens * args.pairs)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        block = job.values["block"]
         lanes = self.isa.lanes(f32)
-        with fn.loop(index * block, minimum((index + 1) * block, args.tokens)) as token:
+        with units_of(job, index) as (token,):
             position = args.positions.at(token).load().to(f32)
             for i, count in fn.sweep(args.pairs, lanes):
                 cosine, sine = _cosine_and_sine(args.frequencies.at(i).load(lanes, count) * position)
@@ -81,17 +78,12 @@ class Rotary(Kernel):
         )
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        block = maximum(_TASK_ELEMENTS // (args.heads * args.size), 1)
-        blocks = ceil_div(args.tokens, block)
         nanoseconds = args.batch * args.tokens * args.heads * (args.size + 16) // 16
-        return Job(args.batch * blocks, nanoseconds, values={"block": block, "blocks": blocks})
+        return cut_into_tasks(machine, (args.batch, args.tokens), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        item, place = divmod(index, job.values["blocks"])
-        first_token = place * job.values["block"]
-        stop = minimum(first_token + job.values["block"], args.tokens)
         lanes = self.isa.lanes(f32)
-        with fn.loop(first_token, stop) as token, fn.loop(args.heads) as head:
+        with units_of(job, index) as (item, token), fn.loop(args.heads) as head:
             x = args.x.at(item, token, head)
             out = args.out.at(item, token, head)
             for i, count in fn.sweep(args.pairs, lanes):

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32
-from tilewright.ir import Function, Pointer, Value, ceil_div, minimum
+from tilewright.ir import Function, Pointer, Value
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, stretches_of
 
 RUN = 64
 # These and the order of the butterflies are part of the file format.
 SIGNS = "++++++++--++--++++++----+-+-+-+---++++---++-+--+-+-++-+-+--++--+"
-
-_TASK_VALUES = 128 * RUN
 
 Vectors = list[Value]  # a run of float32, a register to each
 
@@ -28,18 +27,14 @@ class Rotate(Kernel):
         return In("x", self.dtype, "... k", dense=True, in_place="out"), Out("out", f32, "... k", dense=True)
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        rows_in_task = ceil_div(fn.index(_TASK_VALUES), args.k)
-        tasks = ceil_div(args.batch, rows_in_task) * ceil_div(args.k, _TASK_VALUES)
-        return Job(tasks, nanoseconds=args.batch * (args.k + 16) // 8, values={"rows_in_task": rows_in_task})
+        return cut_into_tasks(machine, (args.batch, Split(args.k, RUN)), args.batch * (args.k + 16) // 8)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        band, part = divmod(index, ceil_div(args.k, _TASK_VALUES))
-        top, left = band * job.values["rows_in_task"], part * _TASK_VALUES
-        with fn.loop(top, minimum(top + job.values["rows_in_task"], args.batch)) as row:
+        with stretches_of(job, index) as (row, columns):
             transform_row(
-                minimum(args.k - left, _TASK_VALUES),
-                lambda k, lanes, count: args.x.at(row, left + k).load(lanes, count).to(f32),
-                lambda k, values, count: args.out.at(row, left + k).store(values, count),
+                columns.length,
+                lambda k, lanes, count: args.x.at(row, columns.start + k).load(lanes, count).to(f32),
+                lambda k, values, count: args.out.at(row, columns.start + k).store(values, count),
                 unrotate if self.inverse else rotate,
             )
 
@@ -56,20 +51,20 @@ def transform_row(
     length: Value,
     read: Callable[[Value, int, Value | None], Value],
     write: Callable[[Value, Value, Value | None], None],
-    turn: Callable[[Vectors], Vectors] | None,
+    transform: Callable[[Vectors], Vectors] | None,
 ) -> None:
-    """Pass a row from `read(k, lanes, count)` to `write(k, values, count)`, and its whole runs through `turn`."""
+    """Pass a row from `read(k, lanes, count)` to `write(k, values, count)`, with its whole runs transformed."""
     fn = length.fn
     lanes = fn.target.vector_bytes // f32.size
-    turned = length - length % RUN if turn else fn.index(0)
-    if turn:
-        with fn.loop(0, turned, RUN) as first:
+    whole = length - length % RUN if transform else fn.index(0)
+    if transform:
+        with fn.loop(0, whole, RUN) as first:
             places = [first + k for k in range(0, RUN, lanes)]
-            run = turn([read(k, lanes, None) for k in places])
+            run = transform([read(k, lanes, None) for k in places])
             for k, values in zip(places, run, strict=True):
                 write(k, values, None)
-    for k, count in fn.sweep(length - turned, lanes):
-        write(turned + k, read(turned + k, lanes, count), count)
+    for k, count in fn.sweep(length - whole, lanes):
+        write(whole + k, read(whole + k, lanes, count), count)
 
 
 def _signed(run: Vectors, magnitude: float) -> Vectors:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import i16, i32, u32
-from tilewright.ir import Function, Pointer, Value, ceil_div, minimum
+from tilewright.ir import Function, Pointer, Value
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 _RUN = 1024  # samples at a time, so that the buffer stays in L1
-_TASK = 16 * _RUN
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,14 @@ class SquareAbs(Kernel):
         return In("x", i16, "... samples 2"), Out("out", u32, "... samples")
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        pieces = ceil_div(args.samples, _TASK)
         nanoseconds = args.batch * (args.samples + 64) // 8
-        return Job(args.batch * pieces, nanoseconds, values={"pieces": pieces})
+        return cut_into_tasks(machine, (args.batch, Split(args.samples, _RUN)), nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        row, piece = divmod(index, job.values["pieces"])
-        start = piece * _TASK
         buffer = Matrix.dense(fn.stack(u32, _RUN), 0)
         is_strided = ~args.out.has_dense_rows
-        with fn.loop(start, minimum(start + _TASK, args.samples), _RUN) as first:
-            length = minimum(args.samples - first, _RUN)
+        with units_of(job, index) as (row, run):
+            first, length = run.start, run.length
             samples = self._dense_samples(args.x, row, first, length, buffer)
             place = Matrix(args.out.at(row, first), 0, args.out.strides[1])
             self._square(samples, either(is_strided, buffer, place).data, length)

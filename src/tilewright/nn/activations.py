@@ -38,10 +38,11 @@ def _gated(trace: Trace, gate: View, up: View, activation: object, out: View | N
 
 
 def _launch(trace: Trace, activation: object, **views: View) -> None:
-    kind, low, high = parse_activation(activation)
+    parsed = parse_activation(activation)
+    kind = parsed.kind or "clamp"
     types = {name: float_type(view, name) for name, view in views.items()}
-    kernel = Activate(trace.isa, kind or "clamp", types["x"], types.get("up"), types["out"])
-    trace.launch(kernel, low=low, high=high, **_with_long_rows(views))
+    kernel = Activate(trace.isa, kind, types["x"], types.get("up"), types["out"])
+    trace.launch(kernel, **parsed._replace(kind=kind).numbers, **_with_long_rows(views))
 
 
 def _with_long_rows(views: dict[str, View]) -> dict[str, View]:

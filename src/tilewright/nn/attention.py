@@ -145,11 +145,11 @@ def _cached_attention(
     key_heads = k.shape[1]
     rows = tokens + step.pieces.shape[0]
     partials = trace.temporary((key_heads, rows, heads // key_heads, partial_elements(size)), f32)
-    tables = {"header": step.header, "runs": step.runs, "pieces": step.pieces, "pages": step.pages}
-    numbers = {"layer": layer, "scale": _scale(scale, q), "window": _window(window)}
-    trace.launch(Append(trace.isa, k_type, v_type), k=k, v=v, **tables, **numbers)
-    trace.launch(AttendPieces(trace.isa, q_type), q=q, partials=partials, **tables, **numbers)
-    trace.launch(MergePieces(trace.isa, float_type(out, "out")), partials=partials, out=out, **tables)
+    tables = {"runs": step.runs, "pages": step.pages, "layer": layer}
+    numbers = {"scale": _scale(scale, q), "window": _window(window)}
+    trace.launch(Append(trace.isa, k_type, v_type), k=k, v=v, header=step.header, **tables)
+    trace.launch(AttendPieces(trace.isa, q_type), q=q, pieces=step.pieces, partials=partials, **tables, **numbers)
+    trace.launch(MergePieces(trace.isa, float_type(out, "out")), partials=partials, runs=step.runs, out=out)
     return out
 
 

@@ -16,6 +16,11 @@ class Activate(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
 
+    @property
+    def numbers(self) -> dict[str, float]:
+        """What a kernel with this activation takes at run time."""
+        return {"low": self.low, "high": self.high} if self.kind == "clamp" else {}
+
 
 NAMED_ACTIVATIONS = {
     None: Activate(None),

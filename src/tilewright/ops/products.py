@@ -61,7 +61,15 @@ def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any
     left, right = _sides(a, b)
     result, dtype = _result(trace, left, right, out, out_dtype)
     epilogue = Epilogue(dtype, is_weighted=False)
-    multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result}, {"alpha": 1.0})
+    multiply(
+        trace,
+        _recipe(trace, left, right, dtype),
+        epilogue,
+        a,
+        b,
+        {"out": result},
+        {"alpha": 1.0} if dtype.is_float else {},
+    )
     return result
 
 
@@ -93,7 +101,7 @@ def _gemm(
 
     is_weighted = bool(alpha != 1.0 or ("c" in addends and beta != 1.0))
     epilogue = Epilogue(dtype, types.get("c"), activate.kind, types.get("residual"), is_weighted)
-    numbers = {"alpha": alpha, "beta": beta, "low": activate.low, "high": activate.high}
+    numbers = {"alpha": alpha} | ({"beta": beta} if "c" in addends else {}) | activate.numbers
     multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result, **addends}, numbers)
     return result
 

@@ -73,7 +73,7 @@ def multiply_thin(
         sums = out[..., None, :, :]
     else:
         sums = trace.temporary((*out.shape[:-2], chunks, *out.shape[-2:]), sums_type(a_type))
-    _sum(trace, recipe, a_type, arrays["a"], b, sums)
+    _sum(trace, recipe, a_type, arrays.pop("a"), b, sums)
     if not is_result:
         finish = Finish(trace.isa, sums_type(a_type), recipe.inputs.quantized, epilogue)
         trace.launch(finish, sums=sums, **arrays, **numbers)

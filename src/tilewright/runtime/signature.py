@@ -3,7 +3,7 @@
 | the extent of each axis | for each array, its address and its strides | each number |
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
@@ -80,9 +80,14 @@ class Parameters:
         self.written = [array for array in self.arrays if not isinstance(array, In)]
         axes = (axis for array in self.arrays for axis in array.all_axes if not axis.isdigit())
         self.axes = list(dict.fromkeys(axes))
-        names = [*self.axes, *(parameter.name for parameter in given if parameter)]
+        self.names = [parameter.name for parameter in given if parameter]
+        names = [*self.axes, *self.names]
         if len(set(names)) < len(names):
             raise ValueError(f"axes, arrays and numbers each need a name of their own, and these have {names}")
+
+    def check(self, kernel: str, given: Collection[str]) -> None:
+        if set(given) != set(self.names):
+            raise TypeError(f"{kernel} takes ({', '.join(self.names)}), and is given ({', '.join(given)})")
 
     @property
     def words(self) -> int:

@@ -18,9 +18,10 @@ from typing import TypeAlias
 from tilewright.dtypes import DType
 from tilewright.ir import Function, Pointer, Value, Var, clamp, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece, job_of_pieces
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, Job, Kernel, Machine
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
 _BLOCK_ROWS = 16  # are staged together, since `Copy` transposes squares of up to this side
 _STAGED_ROW_BYTES = 1024
@@ -58,16 +59,20 @@ class Across(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         size = self.dtype.size
         staged_lines = min(_STAGED_ROW_BYTES // size, self._most_lines)
-        lines_per_task = select(self._is_strided(args), staged_lines, self._most_lines)
+        lines_together = select(self._is_strided(args), staged_lines, self._most_lines)
         is_one_run = args.x.strides[2] == args.lines * size
         row_bytes = args.lines * size + select(is_one_run, 0, 64)
         bytes_per_nanosecond = select(self._is_strided(args), 2 * size, 48)
         nanoseconds = args.batch * ((args.length + 8 * args.pieces) * row_bytes // bytes_per_nanosecond + 20)
         state_bytes = (self._most_lines + self.lanes) * sum(dtype.size for dtype in self.state_types)
-        return job_of_pieces(args, lines_per_task, nanoseconds, _BUFFER_BYTES + state_bytes)
+        grid = args.batch, args.pieces, Split(args.lines, lines_together)
+        return cut_into_tasks(machine, grid, nanoseconds, _BUFFER_BYTES + state_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        piece = Piece.of_task(args, job, index)
+        with units_of(job, index) as unit:
+            self._reduce(fn, args, Piece.of(args, *unit), scratch)
+
+    def _reduce(self, fn: Function, args: Arguments, piece: Piece, scratch: Pointer) -> None:
         values = piece.values(args.x).transposed
         buffer = Matrix.dense(scratch.view(self.dtype), _STAGED_ROW_BYTES)
         state = self._state_arrays(scratch.skip(_BUFFER_BYTES))

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType
-from tilewright.ir import Function, Pointer, Value, ceil_div, minimum, select
+from tilewright.ir import Function, Pointer, Value, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece, job_of_pieces
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, Job, Kernel, Machine
+from tilewright.runtime.tasks import cut_into_tasks, stretches_of
 
-_TASK_BYTES = 64 << 10
 _LINE_END_BYTES = 512  # what the end of a line costs, in bytes that could have been read
 
 
@@ -72,15 +72,15 @@ class Along(Kernel):
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         bytes_per_piece = args.length // args.pieces * self.dtype.size + _LINE_END_BYTES
-        lines_per_task = ceil_div(fn.index(_TASK_BYTES), bytes_per_piece)
         bytes_per_nanosecond = select(args.x.strides[2] == self.dtype.size, 64, 2 * self.dtype.size)
         nanoseconds = args.batch * args.lines * args.pieces * bytes_per_piece // bytes_per_nanosecond
-        return job_of_pieces(args, lines_per_task, nanoseconds, RUN_BYTES)
+        return cut_into_tasks(machine, (args.batch, args.pieces, args.lines), nanoseconds, RUN_BYTES)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        piece = Piece.of_task(args, job, index)
-        values = piece.values(args.x)
-        copy = Copy(self.isa, self.dtype.size)
-        with fn.loop(piece.lines) as number:
-            line = Line(values.from_corner(number, 0), piece.length, scratch.view(self.dtype), copy)
-            self.reduce_line(args, piece, number, line)
+        with stretches_of(job, index) as place:
+            piece = Piece.of(args, *place)
+            values = piece.values(args.x)
+            copy = Copy(self.isa, self.dtype.size)
+            with fn.loop(piece.lines) as number:
+                line = Line(values.from_corner(number, 0), piece.length, scratch.view(self.dtype), copy)
+                self.reduce_line(args, piece, number, line)

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType, i32, i64
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, round_up, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import VECTORS, Piece, job_of_pieces
+from tilewright.kernels.reductions.lines import VECTORS, Piece
 from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.kernels.reductions.sort import Pairs, Sort
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
-_TASK_NANOSECONDS = 10_000
 _STAGED_LINES = 16  # are transposed together, so that a cache line of a strided input is fetched once
 
 
@@ -57,17 +57,20 @@ class TopK(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         longest = ceil_div(args.length, args.pieces)
         nanoseconds_per_piece = longest * self.dtype.size // 24 + 8 * args.k + 30
-        lines_per_task = ceil_div(fn.index(_TASK_NANOSECONDS), nanoseconds_per_piece)
         is_strided = self._is_strided(args)
-        lines_per_task = select(is_strided, round_up(lines_per_task, _STAGED_LINES), lines_per_task)
-        staged_lines = select(is_strided, minimum(lines_per_task, args.lines), 0)
+        lines_together = select(is_strided, fn.index(_STAGED_LINES), 1)
+        staged_lines = select(is_strided, minimum(lines_together, args.lines), 0)
         scratch_bytes = Sort.WORKSPACE_BYTES + 2 * Pairs.bytes_for(self._sort.rank_type, longest)
         scratch_bytes += staged_lines * self._staged_stride(longest)
         nanoseconds = args.batch * args.lines * args.pieces * nanoseconds_per_piece
-        return job_of_pieces(args, lines_per_task, nanoseconds, scratch_bytes)
+        grid = args.batch, args.pieces, Split(args.lines, lines_together)
+        return cut_into_tasks(machine, grid, nanoseconds, scratch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        piece = Piece.of_task(args, job, index)
+        with units_of(job, index) as unit:
+            self._reduce(fn, args, Piece.of(args, *unit), scratch)
+
+    def _reduce(self, fn: Function, args: Arguments, piece: Piece, scratch: Pointer) -> None:
         space = self._workspace(scratch, piece.length)
         buffer = Matrix.dense(space.staged, self._staged_stride(piece.length))
         copy = Copy(self.isa, self.dtype.size)
