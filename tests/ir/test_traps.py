@@ -124,21 +124,21 @@ def test_partial_loads_and_stores_take_any_count(isa, dtype, lanes):
             ]
 
 
-def test_loops_turn_as_range_does():
+def test_loops_iterate_as_range_does():
     def body(fn, x, out):
         first, stop, step = x.view(i64).load(3)
         for row, stride in enumerate([step, -3]):
-            turn = Var(fn.index(0))
+            iteration = Var(fn.index(0))
             with fn.loop(first, stop, stride) as i:
-                out.view(i64)[16 * row + turn.value] = i
-                turn.value += 1
+                out.view(i64)[16 * row + iteration.value] = i
+                iteration.value += 1
         for i, _ in fn.sweep(stop, 4):
             out.view(i64)[32 + i // 4] = i
 
     for first, stop, step in [(0, 9, 2), (9, 0, -2), (9, -3, 2), (0, 9, -1), (-4, -9, -4), (3, 3, 1), (0, 9, 0)]:
         results = run(body, np.int64([first, stop, step]), np.full((3, 16), 99, np.int64))
         ranges = [range(first, stop, step) if step else [], range(first, stop, -3), range(0, stop, 4)]
-        assert [row[row != 99].tolist() for row in results] == [list(turns) for turns in ranges]
+        assert [row[row != 99].tolist() for row in results] == [list(expected) for expected in ranges]
 
 
 @dataclass(frozen=True)

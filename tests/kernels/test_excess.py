@@ -21,7 +21,7 @@ def test_every_pair_of_bytes(isa):
 @pytest.mark.parametrize("rows", [1, 4, 7])
 def test_any_number_of_excesses(isa, rows):
     rng = np.random.default_rng(rows)
-    for count in (1, 31, 32, 33, 127, 128):  # a panel of one row turns to the fallback after 32
+    for count in (1, 31, 32, 33, 127, 128):  # a band of one row turns to the fallback after 32
         for crowded in (slice(0, 1), slice(None)):
             a = rng.integers(-60, 61, (rows, 128, 4)).astype(np.int8)
             a[crowded, rng.permutation(128)[:count]] = rng.choice([127, -128], (count, 1))

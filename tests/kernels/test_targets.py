@@ -137,7 +137,7 @@ def tile_faults(tile, assembly):
     if tile.isa is x86.PORTABLE:  # SSE2 widens and broadcasts through spare registers, and has too few
         return
     loops = [loop for loop in inner_loops(assembly) if dots(loop)]
-    # Where one turn is a whole block, the loop also scales the sums. Sums that a turn touches once may live in memory.
+    # Where an iteration is a whole block, it also scales the sums. Sums that it touches once may live in memory.
     scales = tile.recipe.k_block == tiling.step
     in_memory = tiling.accumulators * (scales + bool(tiling.carry))
     for loop in loops:  # a bound or a base address that is read from the stack costs nothing

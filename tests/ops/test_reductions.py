@@ -117,7 +117,7 @@ def test_views(view):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((700_001,), None), ((2, 300_001), 1), ((200_003, 3), 0), ((301, 2100), 0), ((9001, 70), 1)]
 )
-def test_long_reductions_lose_no_piece(shape, axis, threads):
+def test_long_reductions_lose_no_segment(shape, axis, threads):
     tw.set_num_threads(threads)
     x = values(shape)
     for place in np.linspace(0, x.size - 2, 7).astype(int):
@@ -270,7 +270,7 @@ def test_a_tensor_gives_tensors(name):
 
 @pytest.mark.parametrize("length", [5 << 16, (5 << 16) + 7])
 @pytest.mark.parametrize("step", [1, -2])
-def test_no_piece_of_a_long_vector_is_missed(length, step):
+def test_no_segment_of_a_long_vector_is_missed(length, step):
     x = np.zeros(abs(step) * length, np.float32)[::step]
     for place in (0, 6, 7, 1 << 16, length - 2):
         x[place : place + 2] = -1, 2

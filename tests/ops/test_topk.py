@@ -118,7 +118,7 @@ def test_scalars_and_empty_arrays():
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("shape", "axis"), [((700_001,), 0), ((2, 300_001), 1), ((300_003, 3), 0), ((301, 2100), 0)])
-def test_long_lines_keep_the_order_of_their_pieces(shape, axis, threads):
+def test_long_lines_keep_the_order_of_their_segments(shape, axis, threads):
     tw.set_num_threads(threads)
     x = np.zeros(shape, np.float32)
     for place in np.linspace(x.size - 1, 0, 7).astype(int):

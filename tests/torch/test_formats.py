@@ -102,11 +102,11 @@ def test_a_model_is_close(options, dtype, error, tolerance):
     assert torch.equal(model(TOKENS[3]), y[3])
 
 
-@pytest.mark.parametrize("how", ["whole", "assigned", "in pieces"])
+@pytest.mark.parametrize("how", ["whole", "assigned", "in parts"])
 def test_a_state_dict_loads_to_the_same_bits(converted, options, how):
     source, target = converted(), converted()
     state = safetensors.torch.load(safetensors.torch.save(source.state_dict()))
-    if how == "in pieces":
+    if how == "in parts":
         for key, tensor in state.items():
             target.load_state_dict({key: tensor}, strict=False)
     else:

@@ -1,4 +1,4 @@
-"""Tables as one picture, a panel each."""
+"""Tables as one picture, a plot each."""
 
 import math
 import textwrap

@@ -1,4 +1,4 @@
-"""What a suite reports: tables of rows, each row a contest on one piece of work."""
+"""What a suite reports: tables of rows, each row a contest on one workload."""
 
 import statistics
 from collections.abc import Callable

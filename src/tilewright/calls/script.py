@@ -55,7 +55,7 @@ class Script:
 
     @contextmanager
     def repeat(self, times: Word) -> Iterator[Register]:
-        """A loop of at least one turn. It gives its counter."""
+        """A loop of at least one iteration. It gives its counter."""
         counter = self.emit(Op.ADD)
         start = self._instructions[-1]
         yield counter

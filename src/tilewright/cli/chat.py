@@ -110,15 +110,15 @@ def _ask() -> str:
 
 def _show(stream: "Stream", as_json: bool) -> tuple[str, str]:
     """Prints an answer as it comes, until it ends or Ctrl-C stops it. Gives its text, and why it ended."""
-    pieces = []
+    fragments = []
     times = {}  # by the count of tokens so far
     with suppress(KeyboardInterrupt):
-        for piece in stream:
-            pieces.append(piece)
+        for fragment in stream:
+            fragments.append(fragment)
             times[len(stream.ids)] = time.perf_counter()
             if not as_json:
-                print(_CONTROL.sub(lambda code: printable(code[0]), piece), end="", flush=True)
-    text = "".join(pieces)
+                print(_CONTROL.sub(lambda code: printable(code[0]), fragment), end="", flush=True)
+    text = "".join(fragments)
     ending = stream.finish_reason or "interrupted"
     count = len(stream.ids)
     rate = _tokens_per_second(times)
@@ -130,7 +130,7 @@ def _show(stream: "Stream", as_json: bool) -> tuple[str, str]:
 
 
 def _tokens_per_second(times: dict[int, float]) -> float | None:
-    """From the first piece to the last, which leaves out the reading of the prompt."""
+    """From the first fragment to the last, which leaves out the reading of the prompt."""
     if len(times) < 2:
         return None
     first, last = min(times), max(times)

@@ -141,7 +141,7 @@ class Function:
 
     @contextmanager
     def loop(self, first: Value | int, stop: Value | int | None = None, step: Value | int = 1) -> Iterator[Value]:
-        """As `for i in range(...)`. A step that is 0 at run time gives no turns."""
+        """As `for i in range(...)`. A step that is 0 at run time gives no iterations."""
         start, stop = map(self.index, (0, first) if stop is None else (first, stop))
         if not isinstance(step, Value) and step == 0:
             raise ValueError("a loop's step cannot be 0")
@@ -264,7 +264,7 @@ class Function:
         self.builder.fence("seq_cst", "singlethread")
 
     def opaque(self, value: Value, constraint: str) -> Value:
-        """Pass a value through an empty piece of assembly that holds it in a register of the given class."""
+        """Pass a value through empty assembly that holds it in a register of the given class."""
         signature = ll.FunctionType(value.raw.type, [value.raw.type])
         return value.like(self.builder.asm(signature, "", f"={constraint},0", [value.raw], side_effect=True))
 

@@ -111,7 +111,7 @@ class Pointer:
             return fn.intrinsic(f"llvm.masked.load.{zeros.suffix}.p0", zeros, self, fn.const(i32, 1), mask, zeros)
         buffer = fn.stack(self.dtype, lanes)
         buffer.store(zeros)
-        for wanted, start, length in _pieces(fn.index(count), lanes):
+        for wanted, start, length in _parts(fn.index(count), lanes):
             with fn.when(wanted):
                 (buffer + start).store((self + start).load(length))
         return buffer.load(lanes)
@@ -125,11 +125,11 @@ class Pointer:
             mask = fn.first_lanes(count, elements.lanes)
             fn.run(f"llvm.masked.store.{elements.suffix}.p0", elements, self, fn.const(i32, 1), mask)
         else:
-            self._store_in_pieces(elements, fn.index(count))
+            self._store_in_parts(elements, fn.index(count))
 
-    def _store_in_pieces(self, value: Value, count: Value) -> None:
-        for wanted, start, length in _pieces(count, value.lanes):
-            rest = Var(value[:length])  # the lanes that smaller pieces choose from
+    def _store_in_parts(self, value: Value, count: Value) -> None:
+        for wanted, start, length in _parts(count, value.lanes):
+            rest = Var(value[:length])  # the lanes that smaller parts choose from
             with self.fn.when(wanted):
                 (self + start).store(value[:length])
                 if length < value.lanes:
@@ -164,7 +164,7 @@ class Pointer:
         return Value(self.fn, self.fn.builder.extract_value(result, 1), boolean)
 
 
-def _pieces(count: Value, lanes: int) -> Iterator[tuple[Value, Value, int]]:
+def _parts(count: Value, lanes: int) -> Iterator[tuple[Value, Value, int]]:
     """A tail as one move for each bit of `count`, where LLVM would branch on every lane: (wanted, start, length)."""
     count = clamp(count, 0, lanes)
     for bit in reversed(range(lanes.bit_length())):

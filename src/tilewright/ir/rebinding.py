@@ -1,7 +1,7 @@
 """Finds a generator that uses a Python name as if it were a variable of the generated code.
 
 The body of `with fn.loop(...)` runs once, while code is generated. So `total = total + p[i]` there would add to the
-first `total` on every turn, and `x = y` under `with fn.when(...)` would hold whether the condition does or not. No
+first `total` on every iteration, and `x = y` under `with fn.when(...)` would hold whether the condition does or not. No
 operator sees an assignment, so the generator's locals are compared before and after each block.
 """
 
@@ -37,7 +37,9 @@ class Bindings:
                 if new is old or not _is_assignment(old, new):
                     continue
                 if repeats and _is_read_next(frame.f_code, start, name):
-                    raise TypeError(f"`{name}` would not carry from one turn of this loop to the next: make it a Var")
+                    raise TypeError(
+                        f"`{name}` would not carry from one iteration of this loop to the next: make it a Var"
+                    )
                 if _is_usable(new) and _is_read_next(frame.f_code, frame.f_lasti, name):
                     raise TypeError(f"`{name}` would change even where this block does not run: make it a Var")
 

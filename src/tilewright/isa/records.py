@@ -7,7 +7,7 @@ from typing import Self
 from tilewright.dtypes import DType, bf16, f32, i8, i16, i32, u8
 from tilewright.ir import Function, Target, Value, clamp
 
-MAX_TILE_ROWS = 8  # a panel's header has a scale and a starting sum for so many
+MAX_TILE_ROWS = 8  # a band's header has a scale and a starting sum for so many
 MAX_TILE_COLUMNS = 64  # weights are packed, and results finished, in strips of so many
 
 # The (a, b, acc) that packing can feed. It makes the bytes of `a` signed, and offsets only those of `b`.
@@ -94,10 +94,10 @@ class Tiling:
     dot: Dot
     rows: int
     columns: int
-    step: int  # values of K in one turn of the inner loop; packing pads K to a multiple
-    unroll: int = 1  # the tiles that matter most take so many turns at once, while K lasts
+    step: int  # values of K in one iteration of the inner loop; packing pads K to a multiple
+    unroll: int = 1  # the tiles that matter most take so many iterations at once, while K lasts
     fallback: Dot | None = None  # for rows that would saturate `dot` too often
-    carry: Dot | None = None  # adds up the int16 sums of a dot that keeps pairs, after each turn
+    carry: Dot | None = None  # adds up the int16 sums of a dot that keeps pairs, after each iteration
     # A row's whole step is one load, as are weights that need widening, and each dot picks its lanes from
     # them. That suits Arm. On x86 it is the loads that broadcast and widen for free.
     by_lane: bool = False
@@ -114,7 +114,7 @@ class Tiling:
         is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
         _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
         _require(_is_power_of_two(self.unroll), name, "it unrolls by a power of two")
-        _require(self.unroll == 1 or not self.carry, name, "a dot that keeps pairs cannot take longer turns")
+        _require(self.unroll == 1 or not self.carry, name, "a dot that keeps pairs cannot take longer iterations")
         _require(self.streams > 0, name, "it reads at least one stream")
         _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
         _require(dot.keeps_pairs == bool(self.carry), name, "a dot has a carry exactly when it keeps pairs")

@@ -61,7 +61,7 @@ def _pmaddwd(acc: Value, a: Value, b: Value) -> Value:
 
 
 def _multiply_add(acc: Value, a: Value, b: Value) -> Value:
-    # Left to itself, LLVM widens a whole turn's weights before it uses the first, and runs out of registers.
+    # Left to itself, LLVM widens a whole iteration's weights before it uses the first, and runs out of registers.
     return X86.opaque(a.times_plus(b, acc))
 
 

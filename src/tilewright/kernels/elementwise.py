@@ -37,8 +37,8 @@ class Transfer(Kernel):
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         width, height = job.values["width"], job.values["height"]
-        band, column = divmod(index, job.values["across"])
-        matrix, row = divmod(band, job.values["down"])
+        number, column = divmod(index, job.values["across"])
+        matrix, row = divmod(number, job.values["down"])
         top, left = row * height, column * width
         target = Matrix.within(args.target, matrix, top, left)
         source = Matrix.within(args.source, matrix, top, left)

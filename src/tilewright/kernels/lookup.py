@@ -109,18 +109,18 @@ class LookUpColumns(_LookUp):
     def _read(self, args: Arguments, entry: Value, k: Value, lanes: int, count: Value | None) -> Value:
         layout, format = self.layout, self.layout.format
         column = Weights.of(layout, args.packed.data, args.k).from_column(entry)
-        piece = min(layout.interleave, lanes)
-        starts = [k + start for start in range(0, lanes, piece)]
+        run = min(layout.interleave, lanes)
+        starts = [k + start for start in range(0, lanes, run)]
         if count is not None:  # the lanes past the end are not stored, so any values will do for them
-            starts = [minimum(start, round_up(args.k, piece) - piece) for start in starts]
-        values = concat([self._piece(column, start, piece) for start in starts])
+            starts = [minimum(start, round_up(args.k, run) - run) for start in starts]
+        values = concat([self._run(column, start, run) for start in starts])
         if not format.scales:
             return values.to(f32)
         block = column.from_block(k // (format.block or 1))
         values = (values.to(i32) - layout.bias).to(f32) * block.scales().load().to(f32)
         return values + block.offsets().load().to(f32) if format.offsets else values
 
-    def _piece(self, column: Weights, k: Value, lanes: int) -> Value:
+    def _run(self, column: Weights, k: Value, lanes: int) -> Value:
         """Values that lie side by side in a group, as they are stored."""
         layout = self.layout
         inside = k % layout.group_depth

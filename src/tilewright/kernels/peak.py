@@ -7,19 +7,19 @@ from tilewright.ir import Function, Pointer, Value, Var
 from tilewright.isa import Dot
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Scalar, Signature
 
-_TURNS = 1 << 19  # about 2 ms
+_ITERATIONS = 1 << 19  # about 2 ms
 
 
 @dataclass(frozen=True)
 class Peak(Kernel):
-    """On each thread, `_TURNS` turns of one dot into each of `chains` accumulators, with no memory access."""
+    """On each thread, `_ITERATIONS` iterations of one dot into each of `chains` accumulators, with no memory access."""
 
     dot: Dot
     chains: int
 
     @property
     def operations_per_thread(self) -> int:
-        return 2 * _TURNS * self.chains * self.dot.lanes * self.dot.depth
+        return 2 * _ITERATIONS * self.chains * self.dot.lanes * self.dot.depth
 
     @property
     def signature(self) -> Signature:
@@ -33,7 +33,7 @@ class Peak(Kernel):
         a = opaque(dot.spread(fn.const(dot.a, 1, dot.rows * dot.depth)))
         b = Var(fn.const(dot.b, 1, dot.columns * dot.depth))
         sums = [Var(fn.const(dot.acc, 0, dot.lanes)) for _ in range(self.chains)]
-        with fn.loop(_TURNS):
+        with fn.loop(_ITERATIONS):
             for acc in sums:
                 b.value = opaque(b.value)  # or LLVM would work the product out once
                 acc.value = dot(acc.value, a, b.value)

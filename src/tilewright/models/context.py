@@ -19,7 +19,7 @@ from tilewright.models.options import whole_number
 
 # The most tokens in one run of the network. It bounds the memory that a long prompt needs, and is enough for the
 # products to run at full speed.
-PIECE = 256
+CHUNK = 256
 
 
 class Prefix:
@@ -57,7 +57,7 @@ class Request(NamedTuple):
 
 
 class _Span(NamedTuple):
-    """The part of a request's tokens that goes into one piece."""
+    """The part of a request's tokens that goes into one chunk."""
 
     request: Request
     start: int
@@ -65,7 +65,7 @@ class _Span(NamedTuple):
 
 
 class Runner:
-    """Runs a network, with one native call for each piece of the tokens."""
+    """Runs a network, with one native call for each chunk of the tokens."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -78,22 +78,22 @@ class Runner:
         """The rows that each request wants, one after another."""
         for prefix, ids, wanted in requests:
             prefix.rewind_for(ids, limit=len(ids) - wanted)
-        pieces = _pieces(requests)
-        if len(pieces) == 1:
-            return self._run(pieces[0])
+        chunks = _chunks(requests)
+        if len(chunks) == 1:
+            return self._run(chunks[0])
         logits = np.empty((sum(request.wanted for request in requests), self.network.vocabulary), np.float32)
         filled = 0
-        for piece in pieces:
-            rows = self._run(piece)
+        for chunk in chunks:
+            rows = self._run(chunk)
             logits[filled : filled + len(rows)] = rows
             filled += len(rows)
         return logits
 
-    def _run(self, piece: list[_Span]) -> Array:
+    def _run(self, chunk: list[_Span]) -> Array:
         ids: list[int] = []
         rows: list[int] = []
         caches, counts = [], []
-        for request, start, stop in piece:
+        for request, start, stop in chunk:
             ids += request.ids[start:stop]
             first_wanted = max(start, len(request.ids) - request.wanted)
             rows += range(len(ids) - (stop - first_wanted), len(ids))
@@ -104,20 +104,20 @@ class Runner:
         return logits
 
 
-def _pieces(requests: Sequence[Request]) -> list[list[_Span]]:
-    pieces: list[list[_Span]] = [[]]
-    room = PIECE
+def _chunks(requests: Sequence[Request]) -> list[list[_Span]]:
+    chunks: list[list[_Span]] = [[]]
+    room = CHUNK
     for request in requests:
         start = len(request.prefix.cache)
         while start < len(request.ids):
             if not room:
-                pieces.append([])
-                room = PIECE
+                chunks.append([])
+                room = CHUNK
             stop = min(start + room, len(request.ids))
-            pieces[-1].append(_Span(request, start, stop))
+            chunks[-1].append(_Span(request, start, stop))
             room -= stop - start
             start = stop
-    return pieces
+    return chunks
 
 
 class Context:

@@ -14,7 +14,7 @@ from tilewright.dtypes import Array
 from tilewright.models.checkpoint import LargeMatrix
 from tilewright.models.layers import Norm
 
-_PIECE_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
+_RUN_ROWS = 256  # are widened at a time, so that no tensor is ever held whole in float32
 _LARGEST_SCALE = 2.0**8
 _LARGEST_PROMINENCE = 32.0  # with more, a channel's weights outweigh the others of their rotation, and errors grow
 
@@ -30,11 +30,11 @@ def to_matrix(tensors: Sequence[Any], bits: int | None, after: Norm | None) -> t
     if bits in (16, 32):
         return tw.pack(np.concatenate([_with_bits(array, bits) for array in arrays]).T)
     if bits == 4:
-        return tw.pack(stack_quantized([tw.quantize(piece, "row", bits=4) for piece in _pieces(arrays)]).T)
+        return tw.pack(stack_quantized([tw.quantize(run, "row", bits=4) for run in _runs(arrays)]).T)
     if after is None:
-        return tw.pack(_rotated(_pieces(arrays)).T)
+        return tw.pack(_rotated(_runs(arrays)).T)
     scales = _smoothing_scales(arrays, after)
-    smoothed = (piece * scales for piece in _pieces(arrays))
+    smoothed = (run * scales for run in _runs(arrays))
     return tw.pack(_rotated(smoothed).T, input_scales=1 / scales)
 
 
@@ -43,7 +43,7 @@ def to_table(tensor: Any, bits: int | None) -> Any:
     if bits is None and isinstance(tensor, tw.Quantized):
         return tensor
     array = to_floats(tensor)
-    return _with_bits(array, bits) if bits in (16, 32) else _rotated(_pieces([array]))
+    return _with_bits(array, bits) if bits in (16, 32) else _rotated(_runs([array]))
 
 
 def to_floats(tensor: Any) -> Array:
@@ -52,8 +52,8 @@ def to_floats(tensor: Any) -> Array:
 
 
 def runs_of_rows(array: Array | LargeMatrix) -> Iterator[Array]:
-    for start in range(0, len(array), _PIECE_ROWS):
-        yield array[start : start + _PIECE_ROWS]
+    for start in range(0, len(array), _RUN_ROWS):
+        yield array[start : start + _RUN_ROWS]
 
 
 def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
@@ -105,11 +105,11 @@ def _with_bits(array: Array, bits: int) -> Array:
         return array.astype(f"float{bits}")
 
 
-def _rotated(pieces: Iterator[Array]) -> tw.Quantized:
-    return stack_quantized([tw.quantize(piece, "row", rotate=True) for piece in pieces])
+def _rotated(runs: Iterator[Array]) -> tw.Quantized:
+    return stack_quantized([tw.quantize(run, "row", rotate=True) for run in runs])
 
 
-def _pieces(arrays: Sequence[Array]) -> Iterator[Array]:
+def _runs(arrays: Sequence[Array]) -> Iterator[Array]:
     for array in arrays:
         for rows in runs_of_rows(array):
             yield np.ascontiguousarray(rows, np.float32)
@@ -123,8 +123,8 @@ def _smoothing_scales(arrays: Sequence[Array], norm: Norm) -> Array:
     2023, with no calibration).
     """
     squares = np.zeros(norm.weight.shape)
-    for piece in _pieces(arrays):
-        squares += _sum_of_rows(np.square(piece, dtype=np.float64))
+    for run in _runs(arrays):
+        squares += _sum_of_rows(np.square(run, dtype=np.float64))
     weight_size = np.sqrt(squares / sum(len(array) for array in arrays))
 
     input_power = np.square(norm.weight, dtype=np.float64)

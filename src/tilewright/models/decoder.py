@@ -105,16 +105,16 @@ class Decoder(Model):
         stop: str | Sequence[str] = (),
         context: Context | None = None,
     ) -> Stream:
-        """The text of `generate` or `chat`, piece by piece. A `context` changes only once the last piece is read."""
+        """The text of `generate` or `chat`, in fragments. A `context` changes only once the last is read."""
         options = Options.checked(max_tokens, temperature, top_k, top_p, seed, stop)
         is_text = isinstance(prompt_or_messages, str)
         ids = self._prompt_ids(prompt_or_messages) if is_text else self._chat_ids(prompt_or_messages)
         answer = self._new_answer(ids, options)
-        return Stream(answer, self._pieces(answer, self._own(context)))
+        return Stream(answer, self._fragments(answer, self._own(context)))
 
     def _complete(self, prompt: list[int], options: Options, context: Context | None) -> Completion:
         answer = self._new_answer(prompt, options)
-        for _ in self._pieces(answer, self._own(context)):
+        for _ in self._fragments(answer, self._own(context)):
             pass
         return answer.completion()
 
@@ -125,10 +125,10 @@ class Decoder(Model):
         generate_together(self._runner, answers)
         return [answer.completion() for answer in answers]
 
-    def _pieces(self, answer: Answer, context: Context) -> Iterator[str]:
+    def _fragments(self, answer: Answer, context: Context) -> Iterator[str]:
         while not answer.finish_reason:
-            if piece := answer.advance(context._logits(answer.ids)[0]):
-                yield piece
+            if fragment := answer.advance(context._logits(answer.ids)[0]):
+                yield fragment
         context._ids = answer.ids
 
     def _new_answer(self, prompt: list[int], options: Options) -> Answer:

@@ -50,7 +50,7 @@ class Answer:
         self._sampler = Sampler(options)
         self._text = TextStream(detokenize, prompt)
         self._stops = StopStrings(options.stop)
-        self._pieces: list[str] = []
+        self._fragments: list[str] = []
         self.finish_reason = self._limit_reached()
 
     def advance(self, logits: Array) -> str:
@@ -65,17 +65,17 @@ class Answer:
             text = self._text.add(token)
 
         if self.finish_reason:
-            piece = self._stops.add(text + self._text.rest()) + self._stops.held
+            fragment = self._stops.add(text + self._text.rest()) + self._stops.held
         else:
-            piece = self._stops.add(text)
+            fragment = self._stops.add(text)
         if self._stops.found:
             self.finish_reason = "stop"
-        self._pieces.append(piece)
-        return piece
+        self._fragments.append(fragment)
+        return fragment
 
     def completion(self) -> Completion:
         assert self.finish_reason
-        completion = Completion("".join(self._pieces))
+        completion = Completion("".join(self._fragments))
         completion.finish_reason = self.finish_reason
         completion.ids = self.ids[self.prompt_length :]
         return completion
@@ -102,17 +102,17 @@ def generate_together(runner: Runner, answers: Sequence[Answer]) -> None:
 
 
 class Stream(Iterator[str]):
-    """An answer's text, piece by piece. `finish_reason` and `ids` are as a `Completion`'s, so far."""
+    """An answer's text, a fragment at a time. `finish_reason` and `ids` are as a `Completion`'s, so far."""
 
-    def __init__(self, answer: Answer, pieces: Iterator[str]) -> None:
+    def __init__(self, answer: Answer, fragments: Iterator[str]) -> None:
         self._answer = answer
-        self._pieces = pieces
+        self._fragments = fragments
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> str:
-        return next(self._pieces)
+        return next(self._fragments)
 
     @property
     def finish_reason(self) -> FinishReason | None:

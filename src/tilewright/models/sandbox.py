@@ -16,21 +16,21 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 MAX_CHARACTERS = 2**26  # of a conversation, which is some sixteen million tokens
 _MAX_INTEGER_BITS = 2**12
-_MAX_TURNS = 2**22  # of all loops together, which is enough to pair every two of 2,000 messages
+_MAX_ITERATIONS = 2**22  # of all loops together, which is enough to pair every two of 2,000 messages
 
 
 def run_template(template: str, names: Mapping[str, Any]) -> str:
-    pieces = []
+    parts = []
     length = 0
     try:
-        for piece in _compile(template).generate(names, _within_limit=partial(_within_limit, count())):
-            pieces.append(piece)
-            length += len(piece)
+        for part in _compile(template).generate(names, _within_limit=partial(_within_limit, count())):
+            parts.append(part)
+            length += len(part)
             if length > MAX_CHARACTERS:
                 raise SecurityError(f"it writes more than {MAX_CHARACTERS} characters")
     except Exception as error:  # a template is a program, and can fail in any way
         raise ValueError(f"the model's chat template failed: {error}") from error
-    return "".join(pieces)
+    return "".join(parts)
 
 
 @lru_cache(maxsize=16)
@@ -45,10 +45,10 @@ def _compile(template: str) -> Template:
     return sandbox.from_string(tree)
 
 
-def _within_limit(turns: Iterator[int], items: Iterable[Any]) -> Iterator[Any]:
-    for item, turn in zip(items, turns, strict=False):
-        if turn > _MAX_TURNS:
-            raise SecurityError(f"its loops run more than {_MAX_TURNS} times")
+def _within_limit(iterations: Iterator[int], items: Iterable[Any]) -> Iterator[Any]:
+    for item, iteration in zip(items, iterations, strict=False):
+        if iteration > _MAX_ITERATIONS:
+            raise SecurityError(f"its loops run more than {_MAX_ITERATIONS} times")
         yield item
 
 

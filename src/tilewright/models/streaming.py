@@ -9,7 +9,7 @@ _MAX_LEAD = 8  # tokens. A character takes four at most, and a few special token
 class TextStream:
     """A token has no text of its own: it may hold part of a character, and the first of a text loses its space.
 
-    So each new token is decoded after the last piece's tokens, and what it adds to their text is the next piece.
+    So each new token is decoded after the last fragment's tokens, and what it adds to their text is the next fragment.
     """
 
     def __init__(self, detokenize: Callable[[list[int]], str], preceding: Sequence[int]) -> None:
@@ -24,12 +24,12 @@ class TextStream:
 
     def add(self, token: int) -> str:
         self._waiting.append(token)
-        piece = self.rest()
-        if not piece or piece.endswith(_INCOMPLETE):
+        fragment = self.rest()
+        if not fragment or fragment.endswith(_INCOMPLETE):
             return ""
         self._follow(self._waiting)
         self._waiting = []
-        return piece
+        return fragment
 
     def rest(self) -> str:
         """What is held back, in the hope that its last character will be completed."""
@@ -50,8 +50,8 @@ class StopStrings:
         self.held = ""
         self.found = False
 
-    def add(self, piece: str) -> str:
-        text = self.held + piece
+    def add(self, fragment: str) -> str:
+        text = self.held + fragment
         if matches := [text.index(stop) for stop in self._stops if stop in text]:
             self.found, self.held = True, ""
             return text[: min(matches)]

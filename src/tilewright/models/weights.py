@@ -144,8 +144,8 @@ class Weights:
         dtype = from_numpy(values.dtype) if isinstance(values, np.ndarray | LargeMatrix) else None
         if dtype is None or not dtype.is_float:
             raise ValueError(f"{self.name}: the tensor {name!r} does not hold floats")
-        pieces = convert.runs_of_rows(values) if values.shape else [values]
-        if not all(np.isfinite(piece).all() for piece in pieces):
+        runs = convert.runs_of_rows(values) if values.shape else [values]
+        if not all(np.isfinite(run).all() for run in runs):
             raise ValueError(f"{self.name}: the tensor {name!r} holds a NaN or an infinity")
         return tensor
 

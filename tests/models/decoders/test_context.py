@@ -14,9 +14,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.models.context import PIECE
+from tilewright.models.context import CHUNK
 
-IDS = np.random.default_rng(2).integers(300, size=PIECE + 50)
+IDS = np.random.default_rng(2).integers(300, size=CHUNK + 50)
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +32,12 @@ def test_the_cuts_of_a_prompt_and_the_threads_change_no_bit(random_model, family
     for threads, cuts in [(1, [1, 2, 3, 20, 127, 128, 129, 130]), (3, [5, 300, 301]), (16, range(250, 260))]:
         tw.set_num_threads(threads)
         context = decoder.context()
-        pieces = [context.feed(IDS[a:b], all_logits=True) for a, b in pairwise([0, *cuts, len(IDS)])]
-        assert_array_equal(np.concatenate(pieces), whole)
+        chunks = [context.feed(IDS[a:b], all_logits=True) for a, b in pairwise([0, *cuts, len(IDS)])]
+        assert_array_equal(np.concatenate(chunks), whole)
     assert_array_equal(decoder.context().feed(IDS), whole[-1])
 
 
-def test_several_tokens_join_a_warm_cache_of_several_pieces(random_model):
+def test_several_tokens_join_a_warm_cache_of_several_chunks(random_model):
     folder = random_model()
     context = folder.load(bits=32).context()
     context.feed(IDS[:-9])
@@ -86,7 +86,7 @@ def test_an_error_leaves_it_as_it_was(decoder, logits, call, error, message):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda decoder, context: context.feed([5] * (2 * PIECE)),
+        lambda decoder, context: context.feed([5] * (2 * CHUNK)),
         lambda decoder, context: decoder.generate("It shares no token.", context=context),
     ],
 )
@@ -106,7 +106,7 @@ def test_memory_follows_the_tokens_and_not_the_limit(reciting):
     tracemalloc.start()
     try:
         peaks = {}
-        for length in (2 * PIECE, 20 * PIECE):
+        for length in (2 * CHUNK, 20 * CHUNK):
             tracemalloc.reset_peak()
             context = decoder.context()
             context.feed(np.ones(length, int))
@@ -114,8 +114,8 @@ def test_memory_follows_the_tokens_and_not_the_limit(reciting):
             assert context.nbytes == length * 2 * 32 * 2  # keys and values, 32 wide, in float16
     finally:
         tracemalloc.stop()
-    assert peaks[2 * PIECE] < 2**21
-    assert peaks[20 * PIECE] < 10 * peaks[2 * PIECE]
+    assert peaks[2 * CHUNK] < 2**21
+    assert peaks[20 * CHUNK] < 10 * peaks[2 * CHUNK]
 
 
 def test_many_threads_share_a_decoder(decoder, logits):

@@ -1,4 +1,4 @@
-"""The loops of a reduction whose vectors run across a band of lines.
+"""The loops of a reduction whose vectors run across a group of lines.
 
 A *row* is one value of each line. Strided rows pass through a dense buffer. Narrow rows that follow each other in
 memory are *joined*, to fill the vectors, and the parts of the joined row are merged at the end:
@@ -18,7 +18,7 @@ from typing import TypeAlias
 from tilewright.dtypes import DType
 from tilewright.ir import Function, Pointer, Value, Var, clamp, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Segment
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, Job, Kernel, Machine
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
@@ -32,7 +32,7 @@ State: TypeAlias = Sequence[Value]  # what is known so far of a vector's lines: 
 
 @dataclass(frozen=True)
 class Across(Kernel):
-    """Reduces a band of lines together. Their state is kept in dense arrays in scratch."""
+    """Reduces a group of lines together. Their state is kept in dense arrays in scratch."""
 
     dtype: DType
 
@@ -53,8 +53,8 @@ class Across(Kernel):
         """One state from two. The other's values lay `distance` past the places that `advance` was told."""
 
     @abstractmethod
-    def finish(self, args: Arguments, piece: Piece, state: Sequence[Pointer], buffer: Pointer) -> None:
-        """Stores the band's results. `buffer` has room for a value of each line."""
+    def finish(self, args: Arguments, segment: Segment, state: Sequence[Pointer], buffer: Pointer) -> None:
+        """Stores the group's results. `buffer` has room for a value of each line."""
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         size = self.dtype.size
@@ -63,26 +63,26 @@ class Across(Kernel):
         is_one_run = args.x.strides[2] == args.lines * size
         row_bytes = args.lines * size + select(is_one_run, 0, 64)
         bytes_per_nanosecond = select(self._is_strided(args), 2 * size, 48)
-        nanoseconds = args.batch * ((args.length + 8 * args.pieces) * row_bytes // bytes_per_nanosecond + 20)
+        nanoseconds = args.batch * ((args.length + 8 * args.segments) * row_bytes // bytes_per_nanosecond + 20)
         state_bytes = (self._most_lines + self.lanes) * sum(dtype.size for dtype in self.state_types)
-        grid = args.batch, args.pieces, Split(args.lines, lines_together)
+        grid = args.batch, args.segments, Split(args.lines, lines_together)
         return cut_into_tasks(machine, grid, nanoseconds, _BUFFER_BYTES + state_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as unit:
-            self._reduce(fn, args, Piece.of(args, *unit), scratch)
+            self._reduce(fn, args, Segment.of(args, *unit), scratch)
 
-    def _reduce(self, fn: Function, args: Arguments, piece: Piece, scratch: Pointer) -> None:
-        values = piece.values(args.x).transposed
+    def _reduce(self, fn: Function, args: Arguments, segment: Segment, scratch: Pointer) -> None:
+        values = segment.values(args.x).transposed
         buffer = Matrix.dense(scratch.view(self.dtype), _STAGED_ROW_BYTES)
         state = self._state_arrays(scratch.skip(_BUFFER_BYTES))
         copy = Copy(self.isa, self.dtype.size)
 
-        joined = self._rows_to_join(args, piece)
+        joined = self._rows_to_join(args, segment)
         rows = Matrix(values.data, joined * values.row_stride, values.column_stride)
-        row_count = piece.length // joined
-        width = joined * piece.lines
-        # Lanes past a narrow band hold whatever the buffers do, and are dropped at the end.
+        row_count = segment.length // joined
+        width = joined * segment.lines
+        # Lanes past a narrow group hold whatever the buffers do, and are dropped at the end.
         is_staged = self._is_strided(args) | (width < self.lanes)
         with fn.loop(0, row_count, _BLOCK_ROWS) as top:
             height = minimum(row_count - top, _BLOCK_ROWS)
@@ -90,17 +90,17 @@ class Across(Kernel):
             with fn.loop(0, height, VECTORS) as first:
                 numbers = [minimum(first + n, height - 1) for n in range(VECTORS)]
                 starts = [block.at(number) for number in numbers]
-                places = [piece.start + (top + number) * joined for number in numbers]
+                places = [segment.start + (top + number) * joined for number in numbers]
                 with fn.branch(top + first == 0) as (at_first, later):
                     with at_first:
-                        self._advance_band(state, starts, places, width, is_first=True)
+                        self._advance_group(state, starts, places, width, is_first=True)
                     with later:
-                        self._advance_band(state, starts, places, width, is_first=False)
+                        self._advance_group(state, starts, places, width, is_first=False)
         with fn.when(joined > 1):
-            last = piece.length - joined
-            self._advance_band(state, [values.at(last)], [piece.start + last], width, is_first=False)
-            self._merge_parts(state, joined, piece.lines)
-        self.finish(args, piece, state, buffer.data)
+            last = segment.length - joined
+            self._advance_group(state, [values.at(last)], [segment.start + last], width, is_first=False)
+            self._merge_parts(state, joined, segment.lines)
+        self.finish(args, segment, state, buffer.data)
 
     @property
     def _most_lines(self) -> int:
@@ -110,13 +110,13 @@ class Across(Kernel):
         line_stride: Value = args.x.strides[1]
         return line_stride != self.dtype.size
 
-    def _rows_to_join(self, args: Arguments, piece: Piece) -> Value:
+    def _rows_to_join(self, args: Arguments, segment: Segment) -> Value:
         """A power of two. Beyond what fills a vector, it must leave a block of joined rows to repay the merging."""
-        wanted = maximum(2 * self.lanes // piece.lines, piece.length // _BLOCK_ROWS)
-        most = clamp(wanted, 1, minimum(self._most_lines // piece.lines, piece.length))
+        wanted = maximum(2 * self.lanes // segment.lines, segment.length // _BLOCK_ROWS)
+        most = clamp(wanted, 1, minimum(self._most_lines // segment.lines, segment.length))
         joined = 1 << (63 - most.leading_zeros())
-        is_one_run = ~self._is_strided(args) & (args.x.strides[2] == piece.lines * self.dtype.size)
-        return select(is_one_run & (joined * piece.lines >= self.lanes), joined, 1)
+        is_one_run = ~self._is_strided(args) & (args.x.strides[2] == segment.lines * self.dtype.size)
+        return select(is_one_run & (joined * segment.lines >= self.lanes), joined, 1)
 
     def _state_arrays(self, memory: Pointer) -> list[Pointer]:
         arrays = []
@@ -125,7 +125,7 @@ class Across(Kernel):
             memory = arrays[-1] + self._most_lines + self.lanes
         return arrays
 
-    def _advance_band(
+    def _advance_group(
         self, state: list[Pointer], rows: list[Pointer], places: list[Value], width: Value, *, is_first: bool
     ) -> None:
         last_start = maximum(width - self.lanes, 0)

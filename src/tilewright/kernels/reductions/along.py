@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType
 from tilewright.ir import Function, Pointer, Value, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Segment
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, Job, Kernel, Machine
 from tilewright.runtime.tasks import cut_into_tasks, stretches_of
@@ -17,7 +17,7 @@ _LINE_END_BYTES = 512  # what the end of a line costs, in bytes that could have 
 
 @dataclass(frozen=True)
 class Line:
-    """One line's piece, to be read in dense runs."""
+    """One line's segment, to be read in dense runs."""
 
     values: Matrix  # of one row
     length: Value
@@ -67,20 +67,20 @@ class Along(Kernel):
     dtype: DType
 
     @abstractmethod
-    def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
-        """Stores the result of the piece's line with this number."""
+    def reduce_line(self, args: Arguments, segment: Segment, number: Value, line: Line) -> None:
+        """Stores the result of the segment's line with this number."""
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        bytes_per_piece = args.length // args.pieces * self.dtype.size + _LINE_END_BYTES
+        bytes_per_segment = args.length // args.segments * self.dtype.size + _LINE_END_BYTES
         bytes_per_nanosecond = select(args.x.strides[2] == self.dtype.size, 64, 2 * self.dtype.size)
-        nanoseconds = args.batch * args.lines * args.pieces * bytes_per_piece // bytes_per_nanosecond
-        return cut_into_tasks(machine, (args.batch, args.pieces, args.lines), nanoseconds, RUN_BYTES)
+        nanoseconds = args.batch * args.lines * args.segments * bytes_per_segment // bytes_per_nanosecond
+        return cut_into_tasks(machine, (args.batch, args.segments, args.lines), nanoseconds, RUN_BYTES)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with stretches_of(job, index) as place:
-            piece = Piece.of(args, *place)
-            values = piece.values(args.x)
+            segment = Segment.of(args, *place)
+            values = segment.values(args.x)
             copy = Copy(self.isa, self.dtype.size)
-            with fn.loop(piece.lines) as number:
-                line = Line(values.from_corner(number, 0), piece.length, scratch.view(self.dtype), copy)
-                self.reduce_line(args, piece, number, line)
+            with fn.loop(segment.lines) as number:
+                line = Line(values.from_corner(number, 0), segment.length, scratch.view(self.dtype), copy)
+                self.reduce_line(args, segment, number, line)

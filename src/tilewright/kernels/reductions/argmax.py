@@ -8,7 +8,7 @@ from tilewright.ir import Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.reductions.across import Across, State
 from tilewright.kernels.reductions.along import Along, Line, covering, padded
-from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Piece
+from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Segment
 from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.runtime import Arguments, In, Kernel, Out, Signature
 
@@ -18,14 +18,14 @@ _MOST_STRETCHES = 128  # in one run, so that their numbers fit the narrowest lan
 
 @dataclass(frozen=True)
 class _ArgMax(Kernel):
-    """Places count from the start of the line, not of the piece."""
+    """Places count from the start of the line, not of the segment."""
 
     dtype: DType
     largest_wins: bool
 
     @property
     def signature(self) -> Signature:
-        return (In("x", self.dtype, "... lines length"), Out("places", i64, "... lines pieces"))
+        return (In("x", self.dtype, "... lines length"), Out("places", i64, "... lines segments"))
 
     @property
     def _ranking(self) -> Ranking:
@@ -42,15 +42,15 @@ class ArgMaxAlong(_ArgMax, Along):
     def _stretch(self) -> int:
         return VECTORS * self.isa.lanes(self.dtype)
 
-    def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
+    def reduce_line(self, args: Arguments, segment: Segment, number: Value, line: Line) -> None:
         fn = number.fn
-        result = piece.results(args.places).at(0, number)
+        result = segment.results(args.places).at(0, number)
         short_length = _SHORT_STRETCHES * self._stretch
         with fn.branch(line.length <= short_length) as (short, long):
             with short:
-                result.store(piece.start + self._place_in_short(*line.run(fn.index(0), short_length)))
+                result.store(segment.start + self._place_in_short(*line.run(fn.index(0), short_length)))
             with long:
-                result.store(piece.start + self._place_in_long(line))
+                result.store(segment.start + self._place_in_long(line))
 
     def _place_in_short(self, values: Pointer, length: Value) -> Value:
         """Reads the line twice, the second time backward, so that no branch depends on its values."""
@@ -153,6 +153,6 @@ class ArgMaxAcross(_ArgMax, Across):
         other_wins = (other_rank > rank) | ((other_rank == rank) & (other_place < place))
         return maximum(rank, other_rank), select(other_wins, other_place, place)
 
-    def finish(self, args: Arguments, piece: Piece, state: Sequence[Pointer], buffer: Pointer) -> None:
+    def finish(self, args: Arguments, segment: Segment, state: Sequence[Pointer], buffer: Pointer) -> None:
         _, places = state
-        Copy(self.isa, i64.size)(piece.results(args.places), Matrix.dense(places, 0), 1, piece.lines)
+        Copy(self.isa, i64.size)(segment.results(args.places), Matrix.dense(places, 0), 1, segment.lines)

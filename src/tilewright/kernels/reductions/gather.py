@@ -1,4 +1,4 @@
-"""Picks a few elements out of each line, to join the results of its pieces."""
+"""Picks a few elements out of each line, to join the results of its segments."""
 
 from dataclasses import dataclass
 

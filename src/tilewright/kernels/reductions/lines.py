@@ -1,7 +1,7 @@
-"""What all the reductions' kernels share: lines, and their pieces.
+"""What all the reductions' kernels share: lines, and their segments.
 
 A *line* is the values that give one result. `x` is (batch, lines, length), with any strides and no empty line.
-Results are (batch, lines, pieces): each line is cut into that many near-equal *pieces*, which are reduced apart.
+Results are (batch, lines, segments): each line is cut into that many near-equal *segments*, which are reduced apart.
 There are two ways through the values, here with vectors of four lanes, lettered in the order of their loading:
 
     along.py, for long dense lines          across.py, for lines that are short or lie side by side
@@ -26,8 +26,8 @@ RUN_BYTES = 4096  # of values at a time, so that all buffers stay in L1
 
 
 @dataclass(frozen=True)
-class Piece:
-    """The same piece of some neighbouring lines."""
+class Segment:
+    """The same segment of some neighbouring lines."""
 
     batch: Value
     first_line: Value
@@ -37,11 +37,11 @@ class Piece:
     length: Value
 
     @classmethod
-    def of(cls, args: Arguments, batch: Value, number: Value, lines: Span) -> "Piece":
-        """From a place in a grid of (batch, pieces, lines). In that order, neighbouring tasks read the same memory."""
-        shortest, longer_pieces = divmod(args.length, args.pieces)
-        start = number * shortest + minimum(number, longer_pieces)
-        length = shortest + select(number < longer_pieces, 1, 0)
+    def of(cls, args: Arguments, batch: Value, number: Value, lines: Span) -> "Segment":
+        """From a place in a grid of (batch, segments, lines). So ordered, tasks walk through memory."""
+        shortest, longer_segments = divmod(args.length, args.segments)
+        start = number * shortest + minimum(number, longer_segments)
+        length = shortest + select(number < longer_segments, 1, 0)
         return cls(batch, lines.start, lines.length, number, start, length)
 
     def values(self, x: Tensor) -> Matrix:

@@ -18,7 +18,7 @@ from tilewright.ir import Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.reductions.across import Across, State
 from tilewright.kernels.reductions.along import Along, Line, covering
-from tilewright.kernels.reductions.lines import RUN_BYTES, Piece
+from tilewright.kernels.reductions.lines import RUN_BYTES, Segment
 from tilewright.kernels.reductions.ranking import INFINITY_BITS
 from tilewright.runtime import Arguments, In, Kernel, Out, Signature
 
@@ -40,7 +40,7 @@ class _MinMax(Kernel):
 
     @property
     def signature(self) -> Signature:
-        axes = "... lines pieces"
+        axes = "... lines segments"
         results = [Out(end, self.dtype, axes) for end in _ENDS]
         initials = [In(f"initial_{end}", self.dtype, axes, in_place=end) for end in _ENDS if self.has_initial]
         return (In("x", self.dtype, "... lines length"), *initials, *results)
@@ -78,14 +78,14 @@ class _MinMax(Kernel):
 
 @dataclass(frozen=True)
 class MinMaxAlong(_MinMax, Along):
-    def reduce_line(self, args: Arguments, piece: Piece, number: Value, line: Line) -> None:
+    def reduce_line(self, args: Arguments, segment: Segment, number: Value, line: Line) -> None:
         line_folds = self._scan(line)
         for end in _ENDS:
             folds = line_folds
             if self.has_initial:
-                initial = piece.results(args.get(f"initial_{end}")).at(0, number).load()
+                initial = segment.results(args.get(f"initial_{end}")).at(0, number).load()
                 folds = self._fold([initial], line_folds)
-            piece.results(args.get(end)).at(0, number).store(self._extreme(end, folds))
+            segment.results(args.get(end)).at(0, number).store(self._extreme(end, folds))
 
     def _scan(self, line: Line) -> list[Value]:
         """The folds of a whole line, as scalars."""
@@ -118,15 +118,15 @@ class MinMaxAcross(_MinMax, Across):
     def merge(self, state: State, other: State, distance: Value) -> State:
         return [_KEEP[end](x, y) for (_, end), x, y in zip(self._kinds, state, other, strict=True)]
 
-    def finish(self, args: Arguments, piece: Piece, state: Sequence[Pointer], buffer: Pointer) -> None:
+    def finish(self, args: Arguments, segment: Segment, state: Sequence[Pointer], buffer: Pointer) -> None:
         copy = Copy(self.isa, self.dtype.size)
         row = Matrix.dense(buffer, 0)
         for end in _ENDS:
             if self.has_initial:
-                copy(row, piece.results(args.get(f"initial_{end}")), 1, piece.lines)
-            with buffer.fn.loop(0, piece.lines, self.lanes) as line:
+                copy(row, segment.results(args.get(f"initial_{end}")), 1, segment.lines)
+            with buffer.fn.loop(0, segment.lines, self.lanes) as line:
                 folds = [(array + line).load(self.lanes) for array in state]
                 if self.has_initial:
                     folds = self._fold([(buffer + line).load(self.lanes)], folds)
                 (buffer + line).store(self._extreme(end, folds))
-            copy(piece.results(args.get(end)), row, 1, piece.lines)
+            copy(segment.results(args.get(end)), row, 1, segment.lines)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType, i32, i64
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, round_up, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.reductions.lines import VECTORS, Piece
+from tilewright.kernels.reductions.lines import VECTORS, Segment
 from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.kernels.reductions.sort import Pairs, Sort
 from tilewright.kernels.staging import fetch
@@ -34,7 +34,7 @@ class _Workspace:
 
 @dataclass(frozen=True)
 class TopK(Kernel):
-    """Each piece, which has at least k values, gives its own k. Places count from the start of the line."""
+    """Each segment, which has at least k values, gives its own k. Places count from the start of the line."""
 
     dtype: DType
 
@@ -42,8 +42,8 @@ class TopK(Kernel):
     def signature(self) -> Signature:
         return (
             In("x", self.dtype, "... lines length"),
-            Out("values", self.dtype, "... lines pieces k"),
-            Out("places", i64, "... lines pieces k"),
+            Out("values", self.dtype, "... lines segments k"),
+            Out("places", i64, "... lines segments k"),
         )
 
     @property
@@ -55,34 +55,34 @@ class TopK(Kernel):
         return Sort(self.isa, i64 if self.dtype.bits == 64 else i32)
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        longest = ceil_div(args.length, args.pieces)
-        nanoseconds_per_piece = longest * self.dtype.size // 24 + 8 * args.k + 30
+        longest = ceil_div(args.length, args.segments)
+        nanoseconds_per_segment = longest * self.dtype.size // 24 + 8 * args.k + 30
         is_strided = self._is_strided(args)
         lines_together = select(is_strided, fn.index(_STAGED_LINES), 1)
         staged_lines = select(is_strided, minimum(lines_together, args.lines), 0)
         scratch_bytes = Sort.WORKSPACE_BYTES + 2 * Pairs.bytes_for(self._sort.rank_type, longest)
         scratch_bytes += staged_lines * self._staged_stride(longest)
-        nanoseconds = args.batch * args.lines * args.pieces * nanoseconds_per_piece
-        grid = args.batch, args.pieces, Split(args.lines, lines_together)
+        nanoseconds = args.batch * args.lines * args.segments * nanoseconds_per_segment
+        grid = args.batch, args.segments, Split(args.lines, lines_together)
         return cut_into_tasks(machine, grid, nanoseconds, scratch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as unit:
-            self._reduce(fn, args, Piece.of(args, *unit), scratch)
+            self._reduce(fn, args, Segment.of(args, *unit), scratch)
 
-    def _reduce(self, fn: Function, args: Arguments, piece: Piece, scratch: Pointer) -> None:
-        space = self._workspace(scratch, piece.length)
-        buffer = Matrix.dense(space.staged, self._staged_stride(piece.length))
+    def _reduce(self, fn: Function, args: Arguments, segment: Segment, scratch: Pointer) -> None:
+        space = self._workspace(scratch, segment.length)
+        buffer = Matrix.dense(space.staged, self._staged_stride(segment.length))
         copy = Copy(self.isa, self.dtype.size)
-        lines = fetch(copy, self._is_strided(args), buffer, piece.values(args.x), piece.lines, piece.length)
-        with fn.loop(piece.lines) as number:
+        lines = fetch(copy, self._is_strided(args), buffer, segment.values(args.x), segment.lines, segment.length)
+        with fn.loop(segment.lines) as number:
             line = lines.at(number)
-            self._select(line, piece.length, args.k, space)
+            self._select(line, segment.length, args.k, space)
             with fn.loop(args.k) as i:
                 place = space.result.places[i]
-                where = piece.batch, piece.first_line + number, piece.number, i
+                where = segment.batch, segment.first_line + number, segment.number, i
                 args.values.at(*where).store(line[place])
-                args.places.at(*where).store(piece.start + place)
+                args.places.at(*where).store(segment.start + place)
 
     def _is_strided(self, args: Arguments) -> Value:
         stride: Value = args.x.strides[2]

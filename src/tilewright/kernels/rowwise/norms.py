@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import f32
 from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, maximum, sqrt
-from tilewright.kernels.rowwise.rows import Band, Row, RowKernel
+from tilewright.kernels.rowwise.rows import Group, Row, RowKernel
 from tilewright.runtime import Arguments, In, Scalar, Signature
 
 
@@ -41,11 +41,11 @@ class _Norm(RowKernel):
             Scalar("eps", f32),
         )
 
-    def _write(self, args: Arguments, band: Band, factors: Pointer, means: Pointer | None = None) -> None:
+    def _write(self, args: Arguments, group: Group, factors: Pointer, means: Pointer | None = None) -> None:
         """`(x - mean) * factor * weight + bias`."""
         lanes = self.isa.lanes(f32)
-        with band.rows() as (row, x):
-            out = band.out(row)
+        with group.rows() as (row, x):
+            out = group.out(row)
             factor = factors[row]
             mean = None if means is None else means[row]
             for values, i, count in x.vectors(lanes):
@@ -61,34 +61,34 @@ class _Norm(RowKernel):
 class LayerNorm(_Norm):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`. The variance has a pass of its own, so it never cancels."""
 
-    def passes(self, args: Arguments, band: Band) -> None:
-        means, factors = band.numbers(), band.numbers()
-        with band.rows() as (row, x):
+    def passes(self, args: Arguments, group: Group) -> None:
+        means, factors = group.numbers(), group.numbers()
+        with group.rows() as (row, x):
             means[row] = _mean(x)
-        with band.rows() as (row, x):
+        with group.rows() as (row, x):
             variance = _sum_of_squares(x, means[row]) / x.length.to(f32)
             factors[row] = 1.0 / sqrt(variance + args.eps)
-        self._write(args, band, factors, means)
+        self._write(args, group, factors, means)
 
 
 @dataclass(frozen=True)
 class RmsNorm(_Norm):
     """`x / sqrt(mean(x ** 2) + eps) * weight`."""
 
-    def passes(self, args: Arguments, band: Band) -> None:
-        factors = band.numbers()
-        with band.rows() as (row, x):
+    def passes(self, args: Arguments, group: Group) -> None:
+        factors = group.numbers()
+        with group.rows() as (row, x):
             mean_square = _sum_of_squares(x) / x.length.to(f32)
             factors[row] = 1.0 / sqrt(mean_square + args.eps)
-        self._write(args, band, factors)
+        self._write(args, group, factors)
 
 
 @dataclass(frozen=True)
 class Normalize(_Norm):
     """`x / max(length of x, eps)`."""
 
-    def passes(self, args: Arguments, band: Band) -> None:
-        factors = band.numbers()
-        with band.rows() as (row, x):
+    def passes(self, args: Arguments, group: Group) -> None:
+        factors = group.numbers()
+        with group.rows() as (row, x):
             factors[row] = 1.0 / maximum(args.eps, sqrt(_sum_of_squares(x)))
-        self._write(args, band, factors)
+        self._write(args, group, factors)

@@ -1,7 +1,7 @@
 """The base of kernels that turn each whole row into another.
 
 A pass over a row ends in a long wait, as its lanes are folded and a root or a quotient is taken. So each pass covers a
-band of a few rows, and the CPU starts on the next of them while it waits.
+group of a few rows, and the CPU starts on the next of them while it waits.
 """
 
 from abc import abstractmethod
@@ -15,8 +15,8 @@ from tilewright.ir import Function, Pointer, Value, clamp
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
-BAND_ROWS = 4
-_BAND_VALUES = 4096  # so that the later passes find the band in L1
+GROUP_ROWS = 4
+_GROUP_VALUES = 4096  # so that the later passes find the group in L1
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Band:
+class Group:
     """`height` rows from `top` on, of one `matrix` of the batch."""
 
     args: Arguments
@@ -41,7 +41,7 @@ class Band:
 
     @contextmanager
     def rows(self) -> Iterator[tuple[Value, Row]]:
-        """A loop over each row's place in the band, and its input."""
+        """A loop over each row's place in the group, and its input."""
         with self.top.fn.loop(self.height) as place:
             yield place, Row(self.args.x.at(self.matrix, self.top + place), self.args.n)
 
@@ -52,7 +52,7 @@ class Band:
 
     def numbers(self) -> Pointer:
         """Room for a float32 for each row, which one pass leaves for the next."""
-        return self.top.fn.stack(f32, BAND_ROWS)
+        return self.top.fn.stack(f32, GROUP_ROWS)
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class RowKernel(Kernel):
         return In("x", self.x, "... m n", dense=True, in_place="out"), Out("out", self.out, "... m n", dense=True)
 
     @abstractmethod
-    def passes(self, args: Arguments, band: Band) -> None:
-        """Emit the code of one band."""
+    def passes(self, args: Arguments, group: Group) -> None:
+        """Emit the code of one group."""
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        height = clamp(_BAND_VALUES // args.n, 1, BAND_ROWS)
+        height = clamp(_GROUP_VALUES // args.n, 1, GROUP_ROWS)
         cycles = args.n * self.cycles_per_vector // self.isa.lanes(f32) + 40  # the rest is the folding of lanes
         return cut_into_tasks(machine, (args.batch, Split(args.m, height)), args.batch * args.m * cycles // 3)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as (matrix, rows):
-            self.passes(args, Band(args, matrix, rows.start, rows.length))
+            self.passes(args, Group(args, matrix, rows.start, rows.length))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import f32
 from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, Var, exp, maximum, select
-from tilewright.kernels.rowwise.rows import Band, Row, RowKernel
+from tilewright.kernels.rowwise.rows import Group, Row, RowKernel
 from tilewright.runtime import Arguments
 
 
@@ -29,14 +29,14 @@ class Softmax(RowKernel):
 
     cycles_per_vector = 16
 
-    def passes(self, args: Arguments, band: Band) -> None:
-        maxima, factors = band.numbers(), band.numbers()
-        with band.rows() as (row, x):
+    def passes(self, args: Arguments, group: Group) -> None:
+        maxima, factors = group.numbers(), group.numbers()
+        with group.rows() as (row, x):
             maxima[row] = _largest(x)
-        with band.rows() as (row, x):
-            factors[row] = 1.0 / self._sum_powers(x, maxima[row], band.out(row))
-        with band.rows() as (row, x):
-            self._write(x, maxima[row], factors[row], band.out(row))
+        with group.rows() as (row, x):
+            factors[row] = 1.0 / self._sum_powers(x, maxima[row], group.out(row))
+        with group.rows() as (row, x):
+            self._write(x, maxima[row], factors[row], group.out(row))
 
     @property
     def _keeps_powers(self) -> bool:

@@ -1,4 +1,4 @@
-"""The pieces that kernels are made of: addressing, and blocks of 1 to 16 rows held in float vectors.
+"""The parts that kernels are made of: addressing, and blocks of 1 to 16 rows held in float vectors.
 
 Row `i` of the block `name` is the variable `name{i}`. A width is 1, for a scalar, or one of OpenCL's.
 """
@@ -20,8 +20,8 @@ typedef struct { long offset; Axis batch, row; long column; } Place;
 
 long along(const Axis axis, const uint i) {
     if (i < axis.period) return i * axis.inner;
-    const uint turns = i / (uint)axis.period;
-    return turns * axis.outer + (i - turns * axis.period) * axis.inner;
+    const uint periods = i / (uint)axis.period;
+    return periods * axis.outer + (i - periods * axis.period) * axis.inner;
 }
 
 long locate(const Place at, const int row, const int column) {

@@ -115,21 +115,21 @@ def _direct(product: Product) -> Walk:
     return Walk(lines(setup), terms if rhs and k0 == 1 else lines(blocks, terms))
 
 
-def _piece_width(config: Config) -> int:
+def _run_width(config: Config) -> int:
     return min(config.k0, 4)  # 16 bytes, the widest load of most GPUs
 
 
 def _staged(product: Product) -> Walk:
     """Through local memory: the work-group copies k0 terms of its rows and columns, then multiplies them.
 
-    Neighbouring work items copy neighbouring pieces. Each copies the same pieces at every step, so it finds
+    Neighbouring work items copy neighbouring runs. Each copies the same runs at every step, so it finds
     their addresses once.
     """
     config = product.config
     m0, n0, k0, (across, down) = config.m0, config.n0, config.k0, config.work_group
-    width, items = _piece_width(config), across * down
-    pieces = k0 // width
-    a_size, b_size = down * m0 * pieces, k0 * across
+    width, items = _run_width(config), across * down
+    runs = k0 // width
+    a_size, b_size = down * m0 * runs, k0 * across
     setup = [
         f"__local {vector('float', width)} a_tile[{a_size}];",
         f"__local {vector('float', n0)} b_tile[{b_size}];",
@@ -138,22 +138,22 @@ def _staged(product: Product) -> Walk:
         "b += locate(b_at, 0, n);",
     ]
     copies = []
-    for turn in range(cdiv(a_size, items)):
-        piece = f"(item + {turn * items})"
-        setup.append(f"const long row{turn} = locate(a_at, min(top + {piece} / {pieces}, M - 1), 0);")
-        term = f"(k + {piece} % {pieces} * {width})"
-        values = f"read_a(a + row{turn} + {term} * a_at.column, a_at.column, K - {term})"
-        copies.append(f"if ({piece} < {a_size}) a_tile[{piece}] = {values};")
-    for turn in range(cdiv(b_size, items)):
-        piece = f"(item + {turn * items})"
-        term = f"(k + {piece} / {across})"
+    for iteration in range(cdiv(a_size, items)):
+        run = f"(item + {iteration * items})"
+        setup.append(f"const long row{iteration} = locate(a_at, min(top + {run} / {runs}, M - 1), 0);")
+        term = f"(k + {run} % {runs} * {width})"
+        values = f"read_a(a + row{iteration} + {term} * a_at.column, a_at.column, K - {term})"
+        copies.append(f"if ({run} < {a_size}) a_tile[{run}] = {values};")
+    for iteration in range(cdiv(b_size, items)):
+        run = f"(item + {iteration * items})"
+        term = f"(k + {run} / {across})"
         values = f"read_b(b + {term} * b_at.row.inner, b_at.column, {term} < K ? N - n : 0)"
-        copies.append(f"if ({piece} < {b_size}) b_tile[{piece}] = {values};")
+        copies.append(f"if ({run} < {b_size}) b_tile[{run}] = {values};")
     a_row, b_row = vector("float", width), vector("float", n0)
-    a_loads = [f"const {a_row} a{i} = a_tile[(m - top + {i}) * {pieces} + piece];" for i in range(m0)]
+    a_loads = [f"const {a_row} a{i} = a_tile[(m - top + {i}) * {runs} + run];" for i in range(m0)]
     multiply = scope(
-        f"for (int piece = 0; piece < {pieces}; ++piece)",
-        (f"const {b_row} b{k} = b_tile[(piece * {width} + {k}) * {across} + get_local_id(0)];" for k in range(width)),
+        f"for (int run = 0; run < {runs}; ++run)",
+        (f"const {b_row} b{k} = b_tile[(run * {width} + {k}) * {across} + get_local_id(0)];" for k in range(width)),
         _multiply(a_loads, width, [f"b{k}" for k in range(width)]),
     )
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
@@ -209,7 +209,7 @@ def gemm(product: Product) -> str:
         "#pragma OPENCL FP_CONTRACT ON",
         f"{row} multiply_add(const float a, const {row} b, const {row} sum) {{ return a * b + sum; }}",
         PRELUDE,
-        reader("a", product.a, _piece_width(config)),
+        reader("a", product.a, _run_width(config)),
         reader("b", product.b, config.n0),
         reader("c", product.c, config.n0),
         reader("scales", f32, config.n0),

@@ -36,21 +36,21 @@ def _place_of_best(trace: Trace, x: View, axis: Any, keepdims: bool, largest_win
 
 
 def find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
-    """Along the last axis, where `places` has one element. A long line is cut into pieces, whose winners then meet."""
+    """Along the last axis, where `places` has one element. A long line is cut up, and its segments' winners meet."""
     lines = Lines.of(x, places=places)
-    pieces = lines.pieces
-    if pieces == 1:
+    segments = lines.segments
+    if segments == 1:
         _launch(trace, lines, largest_wins)
         return
 
     x, places = lines.x, lines.others["places"]
-    winners_places = trace.temporary((pieces, *x.shape[:-1]), i64).moveaxis(0, -1)
+    winners_places = trace.temporary((segments, *x.shape[:-1]), i64).moveaxis(0, -1)
     _launch(trace, Lines(x, {"places": winners_places}), largest_wins)
     winners = trace.temporary(winners_places.shape, x.dtype)
     gather(trace, x, winners_places, winners)
-    best_piece = trace.temporary(places.shape, i64)
-    _launch(trace, Lines.of(winners, places=best_piece), largest_wins)
-    gather(trace, winners_places, best_piece, places)
+    best_segment = trace.temporary(places.shape, i64)
+    _launch(trace, Lines.of(winners, places=best_segment), largest_wins)
+    gather(trace, winners_places, best_segment, places)
 
 
 def gather(trace: Trace, x: View, places: View, picked: View) -> None:

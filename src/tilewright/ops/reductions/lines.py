@@ -11,7 +11,7 @@ from tilewright.calls import View, larger, merged_axes, smaller
 from tilewright.ir import ceil_div
 from tilewright.kernels.reductions.lines import RUN_BYTES
 
-_PIECE_BYTES = 512 << 10  # a long line is cut up, so that threads can share it and Ctrl-C is heard
+_SEGMENT_BYTES = 512 << 10  # a long line is cut up, so that threads can share it and Ctrl-C is heard
 _ENOUGH_TASKS = 256
 _WIDE_BYTES = 64  # lines that lie side by side fill a vector from here on
 _JOINED_BYTES = 1024  # narrow rows that follow each other repay a task from here on
@@ -47,12 +47,12 @@ class Lines(NamedTuple):
         return length > smaller(lines, _SHORT_LINE) and (abs(stride) <= line_stride or lines < _SHORT_LINE)
 
     @property
-    def pieces(self) -> int:
+    def segments(self) -> int:
         """Into how many each line should be cut."""
         *batch, lines, length = self.x.shape
-        band = 1 if self.goes_along else smaller(lines, RUN_BYTES // self.x.itemsize)
-        tasks = prod(batch) * ceil_div(lines, band)
-        most = band * length * self.x.itemsize // _PIECE_BYTES
+        group = 1 if self.goes_along else smaller(lines, RUN_BYTES // self.x.itemsize)
+        tasks = prod(batch) * ceil_div(lines, group)
+        most = group * length * self.x.itemsize // _SEGMENT_BYTES
         return larger(smaller(most, ceil_div(_ENOUGH_TASKS, tasks)), 1)
 
 

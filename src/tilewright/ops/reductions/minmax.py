@@ -92,7 +92,7 @@ def _extremes(
 def _reduce(trace: Trace, x: View, reduced: int, arrays: Mapping[str, View]) -> None:
     """Reduces the leading axes of `x`. The kernels' other `arrays` have the shape of the rest.
 
-    Axes that do not merge into one take two passes, as does a line that is cut into pieces. The first leaves lows and
+    Axes that do not merge into one take two passes, as does a line that is cut into segments. The first leaves lows and
     highs, which are values of `x`, so that the second can take both as its data.
     """
     kept = x.ndim - reduced
@@ -101,9 +101,9 @@ def _reduce(trace: Trace, x: View, reduced: int, arrays: Mapping[str, View]) -> 
     reduced = x.ndim - kept
     x = x.moveaxis(reduced - 1, -1)  # the longest goes first, and leaves least for a second pass
 
-    pieces = Lines.of(x).pieces
-    if reduced > 1 or pieces > 1:
-        partial = trace.temporary((2, pieces, *x.shape[:-1]), x.dtype)
+    segments = Lines.of(x).segments
+    if reduced > 1 or segments > 1:
+        partial = trace.temporary((2, segments, *x.shape[:-1]), x.dtype)
         _launch(trace, Lines.of(x, min=partial[0].moveaxis(0, -1), max=partial[1].moveaxis(0, -1)))
         x = partial.reshape((-1, *x.shape[reduced - 1 : -1])).moveaxis(0, -1)
     _launch(trace, Lines.of(x, **{name: array[..., None] for name, array in arrays.items()}))

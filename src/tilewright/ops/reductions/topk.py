@@ -9,8 +9,8 @@ from tilewright.ops.reductions.argmax import find_best, gather
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, is_integer, type_of
 from tilewright.ops.reductions.lines import Lines
 
-_PIECE_BYTES = 512 << 10
-_PIECE_PER_RESULT = 512  # values in a piece for each one that it passes on, so that the second round is short
+_SEGMENT_BYTES = 512 << 10
+_SEGMENT_PER_RESULT = 512  # values in a segment for each one that it passes on, so that the second round is short
 
 
 def topk(x: Any, k: int, axis: int = -1, *, out: Any = None) -> tuple[Any, Any]:
@@ -53,19 +53,19 @@ def _select_one(trace: Trace, x: View, values: View, places: View) -> None:
 
 
 def _select(trace: Trace, x: View, values: View, places: View) -> None:
-    """Along the last axis. A long line is cut into pieces, whose best values then meet."""
+    """Along the last axis. A long line is cut into segments, whose best values then meet."""
     *outer, length = x.shape
     k = values.shape[-1]
     kernel = TopK(trace.isa, type_of(x))
-    pieces = smaller(length * x.itemsize // _PIECE_BYTES, length // (k * _PIECE_PER_RESULT))
-    if pieces < 2:
+    segments = smaller(length * x.itemsize // _SEGMENT_BYTES, length // (k * _SEGMENT_PER_RESULT))
+    if segments < 2:
         trace.launch(kernel, x=x, values=values[..., None, :], places=places[..., None, :])
         return
 
-    finalists = trace.temporary((*outer, pieces, k), x.dtype)
+    finalists = trace.temporary((*outer, segments, k), x.dtype)
     finalists_places = trace.temporary(finalists.shape, i64)
     trace.launch(kernel, x=x, values=finalists, places=finalists_places)
-    joined = (*outer, pieces * k)
+    joined = (*outer, segments * k)
     chosen = trace.temporary(places.shape, i64)
     trace.launch(kernel, x=finalists.reshape(joined), values=values[..., None, :], places=chosen[..., None, :])
     gather(trace, finalists_places.reshape(joined), chosen, places)

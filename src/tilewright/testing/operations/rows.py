@@ -12,7 +12,7 @@ from tilewright.ir import SUM_LANES
 from tilewright.isa import Isa
 from tilewright.kernels.activations import CURVE_VECTORS
 from tilewright.kernels.rowwise import Activate, Gather, LayerNorm, Normalize, Pool, Pooling, RmsNorm, Softmax
-from tilewright.kernels.rowwise.rows import BAND_ROWS
+from tilewright.kernels.rowwise.rows import GROUP_ROWS
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
@@ -35,7 +35,7 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
 def _shapes(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
     """Widths around the tile's, one that is cut into runs, and enough rows for threads."""
     for width in (*around(kernel.tile[0]), int(rng.integers(1, 400)), 2100):
-        yield int(rng.integers(1, 2 * BAND_ROWS + 2)), width
+        yield int(rng.integers(1, 2 * GROUP_ROWS + 2)), width
     yield 300, 200
 
 
