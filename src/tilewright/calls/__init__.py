@@ -5,7 +5,7 @@ An operation is a *lowering*: a Python function that checks its arguments and li
 *prepared call* that results, and later calls that meet the guards run natively, with no Python at all.
 """
 
-from tilewright.calls.kinds import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Kind, optional
+from tilewright.calls.kinds import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, TERM, Kind, optional
 from tilewright.calls.launches import merged_axes
 from tilewright.calls.operation import intercepted, intercepting, interceptor, operation, run_once
 from tilewright.calls.sources import Bindable, Composite, Source
@@ -20,6 +20,7 @@ __all__ = [
     "OPERAND",
     "OUTPUT",
     "REAL",
+    "TERM",
     "Bindable",
     "Composite",
     "Kind",

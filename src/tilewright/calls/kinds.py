@@ -21,6 +21,7 @@ class Kind:
     is_optional: bool = False  # None passes as it is
     is_written: bool = False
     gives_tensors: bool = False  # a tensor is read as an array, and the result is then a tensor too
+    takes_terms: bool = False  # in a deferred lowering, it may be an array that is not yet computed
     ready: tuple[type, ...] = ()  # types that `convert` would give back as they are
 
     def is_ready(self, given: type) -> bool:
@@ -71,6 +72,7 @@ def _bind_option(source: Source) -> Any:
 
 
 ARRAY = Kind(as_array, gives_tensors=True)
+TERM = replace(ARRAY, takes_terms=True)
 BITS = Kind(as_plain_array, gives_tensors=True)  # an array whose byte order is left as it is
 OPERAND = Kind(_as_operand, gives_tensors=True, ready=(Bindable,))  # an array, or an object such as `Quantized`
 OUTPUT = Kind(output_array, is_optional=True, is_written=True)

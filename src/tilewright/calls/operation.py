@@ -21,6 +21,7 @@ from tilewright.runtime import Kernel
 from tilewright.runtime.interpreter import entry
 
 T = TypeVar("T")
+Lowering: TypeAlias = Callable[..., Any]  # of a trace and bound arguments
 Interceptor: TypeAlias = Callable[["Callee", tuple[Any, ...]], Any]
 
 _ARRAYS = (np.ndarray, np.generic)
@@ -136,12 +137,13 @@ def rebuilt(like: Any, items: Sequence[Any]) -> Any:
 
 
 class Operation(Callee):
-    def __init__(self, lowering: Callable[..., Any], kinds: dict[str, Kind]) -> None:
+    def __init__(self, lowering: Lowering, kinds: dict[str, Kind], deferred: Lowering | None = None) -> None:
         super().__init__()
         _, *names = inspect.signature(lowering).parameters
         if unknown := kinds.keys() - names:
             raise TypeError(f"{lowering.__name__} has no parameter {', '.join(unknown)}")
         self.lowering = lowering
+        self.deferred = deferred
         self.parameters = [(name, kinds.get(name, OPTION)) for name in names]
         self._unready = lru_cache(_MOST_PREPARED)(self._find_unready)
 
@@ -193,10 +195,14 @@ def run_once(kernel: Kernel, **arguments: Any) -> None:
         entry()([trace.finish(None)], (), forced_isa.get(), 0)
 
 
-def operation(**kinds: Kind) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make a function of `lowering(trace, *arguments)`. Arguments that are given no kind are options."""
+def operation(deferred: Lowering | None = None, /, **kinds: Kind) -> Callable[[Lowering], Callable[..., Any]]:
+    """Make a function of `lowering(trace, *arguments)`. Arguments that are given no kind are options.
 
-    def decorate(lowering: Callable[..., Any]) -> Callable[..., Any]:
-        return wraps(lowering)(Operation(lowering, kinds).as_function())
+    With `deferred`, a program can fuse the operation. It takes the same arguments bar `out` and makes the same checks,
+    but gives the result as a term, which is not yet computed. Its arguments of the kind `TERM` may be terms too.
+    """
+
+    def decorate(lowering: Lowering) -> Callable[..., Any]:
+        return wraps(lowering)(Operation(lowering, kinds, deferred).as_function())
 
     return decorate
