@@ -58,6 +58,7 @@ def test_an_interrupted_run_leaves_the_old_plot(cli, monkeypatch):
 def test_numpy_is_not_slowed_by_openblas_coretype(cli, monkeypatch):
     started = []
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
+    monkeypatch.setattr(os, "execve", lambda _, argv, env: started.append((argv, env)) or sys.exit(3))
     monkeypatch.setattr(subprocess, "call", lambda argv, env: started.append((argv, env)) or 3)
     assert cli("bench", *SMALL) == (3, "", "")
     [(argv, environment)] = started

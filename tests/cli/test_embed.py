@@ -59,6 +59,33 @@ def test_a_failure_keeps_the_earlier_output(cli, embed, tiny_bert):
     assert (Path("out.npy").read_text(), sorted(os.listdir())) == ("earlier", ["out.npy", "texts", "tiny-bert"])
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_text_with_nul_bytes_is_refused(embed, encoding):
+    assert "texts: line 1 has a NUL byte" in embed("moon\r\ntide\r\nbread\r\n".encode(encoding)).failure
+    assert not Path("out.npy").exists()
+
+
+def test_no_input_is_replaced(cli, tiny_bert, monkeypatch):
+    Path("texts").write_text("moon\n")
+    before = {path: path.read_bytes() for path in (Path("texts"), *tiny_bert.iterdir())}
+    with open("texts") as redirected:
+        monkeypatch.setattr("sys.stdin", redirected)
+        assert "is the input too" in cli("embed", "tiny-bert", "-o", "texts").failure
+    with open(os.devnull) as pipe:  # which cannot say where its text came from
+        monkeypatch.setattr("sys.stdin", pipe)
+        for path in before:
+            assert "may be an input" in cli("embed", "tiny-bert", "-o", str(path)).failure
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_an_empty_file_and_earlier_embeddings_are_replaced_whatever_their_name(cli, tiny_bert):
+    Path("out").touch()
+    for rows in (1, 2):
+        Path("texts").write_text("moon\n" * rows)
+        assert cli("embed", "tiny-bert", "texts", "-o", "out").status == 0
+        assert np.load("out").shape == (rows, 80)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_standard_input_streams_in_flat_memory(tiny_bert, tmp_path):
     code = """if True:

@@ -96,6 +96,14 @@ def test_a_file_cut_short(gemm):
     assert "a.npy is not a complete" in gemm(Path("whole.npy").read_bytes()[:-1], B).failure
 
 
+@pytest.mark.parametrize("output", ["a.npy", "./b.npy", "link"])
+def test_an_input_is_never_replaced(gemm, output):
+    Path("link").symlink_to("b.npy")
+    assert "is the input too" in gemm(A, B, output=output).failure
+    assert np.array_equal(np.load("a.npy"), A)
+    assert np.array_equal(np.load("b.npy"), B)
+
+
 def test_bad_paths(cli, gemm):
     assert "no/y" in gemm(A, B, output="no/y").failure.replace(os.sep, "/")
     assert "not a regular file" in gemm(A, B, output=".").failure

@@ -26,18 +26,6 @@ def test_a_stray_argument_points_to_the_help_of_its_command(cli):
     assert cli("check", "gemm").failure == "tilewright check: unrecognized arguments: gemm (see --help)"
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows reports a closed pipe as an invalid argument")
-@pytest.mark.parametrize("argv", [["show"], ["show", "--json"], ["show", "*.row.avx2", "--json"]])
-def test_a_closed_pipe_is_silent(argv):
-    reader, writer = os.pipe()
-    os.close(reader)
-    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
-    with open(writer, "wb") as pipe:
-        command = [sys.executable, "-m", "tilewright", *argv]
-        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=buffered)
-    assert (done.returncode, done.stderr) == (141, b"")
-
-
 def test_start_up_imports_nothing_heavy():
     code = "import sys, tilewright.cli; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

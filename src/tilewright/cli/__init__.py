@@ -4,13 +4,14 @@ Every command gets `--json`. `run` reports a failure by raising, and imports wha
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from tilewright import __version__
 from tilewright.cli import bench, chat, check, embed, gemm, info, quantize, show, tune
+from tilewright.cli.ending import status_of
 from tilewright.cli.output import printable
 
 COMMANDS = (
@@ -32,23 +33,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    return status_of(partial(_run, sys.argv[1:] if argv is None else argv))
+
+
+def _run(argv: Sequence[str]) -> None:
     args, extra = _parser().parse_known_args(argv, argparse.Namespace(argv=argv))
     if extra:  # argparse would blame the program, whose --help lists no command's options
         args.parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    try:
-        args.run(args)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
-        return 141
-    except KeyboardInterrupt:
-        return _fail("interrupted", 130)
-    except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (ValueError, TypeError, RuntimeError, ImportError, MemoryError) as error:
-        return _fail(str(error) or type(error).__name__)
-    return 0
+    args.run(args)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -66,8 +58,3 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", action="store_true", help="print JSON, for scripts")
         command.set_defaults(run=module.run, parser=command)
     return parser
-
-
-def _fail(cause: str, status: int = 1) -> int:
-    print(f"tilewright: {printable(' '.join(cause.splitlines()))}", file=sys.stderr)
-    return status

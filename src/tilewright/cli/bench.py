@@ -52,7 +52,10 @@ def run(args: argparse.Namespace) -> None:
     if "OPENBLAS_CORETYPE" in os.environ:
         # It can halve NumPy's speed, and OpenBLAS has read it already: only a new process is rid of it.
         environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
-        sys.exit(subprocess.call([sys.executable, "-m", "tilewright", *args.argv], env=environment))
+        command = [sys.executable, "-m", "tilewright", *args.argv]
+        if os.name == "posix":  # in this process's place, so that a signal reaches it
+            os.execve(sys.executable, command, environment)
+        sys.exit(subprocess.call(command, env=environment))
 
     with ExitStack() as stack:
         if args.plot:

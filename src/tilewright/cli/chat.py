@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from tilewright.cli.inputs import text_of
 from tilewright.cli.models import add_model_options, load_model
 from tilewright.cli.output import printable
 
@@ -21,7 +22,6 @@ HELP = "Answer a prompt with a language model, or hold a conversation with it."
 
 # What a terminal would obey, and the marks that reorder text. Tabs and line feeds are part of an answer.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_UNDECODED = re.compile("[\ud800-\udfff]")  # what a byte that is not UTF-8 becomes
 _ENDINGS = {
     "stop": "",
     "length": "; stopped at --max-tokens",
@@ -71,11 +71,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _converse(decoder: "Decoder", messages: list[dict[str, str]], options: dict[str, Any], as_json: bool) -> None:
     context = decoder.context()
-    for number, line in _lines():
-        question = {"role": "user", "content": line}
+    for number, line in enumerate(_lines(), 1):
         try:
-            if _UNDECODED.search(line):
-                raise ValueError(f"standard input: line {number} is not UTF-8 text")
+            question = {"role": "user", "content": text_of(line, "standard input", number)}
+            if not question["content"].strip():
+                continue
             stream = decoder.stream([*messages, question], context=context, **options)
         except ValueError as error:
             if not sys.stdin.isatty():
@@ -86,16 +86,15 @@ def _converse(decoder: "Decoder", messages: list[dict[str, str]], options: dict[
         messages += [question, {"role": "assistant", "content": text}]
 
 
-def _lines() -> Iterator[tuple[int, str]]:
-    """The user's turns, with their numbers as lines."""
+def _lines() -> Iterator[str]:
+    """A terminal has its own encoding. A file is read as `embed` reads it."""
+    is_interactive = sys.stdin.isatty()
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="surrogateescape")
-    if is_interactive := sys.stdin.isatty():
+        encoding = sys.stdin.encoding if is_interactive else "utf-8"
+        sys.stdin.reconfigure(encoding=encoding, errors="surrogateescape", newline=None)
+    if is_interactive:
         _remark("Ctrl-C stops an answer, and Ctrl-D ends the conversation.")
-    for number, read in enumerate(iter(_ask if is_interactive else sys.stdin.readline, ""), 1):
-        line = read.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").rstrip("\r\n")  # as a file from Windows begins
-        if line.strip():
-            yield number, line
+    return iter(_ask if is_interactive else sys.stdin.readline, "")
 
 
 def _ask() -> str:

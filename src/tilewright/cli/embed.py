@@ -12,6 +12,7 @@ from typing import BinaryIO, TextIO
 import numpy as np
 
 from tilewright.atomic import atomic_file
+from tilewright.cli.inputs import check_distinct, text_of
 from tilewright.cli.models import add_model_options, load_model
 from tilewright.cli.output import print_fields, print_json, progress
 
@@ -37,10 +38,10 @@ def run(args: argparse.Namespace) -> None:
     from tilewright.models import Encoder
     from tilewright.models.encoders.batches import grouped
 
-    if args.texts != "-" and args.output.exists() and args.output.samefile(args.texts):
-        raise ValueError(f"{args.output} is the input too; name another file")
     name = "standard input" if args.texts == "-" else args.texts
     with _open(args.texts) as texts, atomic_file(args.output) as output:
+        check_distinct(args.output, texts.fileno())
+        _check_replaceable(args.output)
         total = _count_lines(texts, name)
         encoder = load_model(args.model, args)
         if not isinstance(encoder, Encoder):
@@ -66,8 +67,17 @@ def run(args: argparse.Namespace) -> None:
         print_fields({"Wrote": f"{args.output}: {(rows, encoder.dimension)} float32", "Time": f"{seconds:.2f} s"})
 
 
+def _check_replaceable(path: Path) -> None:
+    """The texts may come from this file through a pipe, or the model may be in it, and neither is an array."""
+    if path.exists() and path.suffix != ".npy":
+        with path.open("rb") as file:
+            start = file.read(len(np.lib.format.MAGIC_PREFIX))
+        if start not in (b"", np.lib.format.MAGIC_PREFIX):
+            raise ValueError(f"{path} is not a .npy file, and may be an input; name another file, or delete it")
+
+
 def _open(path: str) -> TextIO:
-    """A byte that is not UTF-8 becomes a surrogate, so that `_lines` can say where it is."""
+    """A byte that is not UTF-8 becomes a surrogate, so that `text_of` can say where it is."""
     file = sys.stdin.fileno() if path == "-" else path
     return open(file, encoding="utf-8-sig", errors="surrogateescape", closefd=path != "-")
 
@@ -83,12 +93,7 @@ def _count_lines(file: TextIO, name: str) -> int | None:
 
 
 def _lines(file: TextIO, name: str) -> Iterator[str]:
-    for number, line in enumerate(file, 1):
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ValueError(f"{name}: line {number} is not UTF-8 text; save the file as UTF-8") from None
-        yield line.removesuffix("\n")
+    return (text_of(line, name, number) for number, line in enumerate(file, 1))
 
 
 def _write_header(file: BinaryIO, shape: tuple[int, int]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.atomic import atomic_file
 from tilewright.bench import relative_error
+from tilewright.cli.inputs import check_distinct
 from tilewright.cli.output import print_fields, print_json
 from tilewright.dtypes import Array
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_distinct(args.output, args.a, args.b)
     with atomic_file(args.output) as file:
         a, b = _load(args.a), _load(args.b)
         if b.ndim != 2 or a.shape[-1:] != b.shape[:1]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.cli.inputs import check_distinct
 from tilewright.cli.output import print_fields, print_json, print_table, progress, readable_size
 from tilewright.dtypes import Array, from_numpy
 
@@ -22,8 +23,7 @@ def quantize_file(args: argparse.Namespace) -> None:
     from tilewright import storage
 
     options = _format_options(args)
-    if args.output.exists() and args.output.samefile(args.input):
-        raise ValueError(f"{args.output} is the input too, and quantizing cannot be undone; name another file")
+    check_distinct(args.output, args.input)
     with storage.reading(args.input) as source, progress(2 * len(source.entries)) as step:
         before = source.entries
         kept = {name: _reason_to_keep(name, entry, args.skip) for name, entry in before.items()}

@@ -69,6 +69,18 @@ def test_a_conversation(chat, reciting, asked):
     assert asked == [["Count", "a"], ["Count", "a", " one two three", "b"]]
 
 
+def test_a_file_of_turns_is_read_as_utf_8_with_any_line_ends(chat, reciting, asked):
+    def as_on_windows(data):
+        return io.TextIOWrapper(io.BytesIO(data), encoding="cp1252", newline="\n")
+
+    folder = reciting(*COUNTING)
+    assert chat(folder, stdin=as_on_windows("é\rb".encode()))[0] == 0
+    assert [contents[-1] for contents in asked] == ["é", "b"]
+    status, out, err = chat(folder, stdin=as_on_windows("a\nb\n".encode("utf-16-le")))
+    assert (status, out) == (1, "")
+    assert "line 1 has a NUL byte" in err
+
+
 def test_ctrl_c_stops_the_answer_and_keeps_the_conversation(chat, reciting, asked, interrupt):
     interrupt(3)
     status, out, err = chat(reciting(*COUNTING), stdin=Terminal("a\nb\n"))
