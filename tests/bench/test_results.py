@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright.bench import GOPS, Figure, Result, Row, Shape, Table, machine
+from tilewright.bench import GOPS, Figure, Result, Row, Shape, Table
 
 
 def row(label, ours, peak=None, **peers):
@@ -33,13 +33,6 @@ def test_a_table_reports_each_contenders_worst_error():
     rows[0].results["ours"].errors = {"Gaussian": 0.01, "uniform": 0.3}
     rows[1].results["ours"].errors = {"Gaussian": 0.02, "uniform": 0.1}
     assert Table("t", GOPS, 1, rows).worst_errors("ours") == {"Gaussian": 0.02, "uniform": 0.3}
-
-
-@pytest.mark.parametrize(("features", "best"), [({"amx-tile"}, "vector"), ({"avx2"}, "matrix")])
-def test_a_peer_beyond_the_peak_is_unscored_only_with_amx(monkeypatch, features, best):
-    monkeypatch.setattr(machine.host, "features", lambda: features)
-    rows = [row("large", 2.0, 8e9, vector=1.0, matrix=0.4), row("small", 9.0, vector=8.0, matrix=7.0)]
-    assert [r.best_peer for r in machine.unscore_amx(rows)] == [best, best]
 
 
 @pytest.mark.parametrize("text", ["1x20x300", "1X20X300", "1\u00d720\u00d7300"])

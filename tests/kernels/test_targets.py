@@ -22,6 +22,7 @@ from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
 from tilewright.formats import INT8
 from tilewright.isa import arm, baseline, x86
 from tilewright.kernels.gemm import Epilogue, Gemm
+from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.strip import Strip
 from tilewright.kernels.peak import Peak
 from tilewright.kernels.selftest import Trial
@@ -60,10 +61,10 @@ def test_code_is_sound_and_tight(name, triple):
 
 def test_the_survey_sees_spills_and_library_calls():
     crowded = replace(arm.DOTPROD, integers=replace(arm.DOTPROD.integers, rows=7))
-    tile = Gemm(crowded, plain_recipe(crowded, i8, i8), Epilogue(f32)).strip
+    tile = Strip(crowded, plain_recipe(crowded, i8, i8))
     assert any("spills" in fault for fault in faults(tile, ARM_LINUX))
     no_f16c = replace(x86.PORTABLE, target=replace(x86.PORTABLE.target, converts_float16=True))
-    packer = Gemm(no_f16c, plain_recipe(no_f16c, f16, f16), Epilogue(f32)).pack_rows
+    packer = PackRows(no_f16c, plain_recipe(no_f16c, f16, f16))
     assert faults(packer, X86_LINUX) == ["undefined symbols: ['__extendhfsf2']"]
 
 
@@ -76,7 +77,7 @@ def routines(family, isa, triple):
     row = quantized_recipe(isa, f32, INT8, 1)
     entries = [k for k in kernels().values() if k.isa == isa.name]
     runtime = [pool.Dismiss(baseline()), pool.Spin(baseline()), Interpreter(baseline())]
-    dots = [dot for tiling in isa.tilings for dot in tiling.dots]
+    dots = [dot for tiling in isa.tilings for dot in tiling.dots] + list(isa.matrix_dots)
     probes = [*(Trial(isa, dot) for dot in dots), *(Peak(isa, dot, 8) for dot in dots)]
     if triple in (MACOS, WINDOWS):
         sample = {k.operation: k for k in entries}.values()
@@ -91,7 +92,9 @@ def routines(family, isa, triple):
     c_types = cycle([*FLOATS, None])
     found += [gemm(row, out, next(c_types), kind) for out in FLOATS for kind in ("clamp", "gelu", "silu")]
     older = [other for other in family[family.index(isa) + 1 :] if other is not arm.PORTABLE]
-    if older and older[0].target == isa.target:  # it only adds a dot, and all other code is the older set's
+    if isa.matrix_dots:  # all other code is the older set's
+        found = [g for g in found if isinstance(g, Gemm) and g.recipe.matrix]
+    elif older and older[0].target == isa.target:  # it only adds a dot, and all other code is the older set's
         new = set(isa.tilings) - set(older[0].tilings)
         layouts = {g.recipe.layout for g in found if isinstance(g, Gemm) and g.recipe.tiling in new}
         found = [g for g in found if getattr(getattr(g, "recipe", g), "layout", None) in layouts]
@@ -145,7 +148,7 @@ def tile_faults(tile, assembly):
         if len(spills) > 2 * in_memory:
             yield f"an inner loop spills: {spills[:3]}"
     full = max(loops, key=dots, default=[])
-    if dots(full) < tiling.accumulators * tiling.step // tiling.dot.depth:
+    if dots(full) < tile.recipe.vector_rows * tiling.columns // tiling.dot.lanes * tiling.step // tiling.dot.depth:
         yield f"no loop has a whole step of {tiling.dot.name}"
     elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"

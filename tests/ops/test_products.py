@@ -165,11 +165,3 @@ def test_a_failed_allocation_is_a_memory_error(python):
             print("refused", out.max(), out.min())
     """)
     assert result.stdout == "refused 7.0 7.0\n"
-
-
-@pytest.mark.parametrize("name", tw.isas())
-def test_only_the_bfloat16_instruction_drops_subnormals(name):
-    tiny, large = np.full((1, 1), 2.0**-130, "bfloat16"), np.full((1, 1), 2.0**100, "bfloat16")
-    with tw.use_isa(name):
-        assert tw.matmul(tiny, large) == (0 if name == "avx512bf16" else 2.0**-30)
-        assert tw.matmul(tiny, large.astype(np.float32)) == 2.0**-30

@@ -9,7 +9,6 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.bench.contests import PeakLoops
-from tilewright.bench.results import Row
 from tilewright.calls import ARRAY, INTEGER, Trace, View, operation
 from tilewright.calls.control import current_isa
 from tilewright.dtypes import DType, i8
@@ -50,7 +49,7 @@ def peak_loops(dtype: DType = i8) -> PeakLoops:
         _run_peak(kernel, threads)
         return threads * kernel.operations_per_thread
 
-    return {dot.name: partial(run, Peak(isa, dot, chains)) for dot in plain_recipe(isa, dtype, dtype).tiling.dots}
+    return {dot.name: partial(run, Peak(isa, dot, chains)) for dot in plain_recipe(isa, dtype, dtype).dots}
 
 
 @operation(threads=INTEGER)
@@ -72,22 +71,3 @@ def reading_loops(size: int) -> PeakLoops:
 @operation(memory=ARRAY)
 def _run_peak_read(trace: Trace, kernel: PeakRead, memory: View) -> None:
     trace.launch(kernel, memory=memory)
-
-
-def unscore_amx(rows: list[Row]) -> list[Row]:
-    """Marks the peers that use AMX, which we do not: on a CPU that has it, those that outrun the peak.
-
-    No library says which kernel it chose. One that uses AMX and stays under the peak is scored against us.
-    """
-    if "amx-tile" in host.features():
-        margin = 1.05  # for noise
-        beyond_peak = {
-            name
-            for row in rows
-            for name in list(row.results)[1:]
-            if row.peaks and row.speed(name) > margin * max(row.peaks.values())
-        }
-        for row in rows:
-            for name in beyond_peak & row.results.keys():
-                row.results[name].unscored = "it uses AMX"
-    return rows

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from tilewright.isa import ISAS, Isa, runnable
+from tilewright.isa import ISAS, Isa, runnable, runs_here
 from tilewright.runtime import pool
 from tilewright.runtime.queue import MAX_THREADS
 
@@ -62,8 +62,8 @@ def _default_isa() -> Isa:
 
 
 def _named(name: str, what: str) -> Isa:
-    for isa in runnable():
-        if isa.name == name:
+    for isa in ISAS:
+        if isa.name == name and runs_here(isa):  # the system is asked for no other set
             return isa
     cause = "cannot run on this CPU" if any(isa.name == name for isa in ISAS) else "is unknown"
     raise ValueError(f"{what} {name!r} {cause}; choose from {', '.join(isas())}")

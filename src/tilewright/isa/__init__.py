@@ -3,9 +3,21 @@
 from functools import cache
 
 from tilewright.isa import arm, host, x86
-from tilewright.isa.records import Architecture, Dot, Isa, Tiling
+from tilewright.isa.records import Architecture, Dot, Isa, MatrixDot, MatrixUnit, Tiling
 
-__all__ = ["ISAS", "Architecture", "Dot", "Isa", "Tiling", "baseline", "runnable", "runs_here", "twin"]
+__all__ = [
+    "ISAS",
+    "Architecture",
+    "Dot",
+    "Isa",
+    "MatrixDot",
+    "MatrixUnit",
+    "Tiling",
+    "baseline",
+    "runnable",
+    "runs_here",
+    "twin",
+]
 
 _FAMILIES = {family[0].architecture.name: family for family in (x86.ISAS, arm.ISAS)}
 if host.architecture() not in _FAMILIES:
@@ -21,7 +33,8 @@ def baseline() -> Isa:
 
 
 def runs_here(isa: Isa) -> bool:
-    return isa.architecture is baseline().architecture and host.features().issuperset(isa.features)
+    is_built_in = isa.architecture is baseline().architecture and host.features().issuperset(isa.features)
+    return is_built_in and (isa.is_allowed is None or isa.is_allowed())
 
 
 @cache

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from tilewright.forks import undivided
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 _ARM_LINUX = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 _ARM_MACOS = {"dotprod": "hw.optional.arm.FEAT_DotProd", "i8mm": "hw.optional.arm.FEAT_I8MM"}
 
@@ -34,6 +35,15 @@ def features() -> frozenset[str]:
         return frozenset({"neon", *(name for name, (key, bit) in _ARM_LINUX.items() if getauxval(key) >> bit & 1)})
     found = {name for name, present in undivided(llvm.get_host_cpu_features).items() if present}
     return frozenset(found | {"neon"} if architecture() == "aarch64" else found)
+
+
+@cache
+def may_use_tiles() -> bool:
+    """Ask Linux for AMX's registers. Once it grants them it refuses small signal stacks, so ask only when needed."""
+    if sys.platform != "linux":
+        return False
+    syscall = ctypes.CFUNCTYPE(*[ctypes.c_long] * 4)(("syscall", ctypes.CDLL(None)))
+    return bool(syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0)
 
 
 def cpu_name() -> str:

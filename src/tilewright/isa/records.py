@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from tilewright.dtypes import DType, bf16, f32, i8, i16, i32, u8
-from tilewright.ir import Function, Target, Value, clamp
+from tilewright.ir import Function, Pointer, Target, Value, clamp
 
 MAX_TILE_ROWS = 8  # a band's header has a scale and a starting sum for so many
 MAX_TILE_COLUMNS = 64  # weights are packed, and results finished, in strips of so many
+MATRIX_SIDE, MATRIX_ROW_BYTES = 16, 64  # a register of a matrix unit has so many rows, each of so many bytes
 
 # The (a, b, acc) that packing can feed. It makes the bytes of `a` signed, and offsets only those of `b`.
-_DOT_TYPES = ((i8, u8, i32), (i8, i8, i32), (i16, i16, i32), (bf16, bf16, f32), (f32, f32, f32))
+_DOT_TYPES = ((i8, u8, i32), (i8, i8, i32), (i16, i16, i32), (i32, i32, i32), (bf16, bf16, f32), (f32, f32, f32))
 
 
 def _is_power_of_two(number: int) -> bool:
@@ -71,7 +72,7 @@ class Dot:
         a = a if self.rows == 1 else a.take(i * depth + k for i, _, k in terms)
         a, b = a.to(self.acc), b.take(j * depth + k for _, j, k in terms).to(self.acc)
         if self.acc is f32:
-            for k in range(depth):
+            for k in reversed(range(depth)):  # as vdpbf16ps does
                 acc = a[k::depth].times_plus(b[k::depth], acc)
             return acc
         sums = a * b
@@ -85,6 +86,44 @@ class Dot:
 
     def as_twin(self) -> Self:
         return replace(self, name=f"{self.name}-twin", instruction=None)
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixUnit:
+    """The instructions of a unit with eight registers, which they name by number."""
+
+    configure: Callable[[Function], None] = field(repr=False)
+    release: Callable[[Function], None] = field(repr=False)
+    zero: Callable[[Function, int], None] = field(repr=False)
+    load: Callable[[int, Pointer, Value | int, bool], None] = field(repr=False)  # True: the lines are read only once
+    store: Callable[[int, Pointer, Value | int], None] = field(repr=False)
+    multiply: Callable[[Function, "MatrixDot", int, int, int], None] = field(repr=False)  # sums, rows, weights
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixDot:
+    """An instruction that adds a register of rows times one of weights to one of sums. With no unit, it is a twin.
+
+    For floats, the even and the odd terms each have a sum from 0. Those are added to each other, and then to the sums.
+    """
+
+    name: str
+    a: DType
+    b: DType
+    acc: DType
+    unit: MatrixUnit | None = field(repr=False)
+    few_rows: int = 0  # so many are as fast on the vector engine, if that gives the same sums
+
+    def __post_init__(self) -> None:
+        _require((self.a, self.b, self.acc) in _DOT_TYPES, self.name, f"its types are none of {_DOT_TYPES}")
+        _require(self.acc is i32 or not self.few_rows, self.name, "float sums have an order, so they take one engine")
+
+    @property
+    def depth(self) -> int:
+        return MATRIX_ROW_BYTES // self.a.size
+
+    def as_twin(self) -> Self:
+        return replace(self, name=f"{self.name}-twin", unit=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +153,7 @@ class Tiling:
         is_whole = not (self.rows % dot.rows or self.columns % dot.lanes or self.step % dot.depth)
         _require(is_whole, name, f"with a step of {self.step}, it is not made of whole {dot.name} steps")
         _require(_is_power_of_two(self.unroll), name, "it unrolls by a power of two")
-        _require(self.unroll == 1 or not self.carry, name, "a dot that keeps pairs cannot take longer iterations")
+        _require(self.unroll == 1 or not self.carry, name, "a dot that keeps pairs cannot be unrolled")
         _require(self.streams > 0, name, "it reads at least one stream")
         _require(self.step > 1, name, "its step must cover the pairs in which bfloat16 is packed")
         _require(dot.keeps_pairs == bool(self.carry), name, "a dot has a carry exactly when it keeps pairs")
@@ -171,6 +210,8 @@ class Isa:
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
     blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
     nibbles: Tiling | None = None  # the same for 4-bit weights
+    matrix_dots: tuple[MatrixDot, ...] = ()  # they read the layouts of `integers` and `bfloats`
+    is_allowed: Callable[[], bool] | None = field(default=None, repr=False)  # asks the system, if that has a say
 
     def __post_init__(self) -> None:
         name, integers = self.name, self.integers
@@ -180,6 +221,10 @@ class Isa:
         _require(not self.bfloats or self.bfloats.dot.a is bf16, name, "bfloats are multiplied as bfloat16")
         is_exact = integers.fallback is not None or not integers.dot.saturates_pairs
         _require(is_exact, name, "a dot that saturates on 8-bit weights needs a fallback")
+        for matrix in self.matrix_dots:
+            shared = (t for t in self.tilings if (t.dot.a, t.dot.b) == (matrix.a, matrix.b))
+            fits = [t.dot.depth * t.dot.b.size == 4 and t.columns >= 2 * MATRIX_SIDE for t in shared]
+            _require(any(fits), name, f"no tiling packs weights as {matrix.name} reads them")
         for tiling in self.tilings:
             dot = tiling.dot
             _require(dot.lanes == self.lanes(dot.acc), name, f"the accumulator of {dot.name} is not one register")
@@ -192,6 +237,10 @@ class Isa:
     @property
     def tilings(self) -> tuple[Tiling, ...]:
         return tuple(dict.fromkeys(filter(None, (self.integers, self.floats, self.bfloats, self.blocks, self.nibbles))))
+
+    def matrix_dot(self, b: DType) -> MatrixDot | None:
+        """The one for weights that are stored as that type."""
+        return next((dot for dot in self.matrix_dots if dot.b is b), None)
 
     def lanes(self, dtype: DType) -> int:
         return self.target.vector_bytes // dtype.size
@@ -218,4 +267,6 @@ class Isa:
             bfloats=self.bfloats and twins[self.bfloats],
             blocks=self.blocks and twins[self.blocks],
             nibbles=self.nibbles and twins[self.nibbles],
+            matrix_dots=tuple(dot.as_twin() for dot in self.matrix_dots),
+            is_allowed=None,
         )

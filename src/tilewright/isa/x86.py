@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.dtypes import bf16, f32, i8, i16, i32, i64, u8
 from tilewright.ir import Function, Target, Value
-from tilewright.isa import host
+from tilewright.isa import amx, host
 from tilewright.isa.records import Architecture, Dot, Isa, Tiling
 
 
@@ -61,7 +61,7 @@ def _pmaddwd(acc: Value, a: Value, b: Value) -> Value:
 
 
 def _multiply_add(acc: Value, a: Value, b: Value) -> Value:
-    # Left to itself, LLVM widens a whole iteration's weights before it uses the first, and runs out of registers.
+    # Left to itself, LLVM widens all of an iteration's weights before it uses the first, and runs out of registers.
     return X86.opaque(a.times_plus(b, acc))
 
 
@@ -171,5 +171,12 @@ AVX512BF16 = replace(
     features=(*AVX512VNNI.features, "avx512bf16"),
     bfloats=Tiling(VDPBF16PS, rows=6, columns=64, step=2),
 )
+AMX = replace(
+    _reading(_INTEL_STREAMS, AVX512BF16),
+    name="amx",
+    features=(*AVX512BF16.features, *amx.FEATURES),
+    matrix_dots=(amx.TDPBSUD, amx.TDPBF16PS),
+    is_allowed=host.may_use_tiles,
+)
 
-ISAS = (AVX512BF16, AVX512VNNI, AVXVNNI, AVX2, PORTABLE)
+ISAS = (AMX, AVX512BF16, AVX512VNNI, AVXVNNI, AVX2, PORTABLE)

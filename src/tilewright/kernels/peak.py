@@ -4,21 +4,25 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import i64, u8
 from tilewright.ir import Function, Pointer, Value, Var
-from tilewright.isa import Dot
+from tilewright.isa import Dot, MatrixDot
+from tilewright.kernels.engines.matrix import SIDE, matrix_tile
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Scalar, Signature
 
 _ITERATIONS = 1 << 19  # about 2 ms
+_MATRIX_ITERATIONS = 1 << 16
 
 
 @dataclass(frozen=True)
 class Peak(Kernel):
     """On each thread, `_ITERATIONS` iterations of one dot into each of `chains` accumulators, with no memory access."""
 
-    dot: Dot
+    dot: Dot | MatrixDot
     chains: int
 
     @property
     def operations_per_thread(self) -> int:
+        if isinstance(self.dot, MatrixDot):
+            return 2 * _MATRIX_ITERATIONS * SIDE * SIDE * self.dot.depth
         return 2 * _ITERATIONS * self.chains * self.dot.lanes * self.dot.depth
 
     @property
@@ -30,6 +34,10 @@ class Peak(Kernel):
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         dot, opaque = self.dot, self.isa.architecture.opaque
+        if isinstance(dot, MatrixDot):
+            with matrix_tile(fn, self.isa, dot) as tile, fn.loop(_MATRIX_ITERATIONS):
+                tile.multiply()
+            return
         a = opaque(dot.spread(fn.const(dot.a, 1, dot.rows * dot.depth)))
         b = Var(fn.const(dot.b, 1, dot.columns * dot.depth))
         sums = [Var(fn.const(dot.acc, 0, dot.lanes)) for _ in range(self.chains)]

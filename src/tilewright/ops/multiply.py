@@ -24,7 +24,7 @@ def multiply(
     """`arrays` and `numbers` are the epilogue's. The arrays broadcast to `out`, which has the result's shape."""
     assert not isinstance(a, Prepacked)
     by_row = _by_row(trace, a, len(b.shape), arrays)
-    for dot in recipe.tiling.dots:
+    for dot in recipe.dots:
         vouch_for(trace.isa, dot)
     if not isinstance(b, Prepacked):
         b = _like(trace, a, _distinct_matrices(b))

@@ -8,7 +8,7 @@ from tilewright.formats import GROUP, Format, longest_k
 from tilewright.isa import Isa
 from tilewright.kernels.gemm import Layout, Recipe
 
-_recipe = cache(Recipe.on)  # a recipe remembers its layout
+_recipe = cache(Recipe.on)
 
 
 def plain_recipe(isa: Isa, a: DType, b: DType, sums: DType = i32) -> Recipe:

@@ -5,18 +5,16 @@ from functools import cache
 import numpy as np
 
 from tilewright.calls import run_once
-from tilewright.isa import Dot, Isa
-from tilewright.kernels.selftest import Trial
-
-_TRIALS = 32
+from tilewright.isa import Dot, Isa, MatrixDot
+from tilewright.kernels.selftest import TRIALS, Trial
 
 
 @cache
-def vouch_for(isa: Isa, dot: Dot) -> None:
-    if dot.instruction is None:
+def vouch_for(isa: Isa, dot: Dot | MatrixDot) -> None:
+    if (dot.instruction if isinstance(dot, Dot) else dot.unit) is None:
         return
-    noise = (np.arange(_TRIALS * 3 * 64) ** 3 % 65521).astype(np.int8).reshape(_TRIALS, 3, 64)
-    results = np.zeros((2, _TRIALS, 64), np.uint8)
+    noise = (np.arange(TRIALS * 3 * 64) ** 3 % 65521).astype(np.int8).reshape(3, TRIALS, 64)
+    results = np.zeros((2, TRIALS, 64), np.uint8)
     run_once(Trial(isa, dot), noise=noise, results=results)
     if not np.array_equal(*results):
         raise RuntimeError(

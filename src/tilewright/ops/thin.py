@@ -6,7 +6,6 @@ from math import prod
 from tilewright.calls import Trace, View
 from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.formats import INT8, Format
-from tilewright.isa import Dot
 from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.kernels.thin import CHUNK, MOST_COLUMNS, WIDTH, Dots, Finish, InOrder, sums_type
 from tilewright.ops.factors import Codes
@@ -79,19 +78,13 @@ def multiply_thin(
         trace.launch(finish, sums=sums, **arrays, **numbers)
 
 
-def pairs_of(recipe: Recipe) -> Dot | None:
-    """The instruction of a packed product, if it rounds otherwise than a multiply-add for each term."""
-    dot = recipe.tiling.dot
-    return dot if dot.acc is f32 and dot.depth > 1 else None
-
-
 def _sum(trace: Trace, recipe: Recipe, a_type: DType, a: View, b: View, sums: View) -> None:
-    b_type, pairs = recipe.weights.dtype, pairs_of(recipe)
+    b_type, order = recipe.weights.dtype, recipe.flushing_dot
     if sums_in_lanes(*b.shape[-2:]):
         trace.launch(Dots(trace.isa, a_type, b_type), a=a, b=b, sums=sums)
         return
     sums = sums[..., 0, :, :]
     if b.shape[-1] == 1 and not a.has_dense_rows:  # the vectors then run down the columns of A
-        trace.launch(InOrder(trace.isa, b_type, a_type, pairs), a=b.mT, b=a.mT, sums=sums.mT)
+        trace.launch(InOrder(trace.isa, b_type, a_type, order), a=b.mT, b=a.mT, sums=sums.mT)
     else:
-        trace.launch(InOrder(trace.isa, a_type, b_type, pairs), a=a, b=b, sums=sums)
+        trace.launch(InOrder(trace.isa, a_type, b_type, order), a=a, b=b, sums=sums)

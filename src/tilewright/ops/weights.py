@@ -31,7 +31,7 @@ class Restorer:
 
     def values(self) -> Array:
         layout, (k, n) = self._layout, self._shape
-        panels, padded_k = len(self._panels), round_up(k, layout.step)
+        panels, padded_k = len(self._panels), round_up(k, layout.padding)
         stored = self._without_headers().view(u8.numpy if layout.bias else layout.format.dtype.numpy)
         groups = stored.reshape(panels, padded_k // layout.group_depth, 1, layout.columns, layout.interleave)
         if layout.format.nibbles:

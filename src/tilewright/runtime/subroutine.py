@@ -75,7 +75,7 @@ def _form(kind: Any) -> _Word | type:
     kind, *_ = _options(kind)
     if get_origin(kind) is Annotated:
         base, dtype = get_args(kind)
-        return Ptr(dtype) if base is Pointer else dtype  # type: ignore[no-any-return]
+        return Ptr(dtype) if base is Pointer else dtype
     if kind in (Value, Pointer):
         return i64 if kind is Value else Ptr()
     if isinstance(kind, type) and is_dataclass(kind):

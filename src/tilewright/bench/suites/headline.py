@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tilewright.bench import GOPS, Settings, Shape, Table
 from tilewright.bench.linear import add_uniform_errors, linear_row
-from tilewright.bench.machine import unscore_amx
 from tilewright.bench.peers import LINEARS
 
 SHAPES = (
@@ -26,4 +25,4 @@ def run(settings: Settings) -> Iterator[Table]:
             add_uniform_errors(linear_row(shape, LINEARS, settings, threads), shape, LINEARS, threads)
             for shape in settings.shapes or SHAPES
         ]
-        yield Table("float32 @ int8 weights, MxNxK", GOPS, threads, unscore_amx(rows))
+        yield Table("float32 @ int8 weights, MxNxK", GOPS, threads, rows)

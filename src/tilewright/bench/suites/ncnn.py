@@ -7,7 +7,6 @@ import numpy as np
 import tilewright as tw
 from tilewright.bench import GOPS, OURS, Call, Settings, Table
 from tilewright.bench.linear import linear_row
-from tilewright.bench.machine import unscore_amx
 from tilewright.bench.peers import ncnn_int8
 from tilewright.bench.suites.headline import SHAPES
 from tilewright.dtypes import Array
@@ -23,4 +22,4 @@ def run(settings: Settings) -> Iterator[Table]:
     layers = {OURS: our_layer, "ncnn": ncnn_int8}
     for threads in settings.thread_counts:
         rows = [linear_row(shape, layers, settings, threads) for shape in settings.shapes or SHAPES]
-        yield Table("ncnn's int8 Gemm layer with a constant B, MxNxK", GOPS, threads, unscore_amx(rows))
+        yield Table("ncnn's int8 Gemm layer with a constant B, MxNxK", GOPS, threads, rows)

@@ -13,7 +13,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.bench import GOPS, OURS, Call, Contender, Row, Settings, Shape, Table, contest, relative_error
 from tilewright.bench.linear import operands
-from tilewright.bench.machine import peak_loops, unscore_amx
+from tilewright.bench.machine import peak_loops
 from tilewright.dtypes import FLOATS, Array, DType, f32, i8
 from tilewright.reference import float_matmul
 
@@ -32,7 +32,7 @@ def run(settings: Settings) -> Iterator[Table]:
     for dtype in (i8, *FLOATS):
         shapes = settings.shapes or (_INTEGER_SHAPES if dtype is i8 else _FLOAT_SHAPES)
         rows = [_row(shape, dtype, packed, settings, threads) for packed in (False, True) for shape in shapes]
-        yield Table(f"{dtype} @ {dtype}", GOPS, threads, unscore_amx(rows), _NOTES, scored=False)
+        yield Table(f"{dtype} @ {dtype}", GOPS, threads, rows, _NOTES, scored=False)
 
 
 def _row(shape: Shape, dtype: DType, packed: bool, settings: Settings, threads: int) -> Row:

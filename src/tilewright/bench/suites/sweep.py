@@ -6,7 +6,6 @@ import numpy as np
 
 from tilewright.bench import GOPS, OURS, Figure, Pace, Settings, Shape, Table
 from tilewright.bench.linear import linear_row, saturates
-from tilewright.bench.machine import unscore_amx
 from tilewright.bench.peers import LINEARS
 
 _SMALLEST, _LARGEST = Shape(1, 16, 16), Shape(2048, 8192, 8192)
@@ -29,7 +28,6 @@ def run(settings: Settings) -> Iterator[Table]:
         rows = [
             linear_row(shape, sound, settings, threads, with_peak=shape.operations > 1e9, pace=pace) for shape in shapes
         ]
-        unscore_amx(rows)
         table = Table(f"float32 @ int8 weights, {len(rows)} shapes", GOPS, threads, rows, notes, chart="scatter")
         behind = sum(ratio < _BEHIND for ratio, _ in table.ranking)
         table.figures[f"under {_BEHIND}x"] = Figure(behind / len(rows), "{:.1%}")

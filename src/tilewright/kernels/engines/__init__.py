@@ -1,4 +1,5 @@
-"""Tile engines. Each takes views of two operands and gives a tile of sums. No other code multiplies matrices.
+"""Tile engines. Each takes views of two operands and gives a tile of sums.
 
-`vector.py` keeps the sums in vector registers, and `matrix.py` in those of a matrix unit.
+`vector.py` keeps the sums in vector registers, and `matrix.py` in those of a matrix unit. `twins.py` has the
+arithmetic of their instructions in plain code.
 """

@@ -16,6 +16,8 @@ from tilewright.dtypes import f32
 from tilewright.ir import Function, Value, Var, concat, fma
 from tilewright.isa import Dot, Isa
 
+BUSY_ACCUMULATORS = 8  # two dots a cycle, with a latency of four
+
 Place: TypeAlias = tuple[int, int]  # the first row and column that an accumulator holds
 
 
@@ -32,6 +34,10 @@ class Tile:
         self.columns = range(0, self.width, dot.columns)
         zero = fn.const(dot.acc, 0, dot.lanes)
         self.sums = {place: Var(start(place) if start else zero) for place in product(self.rows, self.columns)}
+
+    def load(self, sums: Callable[[Place], Value]) -> None:
+        for place, accumulator in self.sums.items():
+            accumulator.value = sums(place)
 
     def multiply(self, a: Callable[[int, Value], Value], b: Callable[[Value, int], Value], length: Value) -> None:
         """Add `length` steps, in order. In step `k`, row `i` has `a(i, k)`, and the columns from `j` on `b(k, j)`."""
@@ -56,6 +62,11 @@ class Tile:
             places.sort(key=lambda place: place[1])
         for i, j in places:
             self.sums[i, j].value = dot(self.sums[i, j].value, left(i), right(j))
+
+    def add(self, other: "Tile", combine: Callable[[Value, Value, Place], Value] = lambda x, y, _: x + y) -> None:
+        """Add the sums of another tile of this shape."""
+        for place, sums in self.sums.items():
+            sums.value = combine(sums.value, other.sums[place].value, place)
 
     def results(self, finish: Callable[[Value, Place], Value] | None = None) -> Iterator[tuple[int, int, Value]]:
         """(row, first column, vector), row by row. Each accumulator first passes through `finish`."""

@@ -12,7 +12,7 @@ uniform data does, is widened for the fallback dot instead. Any weights will do.
 
 from tilewright.dtypes import i16, i32, i64, u8, u16
 from tilewright.ir import Pointer, Value, Var, clamp, maximum, minimum, select
-from tilewright.kernels.gemm.panel import KBlock, Panel, most_extra_steps
+from tilewright.kernels.gemm.band import Band, KBlock, most_extra_steps
 
 USE_FALLBACK = -1  # in place of the first row's first extra step
 _PAIR_LIMIT = 128
@@ -23,21 +23,21 @@ def _pair_sums(pairs: Value) -> Value:
     return (pairs << 8 >> 8) + (pairs >> 8)
 
 
-def split_excess(panel: Panel, block: KBlock, rows: Value) -> None:
+def split_excess(band: Band, block: KBlock, rows: Value) -> None:
     """Make a K block of packed rows safe to multiply."""
     fn = rows.fn
     most = most_extra_steps(rows, block.length)
     count = Var(select(block.length < _SHORTEST_BLOCK, most + 1, 0))
     with fn.loop(rows) as row, fn.when(count.value <= most):
-        _list_places(panel.at(panel.layout.tiling.dot, row, block.first), block, count, most)
+        _list_places(band.at(band.layout.tiling.dot, row, block.first), block, count, most)
         block.first_extra_steps[row + 1] = count.value.to(i32)
     with fn.branch(count.value <= most) as (few, many):
         with few:
             block.first_extra_steps[0] = 0
-            _move_excess(panel, block, rows)
+            _move_excess(band, block, rows)
         with many:
             block.first_extra_steps[0] = USE_FALLBACK
-            _widen(panel, block, rows)
+            _widen(band, block, rows)
 
 
 def _list_places(row: Pointer, block: KBlock, count: Var, most: Value) -> None:
@@ -57,24 +57,24 @@ def _list_places(row: Pointer, block: KBlock, count: Var, most: Value) -> None:
             found.value &= found.value - 1
 
 
-def _move_excess(panel: Panel, block: KBlock, rows: Value) -> None:
-    """Take the excess out of each listed place, and turn its entry into an extra step."""
+def _move_excess(band: Band, block: KBlock, rows: Value) -> None:
+    """Take the excess out of each listed place, and make its entry an extra step."""
     fn = rows.fn
     firsts = block.first_extra_steps
     with fn.loop(rows) as row, fn.loop(firsts[row], firsts[row + 1]) as index:
         step = block.extra_step(index)
-        pairs = panel.at(panel.layout.tiling.dot, row, block.first + step[0].to(i64)).view(i16)
+        pairs = band.at(band.layout.tiling.dot, row, block.first + step[0].to(i64)).view(i16)
         sums = _pair_sums(pairs.load(2))
         excess = (sums - clamp(sums, -_PAIR_LIMIT, _PAIR_LIMIT)) << 8
         pairs.store(pairs.load(2) - excess)
-        step[0] = step[0] * panel.layout.tiling.columns
+        step[0] = step[0] * band.layout.tiling.columns
         step[1] = excess.view(i32)
 
 
-def _widen(panel: Panel, block: KBlock, rows: Value) -> None:
+def _widen(band: Band, block: KBlock, rows: Value) -> None:
     fn = rows.fn
-    dot, fallback = panel.layout.tiling.dot, panel.layout.tiling.fallback
+    dot, fallback = band.layout.tiling.dot, band.layout.tiling.fallback
     assert fallback
-    with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, panel.layout.chunk) as k:
-        values = panel.at(dot, row, k).load(panel.layout.chunk)
-        panel.at(fallback, row, k).store(values.to(fallback.a))
+    with fn.loop(rows) as row, fn.loop(block.first, block.first + block.length, band.layout.chunk) as k:
+        values = band.at(dot, row, k).load(band.layout.chunk)
+        band.at(fallback, row, k).store(values.to(fallback.a))

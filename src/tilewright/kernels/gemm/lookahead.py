@@ -1,13 +1,13 @@
 """Fetches the weights that come next into L2, while tiles multiply those that are there.
 
-Left alone, the first panel of rows would wait for memory, and the others would leave it idle. So each panel fetches an
-equal share of the next slice, a little in each turn of its tiles' inner loop:
+Left alone, the first band of rows would wait for memory, and the others would leave it idle. So each band fetches an
+equal share of the next slice, a little in each iteration of its tiles' inner loop:
 
-    weights   | this slice                  | the next slice              |
-              | every panel reads all of it | panel 0 | panel 1 | panel 2 |
+    weights   | this slice                 | the next slice           |
+              | every band reads all of it | band 0 | band 1 | band 2 |
 
 A full tile has few instructions to spare, so its share has a limit. A lower one at the end takes all that is left. A
-panel that is alone fetches the next strip, not the next slice.
+band that is alone fetches the next strip, not the next slice.
 """
 
 from collections.abc import Callable
@@ -30,14 +30,14 @@ _LOW_TILE_STREAMS = 4
 
 @dataclass(frozen=True)
 class Lookahead:
-    """While one panel of rows multiplies one strip, it fetches `share / _WHOLE` of a strip's bytes from `start` on."""
+    """While one band multiplies one strip, it fetches `share / _WHOLE` of a strip's bytes from `start` on."""
 
     start: Pointer
     share: Value
 
 
 class Shares:
-    """Deals out the weights that follow a slice, which is `columns` wide and starts `weights`, among a block's panels.
+    """Deals out the weights that follow a slice, which is `columns` wide and starts `weights`, among a block's bands.
 
     The matrix has `remaining` columns from the slice's first on. With none of them, nothing is fetched.
     """
@@ -52,7 +52,7 @@ class Shares:
         self._share = minimum(equal_share, _WHOLE * LINE_BYTES // tiling.lookahead_bytes)
 
     def lookahead(self, row: Value, column: Value) -> Lookahead:
-        """For the panel that starts at `row`, and the strip that lies so many columns into the slice."""
+        """For the band that starts at `row`, and the strip that lies so many columns into the slice."""
         weights = self._weights
         dealt = row // self._height * self._share
         share = select(row + self._height > self._rows, maximum(_WHOLE - dealt, 0), self._share)
@@ -78,8 +78,8 @@ class Prefetcher:
         self._spacing = weights.nbytes(STRIP) * lookahead.share // (_WHOLE * streams)
         self._address = Var(lookahead.start.address)
 
-    def for_turns(self, nbytes: int) -> Callable[[], None]:
-        """What to emit in each turn of a loop that reads so many bytes a turn."""
+    def for_iterations(self, nbytes: int) -> Callable[[], None]:
+        """What to emit in each iteration of a loop that reads so many bytes in one."""
         pace = ceil_div(self._share * nbytes, _WHOLE * self._streams)
         return partial(self._advance, ceil_div(nbytes, self._bytes_for_a_line), pace)
 

@@ -1,81 +1,99 @@
-"""The first stage: packs rows of A into a panel, and scales, rotates and quantizes them on the way."""
+"""The first stage: packs rows of A into a band, and scales, rotates and quantizes them on the way."""
 
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 from tilewright.dtypes import f32, i8, i32, i64
-from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, round_up, select
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
 from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
+from tilewright.kernels.gemm.band import Band, BandLayout, KBlock, spaced
 from tilewright.kernels.gemm.excess import split_excess
-from tilewright.kernels.gemm.panel import KBlock, Panel, PanelLayout
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.subnormals import note_least
 from tilewright.kernels.gemm.weights import byte_offset
 from tilewright.kernels.partials import Partials, fold_to
 from tilewright.runtime import Subroutine
 
 
-def transformed_row_bytes(k: Value) -> Value:
-    """The room that a row needs while it is scaled or rotated. The odd cache line keeps rows in different sets."""
-    return round_up(k * f32.size, 64) | 64
+def rows_at_once(recipe: Recipe) -> int:
+    """A taller band is packed in parts, which stay in L1 between passes."""
+    return min(recipe.band_rows, MAX_TILE_ROWS)
 
 
 @dataclass(frozen=True)
 class PackRows(Subroutine):
-    """(panel, first row, row stride, rows, k, channel scales, room), for at most a tile's height of dense rows.
+    """Packs up to a band of dense rows into the band at `base`.
 
-    Bytes are made signed. Rows that are codes already must find their scales in the panel's headers.
-    Rows that are scaled or rotated pass through `room`, which has `transformed_row_bytes` for each.
+    Bytes are made signed. Rows that are codes already must find their scales in the band's headers.
+    Rows that are scaled or rotated pass through `room`, as `spaced` rows of float32.
     """
 
     recipe: Recipe
 
     def emit(
-        self, fn: Function, base: Pointer, source: Matrix, rows: Value, k: Value, input_scales: Pointer, room: Pointer
+        self,
+        fn: Function,
+        base: Pointer,
+        source: Matrix,
+        rows: Value,
+        k: Value,
+        input_scales: Annotated[Pointer, f32] | None,
+        room: Annotated[Pointer, f32],
     ) -> None:
-        input_scales, room = input_scales.view(f32), room.view(f32)
-        inputs = self.recipe.inputs
-        source = source.as_dense(inputs.dtype)
-        packer = _Packer(self.recipe, Panel(PanelLayout(self.isa, self.recipe, k), base), rows)
-        if inputs.is_transformed:
-            transformed = Matrix.dense(room, transformed_row_bytes(k))
-            packer.transform(source, input_scales, transformed)
-            source = transformed
-        packer.pack(source)
+        recipe = self.recipe
+        band, source = Band(BandLayout(self.isa, recipe, k), base), source.as_dense(recipe.inputs.dtype)
+
+        def pack(band: Band, source: Matrix, rows: Value) -> None:
+            packer = _Packer(recipe, band, rows)
+            if recipe.inputs.is_transformed:
+                transformed = Matrix.dense(room, spaced(k * f32.size))
+                packer.transform(source, input_scales if recipe.inputs.input_scales else None, transformed)
+                source = transformed
+            packer.pack(source)
+
+        if recipe.band_rows <= MAX_TILE_ROWS:
+            pack(band, source, rows)
+        else:
+            with fn.loop(0, rows, MAX_TILE_ROWS) as top:
+                pack(replace(band, top=top), source.from_corner(top, 0), minimum(rows - top, MAX_TILE_ROWS))
+        if recipe.flushing_dot:
+            note_least(band, rows)
 
 
 @dataclass(frozen=True)
 class _Bundle:
-    """Up to `MAX_TILE_ROWS` pieces whose scales and sums are worked out together. A piece is one row of one K block."""
+    """Up to `MAX_TILE_ROWS` segments whose scales and sums are worked out together. Each is one row of one K block."""
 
     count: Value
-    piece: Callable[[Value], tuple[Value, KBlock]]
+    segment: Callable[[Value], tuple[Value, KBlock]]
 
     @contextmanager
-    def pieces(self) -> Iterator[tuple[Value, Value, KBlock]]:
-        """A loop that gives each piece's place in the bundle, its row and its block."""
+    def segments(self) -> Iterator[tuple[Value, Value, KBlock]]:
+        """A loop that gives each segment's place in the bundle, its row and its block."""
         with self.count.fn.loop(self.count) as place:
-            yield place, *self.piece(place)
+            yield place, *self.segment(place)
 
 
 class _Packer:
-    def __init__(self, recipe: Recipe, panel: Panel, rows: Value) -> None:
+    def __init__(self, recipe: Recipe, band: Band, rows: Value) -> None:
         self.recipe = recipe
-        self.panel = panel
+        self.band = band
         self.fn = rows.fn
-        self.chunk = panel.layout.chunk
+        self.chunk = band.layout.chunk
         self.rows = rows
-        self.whole_rows = _Bundle(rows, lambda row: (row, panel.whole()))
+        self.whole_rows = _Bundle(rows, lambda row: (row, band.whole()))
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
         self.lanes = min(self.fn.target.vector_bytes // f32.size, self.chunk)
         self.multipliers = self.fn.stack(f32, MAX_TILE_ROWS)
         self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_TILE_ROWS)
         self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_TILE_ROWS)
 
-    def transform(self, source: Matrix, input_scales: Pointer, target: Matrix) -> None:
+    def transform(self, source: Matrix, input_scales: Pointer | None, target: Matrix) -> None:
         """Scale and rotate the rows. Those that get one scale are measured on the way."""
         inputs = self.recipe.inputs
         with self.fn.loop(self.rows) as row:
@@ -84,14 +102,14 @@ class _Packer:
             def read(k: Value, lanes: int, count: Value | None) -> Value:
                 self._prefetch(source, row, k, lanes)
                 values = source.at(row, k).load(lanes, count).to(f32)
-                return values * (input_scales + k).load(lanes, count) if inputs.input_scales else values
+                return values * (input_scales + k).load(lanes, count) if input_scales else values
 
             def write(k: Value, values: Value, count: Value | None) -> None:
                 target.at(row, k).store(values)
                 if self.quantizes and not inputs.block:
                     greatest.value = maximum(greatest.value, quantize.magnitude(values))
 
-            rotation.transform_row(self.panel.layout.k, read, write, rotation.rotate if inputs.rotated else None)
+            rotation.transform_row(self.band.layout.k, read, write, rotation.rotate if inputs.rotated else None)
             self.magnitudes.put(row, greatest.value)
 
     def pack(self, source: Matrix) -> None:
@@ -107,31 +125,31 @@ class _Packer:
             if self.quantizes and inputs.block:
                 self._measure(source, bundle)
                 self._choose_scales(bundle)
-            with bundle.pieces() as (place, row, block):
+            with bundle.segments() as (place, row, block):
                 multiplier = self.multipliers[place if inputs.block else row] if self.quantizes else None
-                self.sums.put(place, self._pack_piece(source, row, block, multiplier))
+                self.sums.put(place, self._pack_segment(source, row, block, multiplier))
             self._note_sums(bundle, row_totals)
         if weights.offsets and not weights.block:
-            with self.whole_rows.pieces() as (_, row, block):
+            with self.whole_rows.segments() as (_, row, block):
                 self._store_sum(row, block, row_totals[row])
         if self.recipe.tiling.fallback:
-            with self.panel.blocks() as block:
-                split_excess(self.panel, block, self.rows)
+            with self.band.blocks() as block:
+                split_excess(self.band, block, self.rows)
 
     @contextmanager
     def _bundles(self) -> Iterator[_Bundle]:
-        """A loop over all pieces. Blocks are bundled along a row, so that a single row fills the lanes too."""
+        """A loop over all segments. Blocks are bundled along a row, so that a single row fills the lanes too."""
         if self.recipe.k_block is None:
             yield self.whole_rows
             return
-        blocks = self.panel.layout.blocks
+        blocks = self.band.layout.blocks
         with self.fn.loop(self.rows) as row, self.fn.loop(0, blocks, MAX_TILE_ROWS) as first:
             count = minimum(blocks - first, MAX_TILE_ROWS)
-            yield _Bundle(count, lambda place: (row, self.panel.block(first + place)))
+            yield _Bundle(count, lambda place: (row, self.band.block(first + place)))
 
     def _measure(self, source: Matrix, bundle: _Bundle) -> None:
         chunk = self.chunk
-        with bundle.pieces() as (place, row, block):
+        with bundle.segments() as (place, row, block):
             greatest = Var(self.fn.const(i32, 0, chunk))
             for k, count in self.fn.sweep(block.length, chunk):
                 values = source.at(row, block.first + k).load(chunk, count)
@@ -142,11 +160,11 @@ class _Packer:
         absmax = self.magnitudes.fold(maximum)
         self.multipliers.store(quantize.multiplier_of(absmax))
         scales = _in_memory(quantize.scale_of(absmax))
-        with bundle.pieces() as (place, row, block):
+        with bundle.segments() as (place, row, block):
             block.scales[row] = scales[place]
 
-    def _pack_piece(self, source: Matrix, row: Value, block: KBlock, multiplier: Value | None) -> Value:
-        """Write its values into the panel, and give a vector that adds up to their sum."""
+    def _pack_segment(self, source: Matrix, row: Value, block: KBlock, multiplier: Value | None) -> Value:
+        """Write its values into the band, and give a vector that adds up to their sum."""
         dot, chunk = self.recipe.tiling.dot, self.chunk
         total = Var(self.fn.const(dot.acc, 0, self.lanes))
         for k, count in self.fn.sweep(block.length, chunk):
@@ -162,19 +180,18 @@ class _Packer:
                 values = select(multiplier > 0.0, values, 0)
             run = dot.depth if dot.rows > 1 else chunk
             for i in range(0, chunk, run):
-                self.panel.at(dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
+                self.band.at(dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
         return total.value if multiplier is None else select(multiplier > 0.0, total.value, 0)
 
     def _note_sums(self, bundle: _Bundle, row_totals: Pointer) -> None:
         """The weights' bias and their offsets each meet the sum of a row."""
         recipe = self.recipe
-        bias = recipe.layout.bias if recipe.tiling.dot.acc is i32 else 0
-        if not (bias or recipe.weights.offsets):
+        if not (recipe.has_starts or recipe.weights.offsets):
             return
         sums = _in_memory(self.sums.fold(operator.add))
-        with bundle.pieces() as (place, row, block):
-            if bias:
-                block.starts[row] = sums[place] * -bias
+        with bundle.segments() as (place, row, block):
+            if recipe.has_starts:
+                block.starts[row] = sums[place] * -recipe.layout.bias
             if recipe.weights.offsets and recipe.weights.block:
                 self._store_sum(row, block, sums[place])
             elif recipe.weights.offsets:
@@ -184,9 +201,9 @@ class _Packer:
         block.sums[row] = total.to(f32) * block.scales[row] if self.recipe.inputs.quantized else total
 
     def _prefetch(self, source: Matrix, row: Value, k: Value, length: int) -> None:
-        """The next panel's values, while this one's are worked on."""
+        """The next rows' values, while these are worked on."""
         for line in range(0, length * source.data.dtype.size, 64):
-            source.at(row + self.recipe.tiling.rows, k).skip(line).prefetch()
+            source.at(row + rows_at_once(self.recipe), k).skip(line).prefetch()
 
 
 def _in_memory(vector: Value) -> Pointer:

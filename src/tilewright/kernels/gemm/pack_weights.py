@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from tilewright.dtypes import f32, i32, i64, u8
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, interleave, minimum, round_up
 from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.gemm.subnormals import least_of, no_magnitudes
 from tilewright.kernels.gemm.weights import Layout, Weights
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
 
@@ -48,6 +50,8 @@ class PackWeights(Kernel):
             width = minimum(columns - column, layout.columns)
             if layout.has_sums:
                 panel.sums().store(fn.const(i64, 0, layout.columns))
+            if layout.has_least:
+                panel.least().store(no_magnitudes(fn, layout.columns))
             for factors, place in ((args.get("scales"), Weights.scales), (args.get("offsets"), Weights.offsets)):
                 if factors:
                     self._pack_factors(panel, place, factors, (matrix, left + column), width, scratch)
@@ -55,7 +59,7 @@ class PackWeights(Kernel):
         patch = Matrix.dense(scratch.view(layout.format.dtype), _PATCH_ROW_BYTES)
         with fn.loop(0, args.k, _PATCH_ROWS) as top:
             rows = minimum(args.k - top, _PATCH_ROWS)
-            padded_rows = round_up(rows, layout.step)
+            padded_rows = round_up(rows, layout.padding)
             with fn.when((rows < padded_rows) | (columns % layout.columns != 0)):
                 self._clear(patch, padded_rows, round_up(columns, layout.columns))
             Copy(self.isa, layout.format.dtype.size)(patch, Matrix.within(args.b, matrix, top, left), rows, columns)
@@ -98,6 +102,8 @@ class PackWeights(Kernel):
             lines = [patch.at(k + i).load(lanes) for i in range(layout.group_depth)]
             if layout.has_sums:
                 sums.value += sum(line.to(i32) for line in lines)
+            if layout.has_least:
+                panel.least().store(reduce(least_of, lines, panel.least().load(lanes)))
             if layout.bias:
                 lines = [line.view(u8) + layout.bias % 256 for line in lines]
             if layout.format.nibbles:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
-from tilewright.forks import cached_property
 from tilewright.formats import Format
-from tilewright.isa import Isa, Tiling
+from tilewright.isa import Dot, Isa, MatrixDot, Tiling
+from tilewright.kernels.engines.matrix import SIDE
 from tilewright.kernels.gemm.weights import Layout
 
 _LONG_K_BLOCK = 32768  # so many products of bytes fit in int32, whatever their signedness
@@ -23,14 +23,30 @@ def tiling_for(isa: Isa, a: DType, weights: Format) -> Tiling:
     return isa.integers
 
 
+def _layout(isa: Isa, tiling: Tiling, weights: Format) -> Layout:
+    """It suits every engine that may meet the weights, so that one packed copy serves."""
+    dot = tiling.dot
+    stored = u8 if dot.b is u8 else i8
+    if dot.acc is f32:
+        stored = weights.dtype
+    # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
+    interleave = max(dot.depth, 2 if stored is bf16 else 1)
+    step = min(tiling.step, weights.block or tiling.step)
+    matrix = None if weights.block or weights.nibbles else isa.matrix_dot(stored)
+    has_least = stored is bf16 and isa.bfloats is not None
+    return Layout(weights, stored, tiling.columns, interleave, step, matrix.depth if matrix else step, has_least)
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """`a @ b`: the formats of the two, and the register tile in which they meet."""
+    """`a @ b`: the formats of the two, and the tiles in which they meet."""
 
     inputs: Format
     weights: Format
     tiling: Tiling
-    sums: DType = i32  # holds the exact sum of the integer products that share a scale
+    layout: Layout
+    sums: DType  # holds the exact sum of the integer products that share a scale
+    matrix: MatrixDot | None = None  # multiplies all but a few rows
 
     def __post_init__(self) -> None:
         inputs, weights, tiling = self.inputs, self.weights, self.tiling
@@ -41,11 +57,14 @@ class Recipe:
         if tiling.dot.saturates_pairs and not (weights.nibbles or tiling.fallback):
             raise ValueError(f"{self.name}: {tiling.dot.name} can saturate on bytes, and has no fallback")
         if tiling.carry and not (weights.nibbles and tiling.step // tiling.dot.depth * _LARGEST_PAIR < 2**15):
-            raise ValueError(f"{self.name}: a turn of {tiling.name} would overflow its int16 sums")
+            raise ValueError(f"{self.name}: an iteration of {tiling.name} would overflow its int16 sums")
 
     @classmethod
     def on(cls, isa: Isa, inputs: Format, weights: Format, sums: DType = i32) -> "Recipe":
-        return cls(inputs, weights, tiling_for(isa, inputs.multiplied, weights), sums)
+        tiling = tiling_for(isa, inputs.multiplied, weights)
+        recipe = cls(inputs, weights, tiling, _layout(isa, tiling, weights), sums)
+        matrix = isa.matrix_dot(tiling.dot.b)
+        return recipe if recipe.k_block or weights.nibbles else replace(recipe, matrix=matrix)
 
     @property
     def name(self) -> str:
@@ -57,20 +76,39 @@ class Recipe:
         return _LONG_K_BLOCK if self.sums is i64 else self.weights.block or self.inputs.block
 
     @property
+    def dots(self) -> tuple[Dot | MatrixDot, ...]:
+        return (*self.tiling.dots, self.matrix) if self.matrix else self.tiling.dots
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        """The rows, the columns and the step along K of the largest."""
+        if self.matrix:
+            return SIDE, SIDE, self.matrix.depth
+        return self.tiling.rows, self.tiling.columns, self.tiling.step
+
+    @property
+    def band_rows(self) -> int:
+        return self.tile[0]
+
+    @property
+    def vector_rows(self) -> int:
+        """The height of the tallest tile that the vector engine is given."""
+        return self.matrix.few_rows if self.matrix else self.tiling.rows
+
+    @property
+    def flushing_dot(self) -> Dot | MatrixDot | None:
+        """The instruction, if it is one for bfloat16: those have an order of their own, and flush subnormals."""
+        return (self.matrix or self.tiling.dot) if self.tiling.dot.a is bf16 else None
+
+    @property
+    def has_starts(self) -> bool:
+        """Whether sums start at what undoes the bias that packing added to the weights."""
+        return self.tiling.dot.acc is i32 and self.layout.bias != 0
+
+    @property
     def result(self) -> DType:
         """The type of the product, before any epilogue."""
         return f32 if self.weights.scales or self.weights.dtype.is_float else self.sums
-
-    @cached_property
-    def layout(self) -> Layout:
-        dot = self.tiling.dot
-        stored = u8 if dot.b is u8 else i8
-        if dot.acc is f32:
-            stored = self.weights.dtype
-        # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
-        interleave = max(dot.depth, 2 if stored is bf16 else 1)
-        step = min(self.tiling.step, self.weights.block or self.tiling.step)
-        return Layout(self.weights, stored, self.tiling.columns, interleave, step)
 
     @property
     def once_packed(self) -> "Recipe":

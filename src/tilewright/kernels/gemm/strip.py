@@ -1,15 +1,15 @@
-"""A panel of A of any height times a strip of weights of any width, by the tiles that suit them."""
+"""A band of any height times a strip of weights of any width, by the tiles that suit them."""
 
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32
 from tilewright.ir import Function, Pointer, Value, Var, round_up
 from tilewright.isa import Tiling
-from tilewright.kernels.gemm.inner_loop import BUSY_ACCUMULATORS
+from tilewright.kernels.engines.vector import BUSY_ACCUMULATORS
+from tilewright.kernels.gemm.band import Band, BandLayout
 from tilewright.kernels.gemm.lookahead import STRIP, Lookahead, Prefetcher, minds_idle_prefetches, prefetcher_for
-from tilewright.kernels.gemm.panel import Panel, PanelLayout
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.tile import Tile
+from tilewright.kernels.gemm.tile import multiply_tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Subroutine
 
@@ -41,10 +41,10 @@ def _busy_width(tiling: Tiling, height: int) -> int:
 
 @dataclass(frozen=True)
 class Strip(Subroutine):
-    """(product, panel, weights, rows, columns, k, *lookahead): `product = panel @ weights`, with all scales applied.
+    """`product = band @ weights`, with all scales applied.
 
-    `weights` is the start of a panel of B. `product` has rows of `strip_columns`, is not read, and may be written
-    past `rows` and `columns` up to a whole tile: ragged edges are the epilogue's affair.
+    The band starts at `base`, and a panel at `packed`. `product` has rows of `strip_columns`, is not read, and may be
+    written past `rows` and `columns` up to a whole tile: ragged edges are the epilogue's affair.
     """
 
     recipe: Recipe
@@ -62,7 +62,7 @@ class Strip(Subroutine):
     ) -> None:
         recipe, tiling = self.recipe, self.recipe.tiling
         product = product.view(recipe.result)
-        panel = Panel(PanelLayout(self.isa, recipe, k), base)
+        band = Band(BandLayout(self.isa, recipe, k), base)
         weights = Weights.of(recipe.layout, packed, k)
         done = Var(fn.index(0))
 
@@ -70,12 +70,12 @@ class Strip(Subroutine):
             """Tiles of one shape, for as long as `fewest` columns remain."""
             with fn.forever() as leave:
                 leave.when(columns - done.value < fewest)
-                tile = Tile(self.isa, recipe, (height, width), panel, weights.from_column(done.value), prefetcher)
-                for i, j, vector in tile.results():
+                columns_left = weights.from_column(done.value)
+                for i, j, vector in multiply_tile(self.isa, recipe, (height, width), band, columns_left, prefetcher):
                     (product + done.value + (i * strip_columns(recipe) + j)).store(vector)
                 done.value += width
 
-        for height in range(tiling.rows, 0, -tiling.dot.rows):
+        for height in range(recipe.vector_rows, 0, -tiling.dot.rows):
             with fn.when(round_up(rows, tiling.dot.rows) == height):
                 prefetcher = prefetcher_for(recipe, height, ahead, weights)
                 if prefetcher and height < tiling.rows and minds_idle_prefetches(recipe):  # so it comes in two forms

@@ -14,16 +14,17 @@ A group holds `interleave` values of K of its first column, as many of the next,
     high     b[4,0] b[5,0] b[6,0] b[7,0]  b[4,1] b[5,1] b[6,1] b[7,1]
     low      b[0,0] b[1,0] b[2,0] b[3,0]  b[0,1] b[1,1] b[2,1] b[3,1]
 
-Plain integers have each column's sum where the scales would be. K is padded with zeros to a multiple of `step`, and N
-to whole panels. The start is 64-byte aligned.
+Where the scales would be, plain integers have each column's sum, and bfloat16 may have its least magnitude. K is padded
+with zeros to whole steps of every engine that reads it, and N to whole panels. The start is 64-byte aligned.
 """
 
 from dataclasses import dataclass, replace
 
-from tilewright.dtypes import DType, i8, i64, u8
+from tilewright.dtypes import DType, i8, i64, u8, u16
 from tilewright.formats import Format
 from tilewright.ir import Pointer, Value, ceil_div, round_up
 from tilewright.ir.values import Size
+from tilewright.kernels.copy import Matrix
 
 
 def byte_offset(source: DType, stored: DType) -> int:
@@ -38,6 +39,8 @@ class Layout:
     columns: int
     interleave: int
     step: int
+    padding: int  # K is stored as a multiple of this
+    has_least: bool = False  # see `subnormals.py`
 
     def __post_init__(self) -> None:
         if self.step % self.group_depth or (self.format.block or self.step) % self.step:
@@ -63,8 +66,8 @@ class Layout:
 
     @property
     def scales_bytes(self) -> int:
-        """The room for a block's scales, or for the sums that take their place."""
-        dtype = i64 if self.has_sums else self.format.scales
+        """The room for a block's scales, or for what takes their place."""
+        dtype = i64 if self.has_sums else u16 if self.has_least else self.format.scales
         return self.columns * dtype.size if dtype else 0
 
     @property
@@ -86,7 +89,7 @@ class Layout:
         return k * self.block_bytes // self.format.block if self.format.block else self.values_bytes(k)
 
     def panel_bytes(self, k: Size) -> Size:
-        values = self.values_bytes(round_up(k, self.step))
+        values = self.values_bytes(round_up(k, self.padding))
         if self.format.block:
             return values + ceil_div(k, self.format.block) * self.header_bytes
         return values + self.header_bytes
@@ -120,7 +123,11 @@ class Weights:
         return replace(self, block=self.block.skip(self.nbytes(column)))
 
     def from_column(self, column: Value) -> "Weights":
-        return replace(self.from_panel(column), inside=column % self.layout.columns)
+        return self.from_panel(column).within(column)
+
+    def within(self, column: Value) -> "Weights":
+        """From a column of our own panel."""
+        return replace(self, inside=column % self.layout.columns)
 
     def from_block(self, index: Value) -> "Weights":
         if self.layout.format.block is None:
@@ -137,6 +144,13 @@ class Weights:
 
     def sums(self, column: int = 0) -> Pointer:
         return self._header(0, i64, column)
+
+    def least(self) -> Pointer:
+        return self._header(0, u16, 0)
+
+    def matrix(self, k: Size) -> Matrix:
+        """The groups from `k` on, as rows."""
+        return Matrix.dense(self.group(k), self.layout.values_bytes(self.layout.group_depth))
 
     def group(self, k: Size) -> Pointer:
         """Our column's part of the group that begins `k` values into the block."""

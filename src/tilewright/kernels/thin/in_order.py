@@ -17,7 +17,7 @@ from tilewright.ir import (
     select,
     transpose,
 )
-from tilewright.isa import Dot
+from tilewright.isa import Dot, MatrixDot
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.staging import fetch
 from tilewright.kernels.thin.multiply_add import WIDTH, MultiplyAdd, multiply_add, sums_type
@@ -37,7 +37,7 @@ class InOrder(Kernel):
 
     a: DType
     b: DType
-    pairs: Dot | None = None
+    order: Dot | MatrixDot | None = None
 
     @property
     def signature(self) -> Signature:
@@ -74,7 +74,7 @@ class InOrder(Kernel):
         rows, columns, k = shape
         depth = select(is_staged, _STAGED_DEPTH, _NARROW_DEPTH)
         patch = Matrix.dense(scratch.view(self.b), WIDTH * self.b.size)
-        add_products = MultiplyAdd(self.isa, self.a, self.b, self.pairs)
+        add_products = MultiplyAdd(self.isa, self.a, self.b, self.order)
         with k.fn.loop(0, maximum(k, 1), depth) as first:
             terms = minimum(k - first, depth)
             dense = fetch(Copy(self.isa, self.b.size), is_staged, patch, b.from_corner(first, 0), terms, columns)
@@ -86,10 +86,10 @@ class InOrder(Kernel):
         """Whether B is transposed, and meets so few rows that a copy of it would not pay."""
         b: Tensor = args.b
         m: Value = args.m
-        return b.is_transposed & (m <= (0 if self.pairs else _COLUMN_ROWS))
+        return b.is_transposed & (m <= (0 if self.order else _COLUMN_ROWS))
 
     def _multiply_columns(self, sums: Matrix, a: Matrix, b: Matrix, rows: Value, k: Value) -> None:
-        """A tile's width of columns, turned into rows in the registers."""
+        """A tile's width of columns, transposed in the registers."""
         fn, depth = k.fn, self.isa.lanes(f32)
         columns = Matrix.dense(b.data, b.column_stride)
         edge = k - k % depth
@@ -106,7 +106,7 @@ class InOrder(Kernel):
 
 
 def _transposed(lines: list[Value]) -> list[Value]:
-    """Of 32-bit values. Whole squares of four move first, and then each square is turned."""
+    """Of 32-bit values. Whole squares of four move first, and then each square is transposed."""
     rows = []
     for start in range(0, lines[0].lanes, 4):
         squares = [line[start : start + 4] for line in lines]

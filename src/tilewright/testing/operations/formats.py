@@ -47,13 +47,12 @@ _QUANTIZINGS = {
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for variant, format in _FORMATS.items():
         recipe = quantized_recipe(isa, f32, format, k=1)
-        tiling = recipe.tiling
         generators = Gemm(isa, recipe, Epilogue(f32, is_weighted=False)), PackWeights(isa, recipe.layout)
-        yield entry("gemm", (f32, i8), (tiling.rows, tiling.columns, tiling.step), generators, _products, variant)
+        yield entry("gemm", (f32, i8), recipe.tile, generators, _products, variant)
         if variant in _LOOKED_UP:
             columns = LookUpColumns(isa, bool(format.rotated), format.input_scales, recipe.layout)
             rows = LookUpRows(isa, bool(format.rotated), False, format.offsets is not None, scaled_columns=False)
-            yield entry("embedding", (i8,), (tiling.columns, RUN), (columns, rows), _look_ups, variant)
+            yield entry("embedding", (i8,), (recipe.layout.columns, RUN), (columns, rows), _look_ups, variant)
     for variant, options in _QUANTIZINGS.items():
         kernel = QuantizeBlocks(isa, f32, options.bits == 4, options.offsets)
         rotations = [Rotate(isa, f32, inverse=False)] if options.rotate else []

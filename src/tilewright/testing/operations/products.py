@@ -11,6 +11,7 @@ from tilewright import reference
 from tilewright.dtypes import BY_NAME, BYTES, FLOATS, Array, DType, f32, i8, i32
 from tilewright.formats import INT8, Inputs
 from tilewright.isa import Isa
+from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights, Recipe
 from tilewright.ops import Quantized, gemm, matmul, pack
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
@@ -29,17 +30,18 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
 
 
 def _entry(isa: Isa, recipe: Recipe, out: DType, variant: str = "") -> KernelInfo:
-    tiling = recipe.tiling
     types = (recipe.inputs.dtype, recipe.weights.dtype)
     generators = Gemm(isa, recipe, Epilogue(out)), PackWeights(isa, recipe.layout)
-    return entry("gemm", types, (tiling.rows, tiling.columns, tiling.step), generators, cases, variant)
+    return entry("gemm", types, recipe.tile, generators, cases, variant)
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
     rows, columns, step = kernel.tile
     a_type, b_type = (BY_NAME[name] for name in kernel.types)
     depths = [*around(step), 127, 128, 129, 300, 777]
-    for m in sorted({*range(1, rows + 1), *around(rows), 37}):  # every height is a tile of its own
+    heights = range(1, min(rows, MAX_TILE_ROWS) + 1)  # each is a tile of its own
+    halves = around(rows // 2) if rows > MAX_TILE_ROWS else []  # a matrix unit may leave out the lower one
+    for m in sorted({*heights, *halves, *around(rows), 37}):
         for n in [*around(columns), 8 * columns + 3]:
             k = int(rng.choice(depths))
             a, b = random_values(rng, (m, k), a_type), random_values(rng, (k, n), b_type)

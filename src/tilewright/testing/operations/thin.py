@@ -11,14 +11,13 @@ from tilewright.kernels.gemm import Epilogue
 from tilewright.kernels.thin import CHUNK, WIDTH, Dots, Finish, InOrder, sums_type
 from tilewright.ops import matmul
 from tilewright.ops.recipes import plain_recipe
-from tilewright.ops.thin import pairs_of
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for a, b, out in ((f32, f32, f32), (bf16, bf16, bf16), (u8, i8, i32)):
-        in_order = InOrder(isa, a, b, pairs_of(plain_recipe(isa, a, b)))
+        in_order = InOrder(isa, a, b, plain_recipe(isa, a, b).flushing_dot)
         generators = in_order, Dots(isa, a, b), Finish(isa, sums_type(a), False, Epilogue(out))
         yield entry("thin", (a, b), (WIDTH, CHUNK), generators, cases)
 

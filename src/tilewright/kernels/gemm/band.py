@@ -1,6 +1,6 @@
-"""The layout of a panel: the packed rows of A that one tile multiplies.
+"""The layout of a band: the packed rows of A that one tile multiplies.
 
-    panel    | header of K block 0 | header of K block 1 | ... | row 0 | row 1 | ... | the rows again, widened |
+    band     | header of K block 0 | header of K block 1 | ... | row 0 | row 1 | ... | the rows again, widened |
     header   | scales | starts | sums | first extra steps | extra steps |
 
 Rows are plain and padded with zeros. Those that one instruction takes together are interleaved by its depth.
@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.dtypes import f32, i32
+from tilewright.dtypes import f32, i32, u16
 from tilewright.ir import Pointer, Value, ceil_div, maximum, minimum, round_up
 from tilewright.isa import Dot, Isa
 from tilewright.isa.records import MAX_TILE_ROWS
+from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.recipe import Recipe
 
-_FIELD_BYTES = 4 * MAX_TILE_ROWS  # a 32-bit number for each row
-_EXTRA_STEPS_START = 5 * _FIELD_BYTES  # their list of firsts has one number more than a field holds
+_FIELDS_BEFORE_EXTRA_STEPS = 5  # their list of firsts has one number more than a field holds
 _EXTRA_STEP_BYTES = 8
 
 
@@ -31,6 +31,7 @@ class KBlock:
     first: Value
     length: Value
     header: Pointer
+    field_bytes: int
 
     @property
     def scales(self) -> Pointer:
@@ -39,69 +40,83 @@ class KBlock:
     @property
     def starts(self) -> Pointer:
         """What each row's accumulators start at, to undo the bias that packing added to B."""
-        return self.header.skip(_FIELD_BYTES).view(i32)
+        return self.header.skip(self.field_bytes).view(i32)
 
     @property
     def sums(self) -> Pointer:
         """The sum of the values that each row stands for, which the weights' offsets multiply."""
-        return self.header.skip(2 * _FIELD_BYTES).view(f32)
+        return self.header.skip(2 * self.field_bytes).view(f32)
 
     @property
     def first_extra_steps(self) -> Pointer:
         """Row i's extra steps are those from element i of this list up to element i + 1."""
-        return self.header.skip(3 * _FIELD_BYTES).view(i32)
+        return self.header.skip(3 * self.field_bytes).view(i32)
 
     def extra_step(self, index: Value) -> Pointer:
         """Two int32: a byte offset into a panel of B, and the row's four bytes for that place."""
-        return self.header.skip(_EXTRA_STEPS_START + index * _EXTRA_STEP_BYTES).view(i32)
+        return self.header.skip(_FIELDS_BEFORE_EXTRA_STEPS * self.field_bytes + index * _EXTRA_STEP_BYTES).view(i32)
+
+
+def spaced(row_bytes: Value) -> Value:
+    """The stride for such rows in scratch memory. The odd cache line keeps them out of each other's cache sets."""
+    return round_up(row_bytes, 64) | 64
 
 
 def most_extra_steps(rows: Value | int, length: Value) -> Value:
     return rows * (length // 16)  # a quarter more steps: past that, the fallback is faster
 
 
-class PanelLayout:
-    """The sizes of a panel whose rows have `k` values."""
+class BandLayout:
+    """The sizes of a band whose rows have `k` values."""
 
     def __init__(self, isa: Isa, recipe: Recipe, k: Value) -> None:
         self.tiling = tiling = recipe.tiling
+        self.rows = recipe.band_rows
         self.k = k
         self.k_block = recipe.k_block
-        self.chunk = min(isa.packing_chunk(tiling.dot), self.k_block or 32)  # the packer writes whole chunks
+        self.field_bytes = 4 * max(self.rows, MAX_TILE_ROWS)  # a 32-bit number for each row
+        # The packer writes whole chunks.
+        self.chunk = recipe.matrix.depth if recipe.matrix else min(isa.packing_chunk(tiling.dot), self.k_block or 32)
         self.blocks = ceil_div(k, self.k_block) if self.k_block else k.fn.index(1)
         self.header_bytes = self._size_of_header(recipe)
         self.rows_start = round_up(maximum(self.blocks, 1) * self.header_bytes, 64)
-        # The odd cache line keeps the rows out of each other's cache sets.
-        self.row_stride = round_up(round_up(k, self.chunk) * tiling.dot.a.size, 64) | 64
+        self.row_stride = spaced(round_up(k, self.chunk) * tiling.dot.a.size)
         copies = 1 + (tiling.fallback.a.size // tiling.dot.a.size if tiling.fallback else 0)
-        self.nbytes = self.rows_start + self.row_stride * (tiling.rows * copies)
+        self.nbytes = self.rows_start + self.row_stride * (self.rows * copies)
 
     def _size_of_header(self, recipe: Recipe) -> Value:
         if self.tiling.fallback is None:
-            return self.k.fn.index(_FIELD_BYTES * (3 if recipe.weights.offsets else 2))
+            return self.k.fn.index(self.field_bytes * (3 if recipe.weights.offsets else 2))
         longest = minimum(self.k, self.k_block) if self.k_block else self.k
         extra_steps = most_extra_steps(self.tiling.rows, longest) + 1  # the last takes those that are only counted
-        return _EXTRA_STEPS_START + extra_steps * _EXTRA_STEP_BYTES
+        return _FIELDS_BEFORE_EXTRA_STEPS * self.field_bytes + extra_steps * _EXTRA_STEP_BYTES
 
 
 @dataclass(frozen=True)
-class Panel:
-    """The panel that starts at `base`."""
+class Band:
+    """The band that starts at `base`, from its row `top` on."""
 
-    layout: PanelLayout
+    layout: BandLayout
     base: Pointer
+    top: Value | int = 0
+
+    @property
+    def least(self) -> Pointer:
+        """Where bfloat16 has no scales, it has its least magnitude: see `subnormals.py`."""
+        return self.base.view(u16)
 
     def whole(self) -> KBlock:
         """All of K, with the first block's header."""
         zero = self.base.fn.index(0)
-        return KBlock(zero, zero, self.layout.k, self.base)
+        return KBlock(zero, zero, self.layout.k, self.base.skip(4 * self.top), self.layout.field_bytes)
 
     def block(self, index: Value) -> KBlock:
         layout = self.layout
         assert layout.k_block
         first = index * layout.k_block
         length = minimum(layout.k - first, layout.k_block)
-        return KBlock(index, first, length, self.base.skip(index * layout.header_bytes))
+        header = self.base.skip(index * layout.header_bytes + 4 * self.top)
+        return KBlock(index, first, length, header, layout.field_bytes)
 
     @contextmanager
     def blocks(self) -> Iterator[KBlock]:
@@ -112,6 +127,10 @@ class Panel:
         with self.base.fn.loop(self.layout.blocks) as index:
             yield self.block(index)
 
+    def matrix(self, k: Value | int) -> Matrix:
+        """The rows from `k` on, if they are not interleaved."""
+        return Matrix.dense(self.at(self.layout.tiling.dot, 0, k), self.layout.row_stride)
+
     def at(self, dot: Dot, row: Value | int, k: Value | int) -> Pointer:
         """Where `dot` finds that row's values from `k` on, which is a multiple of its depth."""
         layout = self.layout
@@ -121,4 +140,4 @@ class Panel:
             rows = rows.skip(stride * layout.tiling.rows)
             stride = stride * dot.a.size
         inside = row % dot.rows
-        return rows.skip((row - inside) * stride) + k * dot.rows + inside * dot.depth
+        return rows.skip((self.top + row - inside) * stride) + k * dot.rows + inside * dot.depth

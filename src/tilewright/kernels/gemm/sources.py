@@ -1,0 +1,77 @@
+"""Sources of rows: where a product's left side comes from. Each gives dense rows to pack, a few at a time."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from tilewright.dtypes import DType, f32
+from tilewright.formats import Format
+from tilewright.ir import Pointer, Value, round_up, select
+from tilewright.isa import Isa
+from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.gemm.band import spaced
+from tilewright.kernels.staging import fetch
+from tilewright.runtime import Arguments, In, Signature
+
+_GATHERED_ROWS = 64  # a few cache lines of a transposed input
+_LONGEST_GATHERED_ROW = 1 << 16  # in bytes; longer ones are gathered a band at a time, to bound the scratch
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`count` rows from `top` on, of one `matrix` of the batch."""
+
+    matrix: Value
+    top: Value
+    count: Value
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """The batch and M are those of the product's output."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def signature(self, inputs: Format) -> Signature:
+        """Its part of the product's signature."""
+
+    def depth(self, args: Arguments) -> Value:
+        """K."""
+        k: Value = args.k
+        return k
+
+    @abstractmethod
+    def buffered_rows(self, args: Arguments, dtype: DType, band_rows: int) -> Value:
+        """How many rows it makes at a time in a buffer, in whole bands. With 0, it gives them where they are."""
+
+    @abstractmethod
+    def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
+        """Those rows, in the buffer's type."""
+
+    def scale(self, args: Arguments, matrix: Value, row: Value, block: Value) -> Value:
+        """That of one K block of a row, for a source that gives codes."""
+        raise TypeError(f"{self.name} rows are not codes")
+
+
+@dataclass(frozen=True)
+class MatrixRows(Source):
+    """The rows of `a`, with any strides."""
+
+    name = "matrix"
+
+    def signature(self, inputs: Format) -> Signature:
+        return In("a", inputs.dtype, "... m k"), In("a_scales", f32, "... m blocks") if inputs.has_codes else None
+
+    def buffered_rows(self, args: Arguments, dtype: DType, band_rows: int) -> Value:
+        is_short = spaced(args.k * dtype.size) < _LONGEST_GATHERED_ROW
+        return select(args.a.has_dense_rows, 0, select(is_short, round_up(_GATHERED_ROWS, band_rows), band_rows))
+
+    def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
+        place = Matrix.within(args.a, rows.matrix, rows.top)
+        return fetch(Copy(isa, buffer.data.dtype.size), ~args.a.has_dense_rows, buffer, place, rows.count, args.k)
+
+    def scale(self, args: Arguments, matrix: Value, row: Value, block: Value) -> Value:
+        place: Pointer = args.a_scales.at(matrix, row, block)
+        return place.load()
