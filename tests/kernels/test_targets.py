@@ -21,6 +21,7 @@ if __name__ == "__main__":  # before tilewright looks, so that its baseline and 
 from tilewright.dtypes import FLOATS, f16, f32, i8, i64, u8
 from tilewright.formats import INT8
 from tilewright.isa import arm, baseline, x86
+from tilewright.kernels.expressions import Expression, Node
 from tilewright.kernels.gemm import Epilogue, Gemm
 from tilewright.kernels.gemm.pack_rows import PackRows
 from tilewright.kernels.gemm.strip import Strip
@@ -71,8 +72,10 @@ def test_the_survey_sees_spills_and_library_calls():
 def routines(family, isa, triple):
     """What is to be compiled for `isa`, callees aside."""
 
-    def gemm(recipe, *epilogue):
-        return Gemm(isa, recipe, Epilogue(*epilogue))
+    def gemm(recipe, out, c=None, activation=None):
+        nodes = [Node("sums", f32), Node("array", c or f32), Node("astype", f32, (1,)), Node("add", f32, (0, 2))]
+        nodes += [Node(activation, f32, (3, 0, 2) if activation == "clamp" else (3,)), Node("astype", out, (4,))]
+        return Gemm(isa, recipe, Epilogue(out, activation and Expression(tuple(nodes))))
 
     row = quantized_recipe(isa, f32, INT8, 1)
     entries = [k for k in kernels().values() if k.isa == isa.name]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.calls import tensors
-from tilewright.dtypes import Array, DType, from_numpy
+from tilewright.dtypes import NUMBERS, Array, DType, boolean, from_numpy
 
 _REALS = (float, int, np.floating, np.integer)
 
@@ -51,6 +51,11 @@ def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> D
     if found is None or found not in allowed:
         raise TypeError(f"{name} is {dtype.name}; it must be {listed(allowed)}")
     return found
+
+
+def element_of(dtype: np.dtype[Any], name: str) -> DType:
+    """As `element_type`, for any type that expressions take."""
+    return boolean if dtype.kind == "b" else element_type(dtype, name, (boolean, *NUMBERS))
 
 
 def output_array(out: object, name: str) -> Array:

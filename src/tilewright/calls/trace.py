@@ -1,20 +1,22 @@
 """What a lowering writes on: temporaries and launches, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tilewright.calls.arrays import element_type
+from tilewright.calls.arrays import element_of, element_type
 from tilewright.calls.control import current_isa, forced_isa
 from tilewright.calls.finish import finish
 from tilewright.calls.launches import Launch, is_same_view, matched, may_overlap, merged_axes
+from tilewright.calls.matrices import as_matrices
 from tilewright.calls.script import Prepared, Register, Script
 from tilewright.calls.sources import Source
 from tilewright.calls.views import Memory, View, dense
-from tilewright.dtypes import BY_NAME, Array, DType
-from tilewright.kernels.elementwise import Elementwise, Transfer
+from tilewright.dtypes import Array, DType
+from tilewright.kernels.elementwise import Map, Transfer
+from tilewright.kernels.expressions import Expression
 from tilewright.runtime import In, InOut, Kernel, capi
 from tilewright.runtime.instructions import ARGUMENTS_REGISTER, ISA_REGISTER, Op
 from tilewright.runtime.signature import ArrayParameter
@@ -64,10 +66,16 @@ class Trace:
     def copy(self, target: View, source: View) -> None:
         """`target[...] = source`, which broadcasts. Numbers of another type are converted."""
         if source.dtype == target.dtype:
+            target, source = as_matrices([target, source.broadcast_to(target.shape)])
             self.launch(Transfer(self.isa, target.itemsize), source=source, target=target)
         else:
-            types = [element_type(view.dtype, "an array", list(BY_NAME.values())) for view in (source, target)]
-            self.launch(Elementwise(self.isa, "convert", types[1], (types[0],)), x=source, out=target)
+            expression = Expression.converting(*(element_of(x.dtype, "an array") for x in (source, target)))
+            self.map(expression, target, dict.fromkeys(expression.arrays, source), {})
+
+    def map(self, expression: Expression, out: View, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
+        """`out[...] = expression(arrays, numbers)`, to which the arrays broadcast."""
+        views = as_matrices([out, *(x.broadcast_to(out.shape) for x in arrays.values())])
+        self.launch(Map(self.isa, expression), **dict(zip(("out", *arrays), views, strict=True)), **numbers)
 
     def dense_copy(self, view: View, dtype: DType | None = None) -> View:
         copy = self.temporary(view.shape, dtype or view.dtype)

@@ -5,7 +5,7 @@ Operators give Python's results, except that integers wrap around. Whatever cann
 line: types that differ, a constant that does not fit, a value used after its loop, a name assigned in place of a `Var`.
 """
 
-from tilewright.ir.floats import SUM_LANES, OrderedSum, exp, fma, polynomial, sqrt, sum_lanes
+from tilewright.ir.floats import SUM_LANES, OrderedSum, exp, fma, log, polynomial, sqrt, sum_lanes
 from tilewright.ir.function import Function, Target
 from tilewright.ir.memory import Pointer, Ptr, Struct, Var
 from tilewright.ir.shuffles import concat, interleave, regroup, transpose
@@ -27,6 +27,7 @@ __all__ = [
     "exp",
     "fma",
     "interleave",
+    "log",
     "maximum",
     "minimum",
     "polynomial",

@@ -1,98 +1,131 @@
-"""Kernels that go element by element: a copy of bits, and a sum, product or conversion of numbers."""
+"""Kernels that go element by element, for any strides: a copy of bits, and the map kernel, which runs an expression."""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import reduce
+from operator import or_
 
-from tilewright.dtypes import UNSIGNED, DType, bf16, f16, f32
-from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, minimum
+from tilewright.dtypes import UNSIGNED, f32, f64
+from tilewright.ir import Function, Pointer, Value, Var, clamp, minimum, select
 from tilewright.kernels.copy import Copy, Matrix
-from tilewright.kernels.staging import fetch
-from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
+from tilewright.kernels.expressions import NONLINEAR_VECTORS, Expression
+from tilewright.kernels.expressions.tree import stored_as
+from tilewright.kernels.staging import either
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
+from tilewright.runtime.tasks import Span, Split, cut_into_tasks, units_of
 
-_TASK_BYTES = 32 << 10
-_LEAST_ROWS = 32  # of a copy's task: whole cache lines of a transposed matrix
-_RUN = 512  # elements of a row at a time, so that the buffers stay in L1
+_COPIED_BYTES = 32 << 10  # at a time, so that a transposition's lines stay in the cache
+_TRANSPOSED_ROWS = 32  # whole cache lines of a transposed matrix
+_PATCH = 1024  # elements, so that the patches of all arrays stay in L1
+_RUN = 8192  # elements of a row at a time, where nothing passes through a patch
+_LONG_ROW = 256  # from here on, the ragged end of each row costs less than copying the rows together
 
 
 @dataclass(frozen=True)
 class Transfer(Kernel):
-    """`target[...] = source`, for elements of `size` bytes and any strides."""
+    """`target[...] = source`, for elements of `size` bytes."""
 
     size: int
 
     @property
     def signature(self) -> Signature:
         bits = UNSIGNED[8 * self.size]
-        return In("source", bits, "... m n", broadcasts=True), Out("target", bits, "... m n")
+        return In("source", bits, "... m n"), Out("target", bits, "... m n")
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        elements = fn.index(_TASK_BYTES // self.size)
-        width = clamp(elements // minimum(args.m, _LEAST_ROWS), 1, args.n)
-        height = elements // width
-        across = ceil_div(args.n, width)
-        down = ceil_div(args.m, height)
+        elements = fn.index(_COPIED_BYTES // self.size)
+        width = clamp(elements // minimum(args.m, _TRANSPOSED_ROWS), 1, args.n)
         nanoseconds = args.batch * args.m * (args.n * self.size + 32) // 16
-        values = {"width": width, "height": height, "across": across, "down": down}
-        return Job(args.batch * down * across, nanoseconds, values=values)
+        grid = (args.batch, Split(args.m, elements // width), Split(args.n, width))
+        return cut_into_tasks(machine, grid, nanoseconds)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        width, height = job.values["width"], job.values["height"]
-        number, column = divmod(index, job.values["across"])
-        matrix, row = divmod(number, job.values["down"])
-        top, left = row * height, column * width
-        target = Matrix.within(args.target, matrix, top, left)
-        source = Matrix.within(args.source, matrix, top, left)
-        Copy(self.isa, self.size)(target, source, minimum(args.m - top, height), minimum(args.n - left, width))
+        with units_of(job, index) as (matrix, rows, columns):
+            target, source = (Matrix.within(x, matrix, rows.start, columns.start) for x in (args.target, args.source))
+            Copy(self.isa, self.size)(target, source, rows.length, columns.length)
 
 
 @dataclass(frozen=True)
-class Elementwise(Kernel):
-    """`out = x + y`, `x * y` or `x`. As in NumPy, operands take the result's type first, and integers wrap around."""
+class Map(Kernel):
+    """`out = expression(arrays, numbers)`.
 
-    operation: Literal["add", "multiply", "convert"]
-    result: DType
-    operands: tuple[DType, ...]
+    A unit of work is part of a long row, or several short or transposed ones. One vector loop runs over its elements.
+    An array that has those in one run of memory is used in place, and any other passes through a dense *patch*.
+    """
 
-    @property
-    def _names(self) -> str:
-        return "xy"[: len(self.operands)]
+    expression: Expression
 
     @property
     def signature(self) -> Signature:
-        pairs = zip(self._names, self.operands, strict=True)
-        inputs = (In(name, dtype, "... n", broadcasts=True, in_place="out") for name, dtype in pairs)
-        return *inputs, Out("out", self.result, "... n", dense=True)
+        expression = self.expression
+        inputs = (In(name, dtype, "... m n", in_place="out") for name, dtype in expression.arrays.items())
+        return Out("out", stored_as(expression.dtype), "... m n"), *inputs, *expression.numbers
+
+    @property
+    def lanes(self) -> int:
+        widest = f64 if any(node.dtype.bits == 64 for node in self.expression.nodes) else f32
+        return (NONLINEAR_VECTORS if self.expression.nonlinear_nodes else 2) * self.isa.lanes(widest)
+
+    def _arrays(self, args: Arguments) -> dict[str, Tensor]:
+        return {name: args.get(name) for name in ("out", *self.expression.arrays)}
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        runs_in_row = ceil_div(args.n, _RUN)
-        runs_in_task = ceil_div(fn.index(_TASK_BYTES // self.result.size), minimum(args.n, _RUN) + 16)
-        nanoseconds = args.batch * (args.n + 32) * self.result.size * len(self.operands) // 64
-        values = {"runs_in_row": runs_in_row, "runs_in_task": runs_in_task}
-        return Job(ceil_div(args.batch * runs_in_row, runs_in_task), nanoseconds, values=values)
+        arrays = self._arrays(args).values()
+        is_strided = reduce(or_, (~x.has_dense_rows for x in arrays))
+        is_transposed = reduce(or_, (x.is_transposed & (x.strides[2] != 0) for x in arrays))
+        rows = select(is_transposed, minimum(args.m, _TRANSPOSED_ROWS), 1)
+        width = minimum(args.n, select(is_strided, _PATCH // rows, _RUN))
+        height = select(is_transposed | (args.n < _LONG_ROW), _PATCH // width, 1)
+
+        element_bytes = sum(x.data.dtype.size for x in arrays)
+        picoseconds = 12 * element_bytes + 4 * len(self.expression.nodes) + 200 * self.expression.nonlinear_nodes
+        nanoseconds = args.batch * args.m * (args.n + 16) * picoseconds // 1000
+        grid = (args.batch, Split(args.m, height), Split(args.n, width))
+        return cut_into_tasks(machine, grid, nanoseconds, _PATCH * element_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        runs_in_row, runs_in_task = job.values["runs_in_row"], job.values["runs_in_task"]
-        first = index * runs_in_task
-        lanes = 2 * self.isa.lanes(f32)
-        with fn.loop(first, minimum(first + runs_in_task, args.batch * runs_in_row)) as run:
-            row, place = divmod(run, runs_in_row)
-            left = place * _RUN
-            length = minimum(args.n - left, _RUN)
-            sources = [self._dense_run(args, name, row, left, length) for name in self._names]
-            for j, count in fn.sweep(length, lanes):
-                values = [(source + j).load(lanes, count) for source in sources]
-                args.out.at(row, left + j).store(self._compute(values), count)
+        patches = {}
+        for name, x in self._arrays(args).items():
+            patches[name] = _Patch(Copy(self.isa, x.data.dtype.size), x, scratch.view(x.data.dtype))
+            scratch = scratch.skip(_PATCH * x.data.dtype.size)
+        out = patches.pop("out")
+        with units_of(job, index) as unit:
+            _, rows, columns = unit
+            sources = {name: patch.fetch(*unit) for name, patch in patches.items()}
+            is_staged, place, patch = out.locate(*unit)
+            self._run(args, sources, either(is_staged, patch, place).data, rows.length * columns.length)
+            with fn.when(is_staged):
+                out.copy(place, patch, rows.length, columns.length)
 
-    def _dense_run(self, args: Arguments, name: str, row: Value, left: Value, length: Value) -> Pointer:
-        x = args.get(name)
-        dtype = x.data.dtype
-        buffer = Matrix.dense(row.fn.stack(dtype, _RUN), 0)
-        place = Matrix(x.at(row, left), 0, x.strides[1])
-        return fetch(Copy(self.isa, dtype.size), ~x.has_dense_rows, buffer, place, 1, length).data
+    def _run(self, args: Arguments, sources: dict[str, Pointer], target: Pointer, length: Value) -> None:
+        lanes = self.lanes
+        for i, count in length.fn.sweep(length, lanes):
+            vectors = {name: (source + i).load(lanes, count) for name, source in sources.items()}
+            (target + i).store(self.expression.emit(args, lanes, vectors), count)
 
-    def _compute(self, values: list[Value]) -> Value:
-        if self.operation == "convert":
-            return values[0].to(self.result)
-        # float32 holds more than twice the bits of a 16-bit float, so rounding twice gives the same as once.
-        x, y = (value.to(f32 if self.result in (f16, bf16) else self.result) for value in values)
-        return (x + y if self.operation == "add" else x * y).to(self.result)
+
+class _Patch:
+    """An array's way to a unit's elements in one run of memory."""
+
+    def __init__(self, copy: Copy, array: Tensor, memory: Pointer) -> None:
+        self.copy = copy
+        self._array = array
+        self._memory = memory
+        self._held = [Var(memory.fn.index(0)) for _ in range(3)]  # the address, rows and columns that were copied last
+
+    def locate(self, matrix: Value, rows: Span, columns: Span) -> tuple[Value, Matrix, Matrix]:
+        """Whether the unit must pass through the patch; its place in the array; and the patch."""
+        x = self._array
+        row_bytes = columns.length * x.data.dtype.size
+        is_one_run = x.has_dense_rows & ((rows.length == 1) | (x.strides[1] == row_bytes))
+        return ~is_one_run, Matrix.within(x, matrix, rows.start, columns.start), Matrix.dense(self._memory, row_bytes)
+
+    def fetch(self, matrix: Value, rows: Span, columns: Span) -> Pointer:
+        """An array that is broadcast gives the same elements again and again, and they are copied once."""
+        is_staged, place, patch = self.locate(matrix, rows, columns)
+        wanted = (place.data.address, rows.length, columns.length)
+        pairs = list(zip(self._held, wanted, strict=True))
+        with matrix.fn.when(is_staged & reduce(or_, (held.value != value for held, value in pairs))):
+            self.copy(patch, place, rows.length, columns.length)
+            for held, value in pairs:
+                held.value = value
+        return either(is_staged, patch, place).data

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
-from tilewright.kernels.rowwise import Activate
-from tilewright.nn.floats import float_result, float_type
-from tilewright.ops.options import parse_activation
-
-_SHORT_ROW = 64
+from tilewright.calls import OUTPUT, TERM, Trace, View, operation
+from tilewright.calls.arrays import element_type
+from tilewright.dtypes import FLOATS, DType, f32
+from tilewright.nn.floats import float_type
+from tilewright.ops import elementwise
+from tilewright.ops.evaluation import evaluate
+from tilewright.ops.options import float_result
+from tilewright.ops.terms import Term, astype, node
 
 
 def activate(x: Any, activation: str | tuple[float, float] | None, *, out: Any = None) -> Any:
@@ -20,35 +22,31 @@ def gated(gate: Any, up: Any, *, activation: str | tuple[float, float] | None = 
     return _gated(gate, up, activation, out)
 
 
-@operation(x=ARRAY, out=OUTPUT)
-def _activate(trace: Trace, x: View, activation: object, out: View | None) -> View:
-    out = float_result(trace, out, x.shape, float_type(x, "x"))
-    _launch(trace, activation, x=x, out=out)
-    return out
+def activate_term(trace: Trace, x: Term | View, activation: object, dtype: DType | None = None) -> Term:
+    own = _float_type(x, "x")
+    return astype(elementwise.activate(x, activation), dtype or own)
 
 
-@operation(gate=ARRAY, up=ARRAY, out=OUTPUT)
-def _gated(trace: Trace, gate: View, up: View, activation: object, out: View | None) -> View:
-    types = float_type(gate, "gate"), float_type(up, "up")
+def gated_term(
+    trace: Trace, gate: Term | View, up: Term | View, activation: object, dtype: DType | None = None
+) -> Term:
+    own = float_result(_float_type(gate, "gate"), _float_type(up, "up"))
     if gate.shape != up.shape:
         raise ValueError(f"gate has shape {gate.shape} and up has shape {up.shape}; they must be the same")
-    out = float_result(trace, out, gate.shape, *types)
-    _launch(trace, activation, x=gate, up=up, out=out)
-    return out
+    return astype(node("multiply", f32, elementwise.activate(gate, activation), astype(up, f32)), dtype or own)
 
 
-def _launch(trace: Trace, activation: object, **views: View) -> None:
-    parsed = parse_activation(activation)
-    kind = parsed.kind or "clamp"
-    types = {name: float_type(view, name) for name, view in views.items()}
-    kernel = Activate(trace.isa, kind, types["x"], types.get("up"), types["out"])
-    trace.launch(kernel, **parsed._replace(kind=kind).numbers, **_with_long_rows(views))
+@operation(activate_term, x=TERM, out=OUTPUT)
+def _activate(trace: Trace, x: View, activation: object, out: View | None) -> View:
+    term = activate_term(trace, x, activation, out and float_type(out, "out"))
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 
-def _with_long_rows(views: dict[str, View]) -> dict[str, View]:
-    """Short rows would leave most lanes empty, so they are joined into one where all the strides allow it."""
-    out = views["out"]
-    if out.ndim < 2 or out.shape[-1] >= _SHORT_ROW:
-        return views
-    flat = {name: row for name, view in views.items() if (row := view.reshaped_in_place((out.size,)))}
-    return flat if len(flat) == len(views) else views
+@operation(gated_term, gate=TERM, up=TERM, out=OUTPUT)
+def _gated(trace: Trace, gate: View, up: View, activation: object, out: View | None) -> View:
+    term = gated_term(trace, gate, up, activation, out and float_type(out, "out"))
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
+
+
+def _float_type(x: Term | View, name: str) -> DType:
+    return element_type(x.dtype.numpy if isinstance(x, Term) else x.dtype, name, FLOATS)

@@ -8,18 +8,13 @@ import numpy as np
 
 from tilewright.calls.arrays import as_float, element_type
 from tilewright.dtypes import BY_NAME, FLOATS, DType, f32
-from tilewright.kernels.activations import Activation
+from tilewright.kernels.expressions import Activation
 
 
 class Activate(NamedTuple):
     kind: Activation | None
     low: float = -math.inf
     high: float = math.inf
-
-    @property
-    def numbers(self) -> dict[str, float]:
-        """What a kernel with this activation takes at run time."""
-        return {"low": self.low, "high": self.high} if self.kind == "clamp" else {}
 
 
 NAMED_ACTIVATIONS = {

@@ -1,5 +1,6 @@
 """`matmul` and `gemm`: their arguments' checks, and the type and shape of their result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,13 +8,17 @@ import numpy as np
 
 from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.calls.arrays import as_array, element_type
-from tilewright.dtypes import BYTES, FLOATS, Array, DType, f64, i8, i32, i64
+from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
 from tilewright.formats import INT8, Format, longest_k
 from tilewright.kernels.gemm import Epilogue, Recipe
+from tilewright.ops import terms
+from tilewright.ops.elementwise import activate, apply
+from tilewright.ops.evaluation import evaluate
 from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Prepacked
 from tilewright.ops.multiply import multiply
-from tilewright.ops.options import float_result, parse_activation
+from tilewright.ops.options import float_result
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
+from tilewright.ops.terms import Term, astype, constant
 
 __all__ = ["gemm", "matmul"]
 
@@ -56,24 +61,51 @@ def _as_addend(x: Any, name: str) -> Array | float:
 _ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensors=True)
 
 
-@operation(a=OPERAND, b=OPERAND, out=OUTPUT)
-def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
+def matmul_term(trace: Trace, a: Factor, b: Factor, out_dtype: Any = None, out: View | None = None) -> Term:
+    """`matmul`, not yet launched, so that what follows can join its epilogue. `out` only chooses the type."""
+    sums, dtype = _sums(trace, *_sides(a, b), out, out_dtype)
+    return astype(sums, dtype)
+
+
+def gemm_term(
+    trace: Trace,
+    a: Factor,
+    b: Factor,
+    c: View | None,
+    alpha: float,
+    beta: float,
+    activation: Any,
+    residual: View | None,
+    out_dtype: Any = None,
+    out: View | None = None,
+) -> Term:
+    """As `matmul_term`, for `gemm`: float32 nodes, and one last narrowing."""
     left, right = _sides(a, b)
-    result, dtype = _result(trace, left, right, out, out_dtype)
-    epilogue = Epilogue(dtype, is_weighted=False)
-    multiply(
-        trace,
-        _recipe(trace, left, right, dtype),
-        epilogue,
-        a,
-        b,
-        {"out": result},
-        {"alpha": 1.0} if dtype.is_float else {},
-    )
-    return result
+    if left.is_plain_integer:
+        raise TypeError(
+            f"gemm gives floats, and a and b are plain {left.dtype} and {right.dtype}; "
+            "use matmul, or give them scales with Quantized"
+        )
+    y, dtype = _sums(trace, left, right, out, out_dtype)
+    addend = None if c is None else _addend(c, "c", y.shape)
+    if addend and abs(beta) <= _ROUNDS_TO_ZERO:
+        addend = None
+    if alpha != 1.0 or (addend and beta != 1.0):  # both or neither, so that fewer kernels are compiled
+        y = apply("multiply", y, constant(alpha, f32))
+        addend = addend and apply("multiply", constant(beta, f32), addend)
+    y = activate(apply("add", y, addend) if addend else y, activation)
+    if residual is not None:
+        y = apply("add", y, _addend(residual, "residual", y.shape))
+    return astype(y, dtype)
 
 
-@operation(a=OPERAND, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
+@operation(matmul_term, a=OPERAND, b=OPERAND, out=OUTPUT)
+def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
+    term = matmul_term(trace, a, b, out_dtype, out)
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
+
+
+@operation(gemm_term, a=OPERAND, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
 def _gemm(
     trace: Trace,
     a: Factor,
@@ -86,24 +118,8 @@ def _gemm(
     out: View | None,
     out_dtype: Any,
 ) -> View:
-    left, right = _sides(a, b)
-    if left.is_plain_integer:
-        raise TypeError(
-            f"gemm gives floats, and a and b are plain {left.dtype} and {right.dtype}; "
-            "use matmul, or give them scales with Quantized"
-        )
-    activate = parse_activation(activation)
-    result, dtype = _result(trace, left, right, out, out_dtype)
-    addends = {name: x for name, x in (("c", c), ("residual", residual)) if x is not None}
-    types = {name: _addend_type(x, name, result.shape) for name, x in addends.items()}
-    if c is not None and abs(beta) <= _ROUNDS_TO_ZERO:
-        del addends["c"], types["c"]
-
-    is_weighted = bool(alpha != 1.0 or ("c" in addends and beta != 1.0))
-    epilogue = Epilogue(dtype, types.get("c"), activate.kind, types.get("residual"), is_weighted)
-    numbers = {"alpha": alpha} | ({"beta": beta} if "c" in addends else {}) | activate.numbers
-    multiply(trace, _recipe(trace, left, right, dtype), epilogue, a, b, {"out": result, **addends}, numbers)
-    return result
+    term = gemm_term(trace, a, b, c, alpha, beta, activation, residual, out_dtype, out)
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 
 @dataclass(frozen=True)
@@ -141,10 +157,16 @@ def _sides(a: Factor, b: Factor) -> tuple[_Side, _Side]:
     return left, right
 
 
-def _result(trace: Trace, left: _Side, right: _Side, out: View | None, out_dtype: Any) -> tuple[View, DType]:
+def _sums(trace: Trace, left: _Side, right: _Side, out: View | None, out_dtype: Any) -> tuple[Term, DType]:
+    """With the type that they are to end in."""
     shape = _result_shape(left.factor.shape, right.factor.shape)
     dtype = _result_type(left, right, out, out_dtype)
-    return trace.result(out, shape, dtype), dtype
+    recipe = _recipe(trace, left, right, dtype)
+
+    def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, float]) -> None:
+        multiply(trace, recipe, epilogue, left.factor, right.factor, arrays, numbers)
+
+    return terms.sums(f32 if dtype.is_float else dtype, shape, launch), dtype
 
 
 def _result_shape(a: Shape, b: Shape) -> Shape:
@@ -173,13 +195,13 @@ def _result_type(left: _Side, right: _Side, out: View | None, out_dtype: Any) ->
     return i32 if left.is_plain_integer else float_result(left.dtype, right.dtype)
 
 
-def _addend_type(x: View, name: str, shape: Shape) -> DType:
+def _addend(x: View, name: str, shape: Shape) -> Term:
     if not isinstance(x, View):
         raise TypeError(f"{name} must be an array of numbers")
-    dtype = element_type(x.dtype, name, QUANTIZABLE)
+    element_type(x.dtype, name, QUANTIZABLE)
     if not x.broadcasts_to(shape):
         raise ValueError(f"{name} has shape {x.shape}; it must broadcast to the result's shape {shape}")
-    return dtype
+    return astype(x, f32)
 
 
 def _recipe(trace: Trace, left: _Side, right: _Side, result: DType) -> Recipe:

@@ -67,7 +67,7 @@ def multiply_thin(
     out, (k, n) = arrays["out"], b.shape[-2:]
     a_type = i8 if recipe.inputs.quantized else recipe.inputs.dtype
     chunks = -(-k // CHUNK) if sums_in_lanes(k, n) else 1
-    is_result = epilogue == Epilogue(sums_type(a_type), is_weighted=False) and chunks == 1
+    is_result = epilogue == Epilogue(sums_type(a_type)) and chunks == 1
     if is_result:
         sums = out[..., None, :, :]
     else:

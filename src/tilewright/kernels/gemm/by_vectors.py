@@ -11,9 +11,9 @@ heavy epilogues call the shared `Strip`, which has every shape, and pass through
 
 from tilewright.dtypes import f32
 from tilewright.ir import Value, Var, minimum, select
-from tilewright.kernels.activations import CURVE_VECTORS
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.engines.twins import Twin
+from tilewright.kernels.expressions import NONLINEAR_VECTORS
 from tilewright.kernels.gemm.block import Block, Patch
 from tilewright.kernels.gemm.blocking import Slice
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP, Lookahead, Shares, prefetcher_for
@@ -82,7 +82,7 @@ class ByVectors:
             rows = minimum(patch.rows - row, self.recipe.band_rows)
             self._sum(Patch(patch.top + row, patch.left, rows, patch.columns), sums.from_corner(row, 0))
         places = block.open_patch(patch)
-        lanes = (2 if self.epilogue.is_light else CURVE_VECTORS) * block.isa.lanes(f32)
+        lanes = (2 if self.epilogue.is_light else NONLINEAR_VECTORS) * block.isa.lanes(f32)
         for j, count in fn.sweep(patch.columns, lanes):
             with fn.loop(patch.rows) as i:
                 self.epilogue.store(block.args, places, sums.at(i, j).load(lanes, count), i, j, count)

@@ -1,70 +1,59 @@
-"""The third stage: `out = activation(alpha * sums + beta * c) + residual`, narrowed. Integers pass as they are."""
+"""The third stage: an expression over the sums, and over arrays that broadcast to them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
-from tilewright.dtypes import DType, f32
-from tilewright.ir import Value, clamp
+from tilewright.dtypes import DType
+from tilewright.ir import Value
 from tilewright.ir.values import Size
-from tilewright.kernels.activations import CURVES, Activation
 from tilewright.kernels.copy import Matrix
-from tilewright.runtime import Arguments, In, Out, Scalar, Signature, Tensor
+from tilewright.kernels.expressions import Expression
+from tilewright.kernels.expressions.tree import stored_as
+from tilewright.runtime import Arguments, In, Out, Signature, Tensor
+
+_MOST_LIGHT_NODES = 20  # each is emitted for every vector of a tile, so more would be slow to compile
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The part of an epilogue that selects code. Its numbers are run-time values."""
+    """`out` is the type that is stored. With no expression, the sums are only converted to it."""
 
     out: DType
-    c: DType | None = None
-    activation: Activation | None = None
-    residual: DType | None = None
-    is_weighted: bool = True  # if not, alpha and beta are 1, and cost nothing
+    expression: Expression | None = None
+
+    @classmethod
+    def of(cls, expression: Expression) -> Self:
+        return cls(stored_as(expression.dtype), expression if len(expression.nodes) > 1 else None)
 
     @property
     def name(self) -> str:
-        parts = (self.out, self.c and f"plus_{self.c}", self.activation, self.residual and f"then_{self.residual}")
-        return "_".join(str(part) for part in (*parts, self.is_weighted and "weighted") if part)
+        return self.expression.name if self.expression else self.out.name
 
     @property
     def signature(self) -> Signature:
         """Its part of a product's signature."""
-        bounds = ("low", "high") if self.activation == "clamp" else ()
-        return (
-            Out("out", self.out, "... m n"),
-            In("c", self.c, "... m n", in_place="out") if self.c else None,
-            In("residual", self.residual, "... m n", in_place="out") if self.residual else None,
-            Scalar("alpha", f32) if self.out.is_float else None,
-            Scalar("beta", f32) if self.c else None,
-            *(Scalar(bound, f32) for bound in bounds),
-        )
+        inputs = (In(name, dtype, "... m n", in_place="out") for name, dtype in self._inputs.items())
+        return Out("out", self.out, "... m n"), *inputs, *(self.expression.numbers if self.expression else ())
 
     @property
     def is_light(self) -> bool:
         """Whether it fits in the registers that a tile leaves free."""
-        return self.activation in (None, "clamp")
+        expression = self.expression
+        return not expression or (not expression.nonlinear_nodes and len(expression.nodes) <= _MOST_LIGHT_NODES)
+
+    @property
+    def _inputs(self) -> dict[str, DType]:
+        return self.expression.arrays if self.expression else {}
 
     def arrays(self, args: Arguments) -> dict[str, Tensor]:
         """Those that have an element for each sum."""
-        return {name: x for name in ("out", "c", "residual") if (x := args.get(name))}
+        return {name: args.get(name) for name in ("out", *self._inputs)}
 
     def store(
         self, args: Arguments, places: Mapping[str, Matrix], sums: Value, i: Size, j: Size, count: Value | None = None
     ) -> None:
         """Finish a vector of sums that belongs at row `i` and column `j` of each of the `places`."""
-
-        def load(name: str) -> Value:
-            return places[name].at(i, j).load(sums.lanes, count).to(f32)
-
-        y = sums
-        if self.out.is_float and self.is_weighted:
-            y = y * args.alpha
-        if self.c:
-            y = y + (args.beta * load("c") if self.is_weighted else load("c"))
-        if self.activation == "clamp":
-            y = clamp(y, args.low, args.high)
-        elif self.activation:
-            y = CURVES[self.activation](y)
-        if self.residual:
-            y = y + load("residual")
-        places["out"].at(i, j).store(y.to(self.out), count)
+        vectors = {name: places[name].at(i, j).load(sums.lanes, count) for name in self._inputs}
+        result = self.expression.emit(args, sums.lanes, vectors, sums) if self.expression else sums.to(self.out)
+        places["out"].at(i, j).store(result, count)

@@ -34,7 +34,8 @@ class Finish(Kernel):
         height = _PATCH // width
         nanoseconds = args.batch * (args.m * (args.n + 8) + 32) * (args.chunks + 1) // 4
         grid = args.batch, Split(args.m, height), Split(args.n, width)
-        return cut_into_tasks(machine, grid, nanoseconds, 8 * _PATCH * i64.size)
+        patches = 2 + len(self._scales) + len(self.epilogue.arrays(args))  # two are for the sums
+        return cut_into_tasks(machine, grid, nanoseconds, patches * _PATCH * i64.size)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as (matrix, rows, columns):

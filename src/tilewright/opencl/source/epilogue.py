@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.kernels.activations import EXP, GELU_TAIL
+from tilewright.kernels.expressions.activations import EXP, GELU_TAIL
 from tilewright.opencl.source.blocks import scope, vector
 
 

@@ -47,7 +47,7 @@ _QUANTIZINGS = {
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for variant, format in _FORMATS.items():
         recipe = quantized_recipe(isa, f32, format, k=1)
-        generators = Gemm(isa, recipe, Epilogue(f32, is_weighted=False)), PackWeights(isa, recipe.layout)
+        generators = Gemm(isa, recipe, Epilogue(f32)), PackWeights(isa, recipe.layout)
         yield entry("gemm", (f32, i8), recipe.tile, generators, _products, variant)
         if variant in _LOOKED_UP:
             columns = LookUpColumns(isa, bool(format.rotated), format.input_scales, recipe.layout)

@@ -10,8 +10,9 @@ from tilewright import nn, reference
 from tilewright.dtypes import Array, bf16, f16, f32, i32
 from tilewright.ir import SUM_LANES
 from tilewright.isa import Isa
-from tilewright.kernels.activations import CURVE_VECTORS
-from tilewright.kernels.rowwise import Activate, Gather, LayerNorm, Normalize, Pool, Pooling, RmsNorm, Softmax
+from tilewright.kernels.elementwise import Map
+from tilewright.kernels.expressions import Expression, Node
+from tilewright.kernels.rowwise import Gather, LayerNorm, Normalize, Pool, Pooling, RmsNorm, Softmax
 from tilewright.kernels.rowwise.rows import GROUP_ROWS
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
@@ -21,13 +22,15 @@ _SPECIAL = np.array([np.nan, np.inf, -np.inf, -0.0, 1e-40, 6e4, -100], np.float3
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     lanes = (isa.lanes(f32),)
-    curve_lanes = (CURVE_VECTORS * isa.lanes(f32),)
+    x = Node("array", f32)
+    activate = Map(isa, Expression((x, Node("tanh", f32, (0,)))))
+    gate = Map(isa, Expression((x, Node("silu", f32, (0,)), x, Node("multiply", f32, (1, 2)))))
     yield entry("layer_norm", [f32], (SUM_LANES,), [LayerNorm(isa, f32, f32, True, True)], _row_cases)
     yield entry("rms_norm", [f32], (SUM_LANES,), [RmsNorm(isa, f32, f32, True)], _row_cases)
     yield entry("normalize", [f32], (SUM_LANES,), [Normalize(isa, f32, f32)], _row_cases)
     yield entry("softmax", [f32], (SUM_LANES,), [Softmax(isa, f32, f32)], _row_cases)
-    yield entry("activate", [f32], curve_lanes, [Activate(isa, "tanh", f32, None, f32)], _activation_cases)
-    yield entry("gated", [f32, f32], curve_lanes, [Activate(isa, "silu", f32, f32, f32)], _gated_cases)
+    yield entry("activate", [f32], (activate.lanes,), [activate], _activation_cases)
+    yield entry("gated", [f32, f32], (gate.lanes,), [gate], _gated_cases)
     yield entry("pool", [f32], lanes, [Pool(isa, "mean", f32, f32)], _pool_cases)
     yield entry("embedding", [i32, f32], lanes, [Gather(isa, i32, f32, f32)], _embedding_cases)
 

@@ -7,7 +7,7 @@ from tilewright.ir import Value, exp, fma, maximum, minimum, polynomial, select
 
 Activation: TypeAlias = Literal["clamp", "gelu", "gelu_rough", "gelu_tanh", "sigmoid", "silu", "tanh"]
 
-CURVE_VECTORS = 4  # at a time. A curve is one long chain of steps, and four chains keep the CPU's units busy.
+NONLINEAR_VECTORS = 4  # at a time. Each is one long chain of steps, and four chains keep the CPU's units busy.
 
 # Highest power first.
 GELU_TAIL = (6.3328353e-06, 4.1384803e-05, 5.9715872e-05, 0.0032493172, 0.021157298, 0.049864136, 1.0)
@@ -64,14 +64,3 @@ def tanh(x: Value) -> Value:
     decay = exp(abs(x) * -2.0)
     far = (1.0 - decay) / (1.0 + decay)
     return select(abs(x) < 0.3, polynomial(_TANH_SERIES, x * x) * x, select(x < 0.0, -far, far))
-
-
-# Every activation but "clamp", which has bounds.
-CURVES = {
-    "gelu": gelu,
-    "gelu_rough": gelu_rough,
-    "gelu_tanh": gelu_tanh,
-    "sigmoid": sigmoid,
-    "silu": silu,
-    "tanh": tanh,
-}

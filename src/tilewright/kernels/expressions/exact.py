@@ -1,0 +1,64 @@
+"""Conversions, roundings and choices, with NumPy's bits. None needs an instruction that some CPU lacks."""
+
+from tilewright.dtypes import SIGNED, DType, bf16, boolean, f16, f32, f64, i32
+from tilewright.ir import Value, select
+from tilewright.ir.floats import FRACTION_BITS
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """NumPy's `astype`. NumPy leaves a float that its integer cannot hold to the CPU: here it saturates, and NaN is 0.
+
+    Integers narrower than int32 are cut from that, as NumPy's are on every CPU.
+    """
+    if dtype in (f16, bf16) and x.dtype.bits > 16:
+        x = _narrow_to_odd(x) if x.dtype is f64 else x.to(f32)
+    elif x.dtype.is_float and not dtype.is_float and dtype is not boolean and dtype.bits < 32:
+        x = x.to(i32)
+    return x.to(dtype)
+
+
+def _narrow_to_odd(x: Value) -> Value:
+    """An inexact float32 gets an odd last bit, so it is never a tie when it is rounded again to fewer bits."""
+    nearest = x.to(f32)
+    size, exact_size = abs(nearest.to(f64)), abs(x)
+    truncated = nearest.view(i32) - (size > exact_size).to(i32)
+    return (truncated | (size != exact_size).to(i32)).view(f32)
+
+
+def with_sign_of(magnitude: Value, x: Value) -> Value:
+    integer = SIGNED[x.dtype.bits]
+    return (abs(magnitude).view(integer) | x.view(integer) & 1 << x.dtype.bits - 1).view(x.dtype)
+
+
+def rint(x: Value) -> Value:
+    """To the nearest whole number, and ties to even."""
+    whole_from = 2.0 ** FRACTION_BITS[x.dtype]
+    return select(abs(x) < whole_from, with_sign_of(abs(x) + whole_from - whole_from, x), x)
+
+
+def floor(x: Value) -> Value:
+    nearest = rint(x)
+    return select(nearest > x, nearest - 1.0, nearest)
+
+
+def ceil(x: Value) -> Value:
+    return -floor(-x)
+
+
+def trunc(x: Value) -> Value:
+    return with_sign_of(floor(abs(x)), x)
+
+
+def sign(x: Value) -> Value:
+    signs = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    return select(x != x, x, signs) if x.dtype.is_float else signs
+
+
+def greater_of(x: Value, y: Value) -> Value:
+    """NaN if either is. Of two zeros it is `y`."""
+    return select(x != x, x, select(x > y, x, y))
+
+
+def lesser_of(x: Value, y: Value) -> Value:
+    """NaN if either is. Of two zeros it is `y`."""
+    return select(x != x, x, select(x < y, x, y))

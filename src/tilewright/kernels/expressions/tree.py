@@ -1,0 +1,95 @@
+"""The record of an expression, and its code."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from tilewright.dtypes import DType, bf16, boolean, f16, f32, u8
+from tilewright.ir import Value
+from tilewright.kernels.expressions.exact import convert
+from tilewright.kernels.expressions.operations import NONLINEAR, OPERATIONS, UNROUNDED
+from tilewright.runtime import Arguments, Scalar
+
+_LEAVES = ("array", "number", "sums")
+
+
+class Node(NamedTuple):
+    """An operation on earlier nodes, which it names by their places. Only "astype" takes operands of any type.
+
+    A leaf is an "array", a "number" or a product's "sums".
+    """
+
+    operation: str
+    dtype: DType
+    operands: tuple[int, ...] = ()
+
+
+def stored_as(dtype: DType) -> DType:
+    """A boolean is a byte in memory."""
+    return u8 if dtype is boolean else dtype
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Nodes in the order of their evaluation. The last is the result. Arrays and numbers are run-time values."""
+
+    nodes: tuple[Node, ...]
+
+    @classmethod
+    def converting(cls, source: DType, target: DType) -> Self:
+        return cls((Node("array", source), Node("astype", target, (0,))))
+
+    @staticmethod
+    def leaf_name(place: int) -> str:
+        """That of a leaf in the kernel's signature."""
+        return f"x{place}"
+
+    @property
+    def dtype(self) -> DType:
+        return self.nodes[-1].dtype
+
+    @property
+    def name(self) -> str:
+        operations = dict.fromkeys(node.operation for node in self.nodes if node.operation not in _LEAVES)
+        return "_".join([*list(operations)[:6], self.dtype.name])
+
+    @property
+    def arrays(self) -> dict[str, DType]:
+        """The type that each has in memory, by its name."""
+        return {name: stored_as(dtype) for name, dtype in self._leaves("array")}
+
+    @property
+    def numbers(self) -> list[Scalar]:
+        return [Scalar(name, dtype) for name, dtype in self._leaves("number")]
+
+    @property
+    def nonlinear_nodes(self) -> int:
+        return sum(node.operation in NONLINEAR for node in self.nodes)
+
+    def _leaves(self, kind: str) -> Iterator[tuple[str, DType]]:
+        return ((self.leaf_name(place), node.dtype) for place, node in enumerate(self.nodes) if node.operation == kind)
+
+    def emit(self, args: Arguments, lanes: int, vectors: Mapping[str, Value], sums: Value | None = None) -> Value:
+        """One vector of the result, as it is stored. `vectors` has that of each array."""
+        values: list[Value] = []
+        for place, node in enumerate(self.nodes):
+            if node.operation == "array":
+                value = vectors[self.leaf_name(place)].to(node.dtype)
+            elif node.operation == "number":
+                value = args.get(self.leaf_name(place)).repeat(lanes)
+            elif node.operation == "sums":
+                assert sums is not None
+                value = sums.to(node.dtype)
+            else:
+                value = _operate(node, [values[operand] for operand in node.operands])
+            values.append(value)
+        return values[-1].to(stored_as(self.dtype))
+
+
+def _operate(node: Node, operands: list[Value]) -> Value:
+    if node.operation == "astype":
+        return convert(*operands, dtype=node.dtype)
+    if node.operation not in UNROUNDED:
+        # float32 holds more than twice the bits of a 16-bit float, so rounding twice gives the same as once.
+        operands = [x.to(f32) if x.dtype in (f16, bf16) else x for x in operands]
+    return OPERATIONS[node.operation](*operands).to(node.dtype)

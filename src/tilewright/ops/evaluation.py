@@ -1,0 +1,112 @@
+"""Launches a term: as the epilogue of the product that is in it, or else as one map kernel."""
+
+from dataclasses import replace
+from typing import Any
+
+from tilewright.calls import Shape, Trace, View, broadcast_shapes
+from tilewright.calls.arrays import element_of
+from tilewright.calls.symbols import word
+from tilewright.kernels.expressions import Expression, Node
+from tilewright.kernels.expressions.operations import NONLINEAR
+from tilewright.kernels.gemm import Epilogue
+from tilewright.ops import terms
+from tilewright.ops.terms import Term, in_order
+
+_MOST_NODES = 64  # a longer expression takes longer to compile than a second pass ever costs
+_MOST_ARRAYS = 8  # more streams than this defeat the CPU's prefetcher, and their pointers leave the registers
+
+
+def evaluate(trace: Trace, term: Term | View, out: View | None = None) -> View:
+    """The term's values, in a new array or in `out`, to which it broadcasts. A term that is too large is cut up."""
+    term = terms.of(term)
+    if out is not None:
+        if element_of(out.dtype, "out") is not term.dtype:
+            raise TypeError(f"out is {out.dtype.name}; it must be {term.dtype}")
+        if broadcast_shapes(term.shape, out.shape) != out.shape:
+            raise ValueError(f"out has shape {out.shape}; the result has shape {term.shape}")
+    term = _cut(trace, term)
+    if out is not None and _sums_in(term) and term.shape != out.shape:
+        term = terms.of(_launch(trace, term))
+    return _launch(trace, term, out)
+
+
+def _cut(trace: Trace, root: Term) -> Term:
+    """The same values from a term that one launch can compute, once parts of it have been launched."""
+    kept: dict[Term, Term] = {}
+    for term in in_order(root):
+        while True:
+            kept[term] = replace(term, operands=tuple(kept[x] for x in term.operands))
+            place = _operand_to_launch(kept[term])
+            if place is None:
+                break
+            operand = term.operands[place]
+            kept[operand] = terms.of(_launch(trace, kept[operand]))
+    return kept[root]
+
+
+def _operand_to_launch(term: Term) -> int | None:
+    """The place of an operand that cannot or should not share the term's launch."""
+    for place, x in enumerate(term.operands):
+        if (_sums_in(x) and x.shape != term.shape) or (_is_costly(x) and _is_stretched(x.shape, term.shape)):
+            return place
+    parts = list(in_order(term))
+    if len(_sums_in(term)) > 1:
+        candidates = [x for x in term.operands if _sums_in(x)]
+    elif len(parts) > _MOST_NODES or len({x.source for x in parts if x.operation == "array"}) > _MOST_ARRAYS:
+        candidates = list(term.operands)
+    else:
+        return None
+    return term.operands.index(max(candidates, key=lambda x: len(list(in_order(x)))))
+
+
+def _sums_in(term: Term) -> list[Term]:
+    return [x for x in in_order(term) if x.operation == "sums"]
+
+
+def _is_costly(term: Term) -> bool:
+    return any(x.operation in NONLINEAR for x in in_order(term))
+
+
+def _is_stretched(shape: Shape, wider: Shape) -> bool:
+    """Whether each value would be computed many times, as far as that is known with no guard."""
+    padded = (1,) * (len(wider) - len(shape)) + shape
+    return any(word(have) == 1 != word(want) for have, want in zip(padded, wider, strict=True))
+
+
+def _launch(trace: Trace, term: Term, out: View | None = None) -> View:
+    out = out or _new_array(trace, term)
+    if term.operation == "array":
+        trace.copy(out, term.source)
+        return out
+    expression, arrays, numbers = _flattened(term)
+    if product := _sums_in(term):
+        product[0].source(Epilogue.of(expression), {"out": out, **arrays}, numbers)
+    else:
+        trace.map(expression, out, arrays, numbers)
+    return out
+
+
+def _new_array(trace: Trace, term: Term) -> View:
+    """As in NumPy, its axes lie in memory like those of an operand that has them all. A product's are in C order."""
+    order = list(range(len(term.shape)))
+    arrays = [] if _sums_in(term) else [x.source for x in in_order(term) if x.operation == "array"]
+    for x in arrays:
+        if x.ndim == len(order) > 1 and not _is_stretched(x.shape, term.shape) and all(x.strides):
+            order.sort(key=lambda axis: -abs(x.strides[axis]))
+            break
+    array = trace.temporary([term.shape[axis] for axis in order], term.dtype)
+    return array if order == sorted(order) else array.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def _flattened(root: Term) -> tuple[Expression, dict[str, View], dict[str, Any]]:
+    """The expression, with its arrays and numbers. Terms that do the same to the same operands become one node."""
+    places: dict[Term, int] = {}
+    nodes: dict[tuple[Node, object], int] = {}
+    sources: dict[str, dict[str, Any]] = {"array": {}, "number": {}}
+    for term in in_order(root):
+        node = Node(term.operation, term.dtype, tuple(places[x] for x in term.operands))
+        identity = term if term.operation == "number" else term.source  # equal numbers may differ in the next program
+        places[term] = nodes.setdefault((node, identity), len(nodes))
+        if term.operation in sources:
+            sources[term.operation][Expression.leaf_name(places[term])] = term.source
+    return Expression(tuple(node for node, _ in nodes)), sources["array"], sources["number"]
