@@ -86,7 +86,7 @@ class Trace:
         """The view itself if it has this type, and else a copy that has."""
         return view if view.dtype == dtype.numpy else self.dense_copy(view, dtype)
 
-    def launch(self, kernel: Kernel, **arguments: Any) -> None:
+    def launch(self, kernel: Kernel, /, **arguments: Any) -> None:
         """Run a kernel on views and numbers, named as in its signature. None is an argument that is not given.
 
         Whatever the strides and overlaps, the kernel gets what its signature promises it, through copies if need be.

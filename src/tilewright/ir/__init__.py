@@ -1,4 +1,5 @@
-"""A small typed language over `llvmlite.ir`, and the only code that calls its builder.
+"""A small typed language over `llvmlite.ir`, and the only code that sees its builder. The modules of this package
+share their private names.
 
 A Python `for` unrolls while code is generated; `with fn.loop(...)` is a loop in the generated code.
 Operators give Python's results, except that integers wrap around. Whatever cannot do so is an error at the generator's

@@ -16,8 +16,8 @@ def convert(x: Value, dtype: DType, *, in_range: bool) -> Value:
         if source is not f32 and source.bits > 16:
             raise TypeError(f"{source} would be rounded twice on its way to {dtype}: convert it to float32 first")
         return halves.narrow(x.to(f32), dtype)
-    instruction = getattr(x.fn.builder, _instruction(source, dtype))
-    result = Value(x.fn, instruction(x.raw, llvm_type(dtype, x.lanes)), dtype, x.lanes)
+    instruction = getattr(x.fn._builder, _instruction(source, dtype))
+    result = Value(x.fn, instruction(x._llvm, llvm_type(dtype, x.lanes)), dtype, x.lanes)
     return _saturate(x, result) if source.is_float and not dtype.is_float and not in_range else result
 
 

@@ -15,9 +15,9 @@ def _half_type(lanes: int) -> ll.Type:
 
 
 def widen(x: Value) -> Value:
-    builder = x.fn.builder
+    builder = x.fn._builder
     if x.dtype is f16 and x.fn.target.converts_float16:
-        half = builder.bitcast(x.raw, _half_type(x.lanes))
+        half = builder.bitcast(x._llvm, _half_type(x.lanes))
         return Value(x.fn, builder.fpext(half, llvm_type(f32, x.lanes)), f32, x.lanes)
     bits = x.view(u16).to(i32)
     if x.dtype is bf16:
@@ -30,9 +30,9 @@ def widen(x: Value) -> Value:
 
 
 def narrow(x: Value, dtype: DType) -> Value:
-    builder = x.fn.builder
+    builder = x.fn._builder
     if dtype is f16 and x.fn.target.converts_float16:
-        half = builder.fptrunc(x.raw, _half_type(x.lanes))
+        half = builder.fptrunc(x._llvm, _half_type(x.lanes))
         return Value(x.fn, builder.bitcast(half, llvm_type(f16, x.lanes)), f16, x.lanes)
     bits = x.view(i32)
     if dtype is bf16:

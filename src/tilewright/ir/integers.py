@@ -37,17 +37,17 @@ def remainder(x: Operand, y: Operand) -> Value:
 def shift(direction: Literal["<<", ">>"], x: Operand, y: Operand) -> Value:
     """A run-time count that is negative, or past the last bit, shifts every bit out."""
     bits, count = _integers(direction, x, y)
-    builder, width = bits.fn.builder, bits.dtype.bits
+    builder, width = bits.fn._builder, bits.dtype.bits
     keeps_sign = direction == ">>" and bits.dtype.kind == "int"
     instruction = builder.ashr if keeps_sign else builder.lshr if direction == ">>" else builder.shl
     if not isinstance(y, Value):
         if not 0 <= y < width:
             raise ValueError(f"{bits.dtype} cannot be shifted by {y} bits")
-        return bits.like(instruction(bits.raw, count.raw)) if y else bits
+        return bits._like(instruction(bits._llvm, count._llvm)) if y else bits
     in_range = count.view(UNSIGNED[width]) < width
     if keeps_sign:
-        return bits.like(instruction(bits.raw, select(in_range, count, width - 1).raw))
-    return select(in_range, bits.like(instruction(bits.raw, count.raw)), 0)
+        return bits._like(instruction(bits._llvm, select(in_range, count, width - 1)._llvm))
+    return select(in_range, bits._like(instruction(bits._llvm, count._llvm)), 0)
 
 
 def _integers(symbol: str, x: Operand, y: Operand) -> tuple[Value, Value]:
@@ -62,4 +62,4 @@ def _is_power_of_two(y: Operand) -> TypeGuard[int]:
 
 
 def _divide_unsigned(x: Value, y: Value) -> Value:
-    return x.like(x.fn.builder.udiv(x.raw, y.raw))
+    return x._like(x.fn._builder.udiv(x._llvm, y._llvm))

@@ -43,22 +43,22 @@ class Pointer:
     def at(cls, address: Value, dtype: DType = u8) -> Pointer:
         if address.dtype not in (i64, u64) or address.lanes > 1:
             raise TypeError(f"an address is one 64-bit integer, not {address}")
-        return cls(address.fn, address.fn.builder.inttoptr(address.raw, POINTER), dtype)
+        return cls(address.fn, address.fn._builder.inttoptr(address._llvm, POINTER), dtype)
 
     @property
-    def raw(self) -> ll.Value:
-        return self.fn.scopes.checked(self._raw)
+    def _llvm(self) -> ll.Value:
+        return self.fn._scopes.checked(self._raw)
 
     @property
     def is_in_scope(self) -> bool:
-        return self.fn.scopes.holds(self._raw)
+        return self.fn._scopes.holds(self._raw)
 
     @property
     def address(self) -> Value:
-        return Value(self.fn, self.fn.builder.ptrtoint(self.raw, llvm_type(i64)), i64)
+        return Value(self.fn, self.fn._builder.ptrtoint(self._llvm, llvm_type(i64)), i64)
 
     def view(self, dtype: DType) -> Pointer:
-        return Pointer(self.fn, self._raw, dtype)
+        return self._derived(self._raw, dtype)
 
     def is_view_of(self, other: Pointer) -> bool:
         return self._raw is other._raw
@@ -66,8 +66,12 @@ class Pointer:
     def skip(self, size: Value | int) -> Pointer:
         if isinstance(size, int) and size == 0:
             return self
-        moved = self.fn.builder.gep(self.raw, [self.fn.index(size).raw], source_etype=llvm_type(u8))
-        return Pointer(self.fn, moved, self.dtype)
+        moved = self.fn._builder.gep(self._llvm, [self.fn.index(size)._llvm], source_etype=llvm_type(u8))
+        return self._derived(moved, self.dtype)
+
+    def _derived(self, value: ll.Value, dtype: DType) -> Pointer:
+        """Another pointer into the same memory."""
+        return Pointer(self.fn, value, dtype)
 
     def __add__(self, count: Value | int) -> Pointer:
         elements = count if isinstance(count, int) else self.fn.index(count)  # widened before it can overflow
@@ -103,7 +107,7 @@ class Pointer:
         """With `count`, read only the lanes below it. The others are 0."""
         fn = self.fn
         if count is None:
-            loaded = fn.builder.load(self.raw, align=1, typ=llvm_type(self.dtype, lanes))
+            loaded = fn._builder.load(self._llvm, align=1, typ=llvm_type(self.dtype, lanes))
             return Value(fn, loaded, self.dtype, lanes)
         zeros = fn.const(self.dtype, 0, lanes)
         if lanes > 1 and self.dtype.bits in fn.target.masked_loads:
@@ -120,7 +124,7 @@ class Pointer:
         """With `count`, write only the lanes below it."""
         fn, elements = self.fn, self._elements(value)
         if count is None:
-            fn.builder.store(elements.raw, self.raw, align=1)
+            fn._builder.store(elements._llvm, self._llvm, align=1)
         elif elements.lanes > 1 and self.dtype.bits in fn.target.masked_stores:
             mask = fn.first_lanes(count, elements.lanes)
             fn.run(f"llvm.masked.store.{elements.suffix}.p0", elements, self, fn.const(i32, 1), mask)
@@ -144,24 +148,24 @@ class Pointer:
         self.fn.run("llvm.prefetch.p0", self, *(self.fn.const(i32, flag) for flag in (0, 4 - level, 1)))
 
     def atomic_load(self) -> Value:
-        loaded = self.fn.builder.load_atomic(self.raw, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))
+        loaded = self.fn._builder.load_atomic(self._llvm, "seq_cst", self.dtype.size, typ=llvm_type(self.dtype))
         return Value(self.fn, loaded, self.dtype)
 
     def publish(self, value: Operand) -> None:
         """Store it, so that a thread which loads it sees our earlier stores too. Unlike `atomic`, it does not wait."""
-        builder, raw = self.fn.builder, self._scalar(value).raw
+        builder, raw = self.fn._builder, self._scalar(value)._llvm
         # `builder.store_atomic` would ask an opaque pointer for its type.
-        builder._insert(ll.StoreAtomicInstr(builder.block, raw, self.raw, "release", self.dtype.size))
+        builder._insert(ll.StoreAtomicInstr(builder.block, raw, self._llvm, "release", self.dtype.size))
 
     def atomic(self, operation: Literal["xchg", "add"], value: Operand) -> Value:
         """Apply the operation, and give the element as it was before."""
-        old = self.fn.builder.atomic_rmw(operation, self.raw, self._scalar(value).raw, "seq_cst")
+        old = self.fn._builder.atomic_rmw(operation, self._llvm, self._scalar(value)._llvm, "seq_cst")
         return Value(self.fn, old, self.dtype)
 
     def compare_and_swap(self, old: Operand, new: Operand) -> Value:
         """Whether the element was `old`, and so is now `new`."""
-        result = self.fn.builder.cmpxchg(self.raw, self._scalar(old).raw, self._scalar(new).raw, "seq_cst")
-        return Value(self.fn, self.fn.builder.extract_value(result, 1), boolean)
+        result = self.fn._builder.cmpxchg(self._llvm, self._scalar(old)._llvm, self._scalar(new)._llvm, "seq_cst")
+        return Value(self.fn, self.fn._builder.extract_value(result, 1), boolean)
 
 
 def _parts(count: Value, lanes: int) -> Iterator[tuple[Value, Value, int]]:
@@ -181,22 +185,22 @@ class Var:
         if not isinstance(initial, Value):
             raise TypeError(f"a Var takes its type from a run-time value, not from {initial!r}: see fn.const")
         self._initial = initial
-        self._slot = initial.fn.allocate(llvm_type(initial.dtype, initial.lanes))
-        self._store = initial.fn.builder.store(initial.raw, self._slot)
+        self._slot = initial.fn._allocate(llvm_type(initial.dtype, initial.lanes))
+        self._store = initial.fn._builder.store(initial._llvm, self._slot)
 
     @property
     def value(self) -> Value:
         initial, fn = self._initial, self._initial.fn
-        if not fn.scopes.holds(self._store):
+        if not fn._scopes.holds(self._store):
             raise TypeError("this Var was made in a block that has ended, and so may not be set: make it before")
-        return initial.like(fn.builder.load(self._slot, typ=llvm_type(initial.dtype, initial.lanes)))
+        return initial._like(fn._builder.load(self._slot, typ=llvm_type(initial.dtype, initial.lanes)))
 
     @value.setter
     def value(self, value: Operand) -> None:
         value, _ = unify(value, self._initial)
         if value.lanes != self._initial.lanes:
             raise TypeError(f"{value} does not fit in a Var of {self._initial}")
-        value.fn.builder.store(value.raw, self._slot)
+        value.fn._builder.store(value._llvm, self._slot)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a Var has no truth while code is generated: use its .value in fn.when or select")

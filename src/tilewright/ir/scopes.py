@@ -49,6 +49,16 @@ def rejoin(builder: ll.IRBuilder, after: ll.Block) -> None:
     builder.position_at_end(after)
 
 
+def is_computed_from(value: ll.Value, source: ll.Value) -> bool:
+    """By arithmetic alone: what is loaded from memory starts afresh."""
+    reached, seen = [value], set()
+    for each in reached:  # which grows as it is walked
+        if isinstance(each, ll.Instruction) and each.opname != "load" and id(each) not in seen:
+            seen.add(id(each))
+            reached += each.operands
+    return any(each is source for each in reached)
+
+
 def _check_jumped(builder: ll.IRBuilder) -> None:
     if builder.block.instructions[-1] is not builder.block.terminator:
         raise TypeError("code between the arms of a branch would never run: move it into an arm, or before them")

@@ -28,7 +28,7 @@ def _arithmetic(
         if isinstance(other, int) and other == identity and not self.dtype.is_float:
             return self  # unrolled addresses are full of these, and each would cost compile time
         x, y = unify(other, self) if swap else unify(self, other)
-        return x.like(getattr(x.fn.builder, instruction)(x.raw, y.raw))
+        return x._like(getattr(x.fn._builder, instruction)(x._llvm, y._llvm))
 
     return operator
 
@@ -38,7 +38,7 @@ def _bitwise(instruction: str) -> Callable[[Value, Operand], Value]:
         if self.dtype.is_float:
             raise TypeError(f"{self.dtype} has no bitwise operators: .view() it as an integer first")
         x, y = unify(self, as_mask(self.dtype, other) if isinstance(other, int) else other)
-        return x.like(getattr(x.fn.builder, instruction)(x.raw, y.raw))
+        return x._like(getattr(x.fn._builder, instruction)(x._llvm, y._llvm))
 
     return operator
 
@@ -48,13 +48,13 @@ def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
         x, y = unify(self, other)
         if x.dtype in (f16, bf16):
             x, y = x.to(f32), y.to(f32)
-        builder = x.fn.builder
+        builder = x.fn._builder
         compare = {
             "int": builder.icmp_signed,
             "uint": builder.icmp_unsigned,
             "float": builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered,  # NaN as in Python
         }[x.dtype.kind]
-        return Value(x.fn, compare(symbol, x.raw, y.raw), boolean, x.lanes)
+        return Value(x.fn, compare(symbol, x._llvm, y._llvm), boolean, x.lanes)
 
     return operator
 
@@ -74,18 +74,21 @@ class Value:
         return f"{self.lanes} x {self.dtype}"
 
     @property
-    def raw(self) -> ll.Value:
-        return self.fn.scopes.checked(self._raw)
+    def _llvm(self) -> ll.Value:
+        return self.fn._scopes.checked(self._raw)
 
     @property
     def is_in_scope(self) -> bool:
-        return self.fn.scopes.holds(self._raw)
+        return self.fn._scopes.holds(self._raw)
 
-    def like(self, value: ll.Value) -> Value:
+    def _like(self, value: ll.Value) -> Value:
         return Value(self.fn, value, self.dtype, self.lanes)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a run-time value has no truth while code is generated: use fn.when or select")
+
+    def __index__(self) -> NoReturn:
+        raise TypeError("a run-time value is no number while code is generated: use fn.loop, .to() or our functions")
 
     __add__ = __radd__ = _arithmetic("add", "fadd", identity=0)
     __mul__ = __rmul__ = _arithmetic("mul", "fmul", identity=1)
@@ -135,7 +138,7 @@ class Value:
     def __neg__(self) -> Value:
         if self.dtype in (f16, bf16):
             return (self.view(SIGNED[16]) ^ 0x8000).view(self.dtype)
-        return self.like(self.fn.builder.fneg(self.raw)) if self.dtype.is_float else 0 - self
+        return self._like(self.fn._builder.fneg(self._llvm)) if self.dtype.is_float else 0 - self
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -158,7 +161,7 @@ class Value:
         lanes, rest = divmod(self.lanes * self.dtype.bits, dtype.bits)
         if rest:
             raise TypeError(f"{self} is no whole number of {dtype}")
-        return Value(self.fn, self.fn.builder.bitcast(self.raw, llvm_type(dtype, lanes)), dtype, lanes)
+        return Value(self.fn, self.fn._builder.bitcast(self._llvm, llvm_type(dtype, lanes)), dtype, lanes)
 
     def take(self, indices: Iterable[int], then: Value | None = None) -> Value:
         """Pick lanes. Indices past our last lane go on into `then`, which is of our own type and width."""
@@ -174,12 +177,12 @@ class Value:
         mask = ll.Constant(ll.VectorType(ll.IntType(32), len(picks)), picks)
         first = self._as_vector()
         second = first if then is None else then._as_vector()
-        return Value(self.fn, self.fn.builder.shuffle_vector(first, second, mask), self.dtype, len(picks))
+        return Value(self.fn, self.fn._builder.shuffle_vector(first, second, mask), self.dtype, len(picks))
 
     def _as_vector(self) -> ll.Value:
         if self.lanes > 1:
-            return self.raw
-        return self.fn.builder.bitcast(self.raw, ll.VectorType(llvm_type(self.dtype), 1))
+            return self._llvm
+        return self.fn._builder.bitcast(self._llvm, ll.VectorType(llvm_type(self.dtype), 1))
 
     def __getitem__(self, index: int | slice) -> Value:
         """A lane or a slice of lanes, counted as in a list."""
@@ -192,7 +195,7 @@ class Value:
         if self.lanes == 1:
             return self
         lane = self.fn.const(i32, index % self.lanes)
-        return Value(self.fn, self.fn.builder.extract_element(self.raw, lane.raw), self.dtype)
+        return Value(self.fn, self.fn._builder.extract_element(self._llvm, lane._llvm), self.dtype)
 
     def __iter__(self) -> Iterator[Value]:
         return (self[lane] for lane in range(self.lanes))
@@ -205,7 +208,9 @@ class Value:
         return self.take(list(range(self.lanes)) * times)
 
     def reduce(self, operation: Literal["add", "min", "max", "and", "or"]) -> Value:
-        """Fold an integer vector into a scalar."""
+        """Fold a vector into a scalar. Floats have only "min" and "max", which are NaN if any lane is."""
+        if self.dtype.is_float and operation in ("min", "max"):
+            return _extreme(self, minimum if operation == "min" else maximum)
         if self.dtype.is_float or (self.dtype is boolean and operation == "add"):
             raise TypeError(f"{self.dtype} cannot be reduced by {operation}: see sum_lanes and .to()")
         if operation not in ("add", "min", "max", "and", "or"):
@@ -219,19 +224,23 @@ class Value:
         """Up to 64 booleans as an int64, with lane `i` in bit `i`."""
         if self.dtype is not boolean or self.lanes > 64:
             raise TypeError(f"a bitmask is made of up to 64 booleans, not of {self}")
-        packed = self.fn.builder.bitcast(self.raw, ll.IntType(self.lanes))
-        return Value(self.fn, self.fn.builder.zext(packed, llvm_type(i64)), i64)
+        packed = self.fn._builder.bitcast(self._llvm, ll.IntType(self.lanes))
+        return Value(self.fn, self.fn._builder.zext(packed, llvm_type(i64)), i64)
+
+    def bit_count(self) -> Value:
+        """The 1 bits of each lane, the sign bit among them, in the lane's own type."""
+        return self._count("ctpop")
 
     def trailing_zeros(self) -> Value:
-        return self._count_zeros("cttz")
+        return self._count("cttz", self.fn.const(boolean, 0))
 
     def leading_zeros(self) -> Value:
-        return self._count_zeros("ctlz")
+        return self._count("ctlz", self.fn.const(boolean, 0))
 
-    def _count_zeros(self, intrinsic: str) -> Value:
+    def _count(self, intrinsic: str, *flags: Value) -> Value:
         if self.dtype.is_float:
             raise TypeError(f"{self.dtype} has no bits to count: .view() it as an integer first")
-        return self.fn.intrinsic(f"llvm.{intrinsic}.{self.suffix}", self, self, self.fn.const(boolean, 0))
+        return self.fn.intrinsic(f"llvm.{intrinsic}.{self.suffix}", self, self, *flags)
 
     def times_plus(self, factor: Operand, addend: Operand) -> Value:
         """`self * factor + addend`, fused where the CPU can. For the same bits everywhere, see `fma`."""
@@ -264,7 +273,8 @@ def unify(*operands: Operand) -> tuple[Value, ...]:
         if isinstance(operand, Value):
             return operand if operand.lanes == lanes else operand.repeat(lanes)
         if not isinstance(operand, int | float | Real):
-            raise TypeError(f"cannot combine {values[0]} with a {type(operand).__name__}")
+            advice = ": use its .value" if type(operand).__name__ == "Var" else ""
+            raise TypeError(f"cannot combine {values[0]} with a {type(operand).__name__}{advice}")
         return fn.const(dtype, operand, lanes)
 
     return tuple(map(spread, operands))
@@ -281,7 +291,7 @@ def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         x, y = x.repeat(condition.lanes), y.repeat(condition.lanes)
     if condition.lanes not in (1, x.lanes):
         raise TypeError(f"{condition} cannot select among {x}")
-    return x.like(x.fn.builder.select(condition.raw, x.raw, y.raw))
+    return x._like(x.fn._builder.select(condition._llvm, x._llvm, y._llvm))
 
 
 def minimum(x: Operand, y: Operand) -> Value:
@@ -294,6 +304,14 @@ def maximum(x: Operand, y: Operand) -> Value:
     """Gives `y` if either is NaN."""
     x, y = unify(x, y)
     return select(x > y, x, y)
+
+
+def _extreme(x: Value, pick: Callable[[Value, Value], Value]) -> Value:
+    while x.lanes > 1:
+        half = (x.lanes + 1) // 2  # an odd lane in the middle is seen twice
+        lower, upper = x[:half], x[-half:]
+        x = select(lower != lower, lower, pick(lower, upper))
+    return x
 
 
 def clamp(x: Value, low: Operand, high: Operand) -> Value:

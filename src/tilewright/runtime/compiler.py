@@ -42,8 +42,7 @@ class Compilation:
 def optimize(fn: Function, isa: Isa, triple: str | None = None) -> Compilation:
     triple = triple or triple_for(isa)
     machine = target_machine(triple, isa.architecture.baseline_cpu, isa.features + isa.architecture.hints)
-    fn.module.triple, fn.module.data_layout = machine.triple, str(machine.target_data)
-    module = llvm.parse_assembly(str(fn.module), llvm.create_context())
+    module = llvm.parse_assembly(fn.llvm_ir(machine.triple, str(machine.target_data)), llvm.create_context())
     module.verify()
     # Generators unroll and vectorize for themselves. LLVM's full pipeline would only take longer, and
     # reassociate the sums of a tile until they spill.

@@ -92,7 +92,10 @@ class Kernel(Routine):
         return Parameters(self.signature)
 
     def generate(self) -> Function:
-        fn = Function(self.symbol, (Ptr(), i64, Ptr()), self.isa.target)
+        return self.generate_as(self.symbol)
+
+    def generate_as(self, name: str) -> Function:
+        fn = Function(name, (Ptr(), i64, Ptr()), self.isa.target)
         address, index, scratch = fn.args
         launch = Struct(address, Launch)
         with fn.branch(index.eq(PLAN)) as (planning, running):

@@ -30,10 +30,15 @@ class Routine(ABC):
     def generate(self) -> Function: ...
 
     @cached_property
+    def fingerprint(self) -> tuple[str, bool]:
+        """A digest of all that its code depends on, and whether another process can trust it."""
+        return fingerprint(self)
+
+    @cached_property
     def symbol(self) -> str:
         """A name that reads well in a profile, and a digest that makes it unique."""
-        digest, _ = fingerprint(self)
-        return re.sub(r"\W+", "_", f"tilewright {self.label} {digest[:24]}")
+        digest, _ = self.fingerprint
+        return re.sub(r"\W+", "_", f"tilewright {self.label} {digest[:24]}", flags=re.ASCII)
 
     @property
     def label(self) -> str:
@@ -78,7 +83,7 @@ def _store_and_link(routine: Routine) -> None:
         if routine.symbol in _addresses:
             return
         code, callees = _unlinked[routine.symbol]
-        _, is_shareable = fingerprint(routine)
+        _, is_shareable = routine.fingerprint
         if is_shareable:
             symbols = " ".join(callee.symbol for callee in callees)
             disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
@@ -102,7 +107,7 @@ def _compile(routine: Routine) -> tuple[bytes, list[Routine]]:
     """The routine's object code, and the routines that it calls."""
     fn = routine.generate()
     known = {*capi.PYTHON_API, *capi.NUMPY_API, *_addresses, *fn.callees}
-    unknown = [name for name in fn.module.globals if name not in known and not name.startswith(("llvm.", fn.name))]
+    unknown = [name for name in fn.externals if name not in known]
     if unknown:
         raise NameError(f"{routine.symbol} uses {unknown}, which nothing defines")
     return compiler.optimize(fn, routine.isa).object_code(), list(fn.callees.values())
