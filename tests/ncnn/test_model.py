@@ -152,6 +152,8 @@ def test_every_tag(files):
         ("5=1", "5=2", "layer 'g'.*constantB is 2"),
         ("5=1", "32=1", "line 4: the id of '32=1'"),
         ("5=1", "-23303=3,1,2", "line 4: the array"),
+        ("5=1", "5=1 19=1", "layer 'g'.*parameter 19 is not one that tilewright knows"),
+        ("18=2", "18=2 20=8\0\0\0\0\0", "line 4: it has a NUL byte"),
         ("0=2.0", "0=2,0", "layer 'g'.*parameter 0 is '2,0'"),
         ("8=1", "8=1.0", "layer 'g'.*parameter 8 is '1.0'"),
         ("8=1", "-23308=0", "layer 'g'.*parameter 8"),

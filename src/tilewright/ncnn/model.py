@@ -22,6 +22,9 @@ _FLAGS = {
     11: "output_N1M",
     14: "output_transpose",
 }
+_READ_IDS = {*_FLAGS, 0, 1, 7, 8, 9, 10, 13, 18}
+# ncnn's own layout and tiles, and what any layer may have: hints of shapes, and a mask of ncnn's features.
+_HARMLESS_IDS = {12, 20, 21, 22, 30, 31}
 
 
 def load(param_path: str | os.PathLike[str], bin_path: str | os.PathLike[str]) -> dict[str, Gemm]:
@@ -74,6 +77,9 @@ def _census(layers: list[Layer]) -> str:
 
 
 def _options(layer: Layer) -> dict[str, Any]:
+    for key in sorted(layer.params.keys() - _READ_IDS - _HARMLESS_IDS):
+        if layer.params[key] != "0":
+            raise ValueError(f"parameter {key} is not one that tilewright knows, and it may change the result")
     options: dict[str, Any] = {name: flag(layer.integer(key), name) for key, name in _FLAGS.items()}
     options |= {"alpha": layer.real(0, 1.0), "beta": layer.real(1, 1.0), "int8_scale_term": layer.integer(18)}
     options["output_elemtype"] = integer(layer.integer(13), "output_elemtype", 0, 3)

@@ -89,6 +89,8 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def _layer(line: int, fields: list[str]) -> Layer:
+    if any("\0" in field for field in fields):  # which a crash leaves in the place of a file's last parameters
+        raise ValueError("it has a NUL byte, so the file is damaged")
     if len(fields) < 4:
         raise ValueError(
             f"expected a layer's type, name and counts of inputs and outputs, not {quoted(' '.join(fields))}"
