@@ -22,6 +22,15 @@ def assert_same(got, want):
     assert got.tobytes() == want.tobytes()
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "normalize"])
+def test_a_row_whose_squares_overflow_is_normalized_like_any_other(name):
+    row = noise(300)
+    x = np.float32([[1], [2.0**61], [2.0**90], [2.0**118]]) * row
+    y = getattr(nn, name)(x)
+    np.testing.assert_allclose(y, np.broadcast_to(getattr(reference, name)(row, eps=0), x.shape), rtol=1e-5)
+    assert_same(y, getattr(reference, name)(x))
+
+
 @pytest.mark.parametrize("name", ROW_OPERATIONS)
 def test_a_row_has_the_same_bits_whatever_its_neighbours_and_threads(name):
     operation = getattr(nn, name)

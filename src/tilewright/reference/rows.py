@@ -6,10 +6,17 @@ from tilewright.dtypes import Array
 from tilewright.reference.floats import exp, ordered_sum
 
 _ONE = np.float32(1)
+_SHRINK = np.float32(2.0**-80)
 
 
 def _sum(x: Array) -> Array:
     return ordered_sum(x)[..., None]
+
+
+def _scaled(x: Array, size: Array, divisor: int) -> Array:
+    """`x * (1 / size)`. Where the squares overflow, the size comes from those of a shrunk row, without `eps`."""
+    shrunk_size = np.sqrt(_sum(np.square(x * _SHRINK)) / np.float32(divisor))
+    return np.asarray(x * np.where(np.isinf(_sum(x * x)), _SHRINK / shrunk_size, _ONE / size))
 
 
 @np.errstate(all="ignore")
@@ -26,7 +33,7 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Arr
     """`x * (1 / sqrt(mean(x ** 2) + eps)) * weight`."""
     x = x.astype(np.float32)
     mean_square = _sum(x * x) / np.float32(x.shape[-1])
-    y: Array = x * (_ONE / np.sqrt(mean_square + np.float32(eps)))
+    y = _scaled(x, np.sqrt(mean_square + np.float32(eps)), x.shape[-1])
     return y if weight is None else y * weight.astype(np.float32)
 
 
@@ -34,7 +41,7 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Arr
 def normalize(x: Array, *, eps: float = 1e-12) -> Array:
     """`x * (1 / max(sqrt(sum(x ** 2)), eps))`."""
     x = x.astype(np.float32)
-    return np.asarray(x * (_ONE / np.maximum(np.sqrt(_sum(x * x)), np.float32(eps))))
+    return _scaled(x, np.maximum(np.sqrt(_sum(x * x)), np.float32(eps)), 1)
 
 
 @np.errstate(all="ignore")

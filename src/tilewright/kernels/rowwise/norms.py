@@ -1,5 +1,6 @@
 """Norms over the last axis. A row is read from memory once, and its later passes find it in the cache."""
 
+import math
 from dataclasses import dataclass
 
 from tilewright.dtypes import f32
@@ -7,12 +8,22 @@ from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, maximum, sqrt
 from tilewright.kernels.rowwise.rows import Group, Row, RowKernel
 from tilewright.runtime import Arguments, In, Scalar, Signature
 
+# A length that overflows is at least 2^64, and a value is under 2^128. Times this, their squares are 2^-32 and 2^96.
+_SHRINK = 2.0**-80
 
-def _sum_of_squares(x: Row, center: Value | None = None) -> Value:
+
+def _mend_overflow(factor: Pointer, squares: Value, x: Row, divisor: Value | float, mean: Value | None = None) -> None:
+    """Infinite squares would scale the row to zeros, so they are summed again, shrunk. Beside them `eps` is nothing."""
+    with x.data.fn.when(squares.eq(math.inf), likely=False):
+        factor[0] = _SHRINK / sqrt(_sum_of_squares(x, mean, _SHRINK) / divisor)
+
+
+def _sum_of_squares(x: Row, center: Value | None = None, scale: float | None = None) -> Value:
     """Not fused: the additions' latency sets the pace anyway, and a CPU with no fused multiply-add stays fast."""
     squares = OrderedSum(x.data.fn)
     for values, _, count in x.vectors(SUM_LANES):
         deviations = values if center is None else values - center
+        deviations = deviations if scale is None else deviations * scale
         squares.add(deviations * deviations, count)
     return squares.total()
 
@@ -66,8 +77,9 @@ class LayerNorm(_Norm):
         with group.rows() as (row, x):
             means[row] = _mean(x)
         with group.rows() as (row, x):
-            variance = _sum_of_squares(x, means[row]) / x.length.to(f32)
-            factors[row] = 1.0 / sqrt(variance + args.eps)
+            squares, length = _sum_of_squares(x, means[row]), x.length.to(f32)
+            factors[row] = 1.0 / sqrt(squares / length + args.eps)
+            _mend_overflow(factors + row, squares, x, length, means[row])
         self._write(args, group, factors, means)
 
 
@@ -78,8 +90,9 @@ class RmsNorm(_Norm):
     def passes(self, args: Arguments, group: Group) -> None:
         factors = group.numbers()
         with group.rows() as (row, x):
-            mean_square = _sum_of_squares(x) / x.length.to(f32)
-            factors[row] = 1.0 / sqrt(mean_square + args.eps)
+            squares, length = _sum_of_squares(x), x.length.to(f32)
+            factors[row] = 1.0 / sqrt(squares / length + args.eps)
+            _mend_overflow(factors + row, squares, x, length)
         self._write(args, group, factors)
 
 
@@ -90,5 +103,7 @@ class Normalize(_Norm):
     def passes(self, args: Arguments, group: Group) -> None:
         factors = group.numbers()
         with group.rows() as (row, x):
-            factors[row] = 1.0 / maximum(args.eps, sqrt(_sum_of_squares(x)))
+            squares = _sum_of_squares(x)
+            factors[row] = 1.0 / maximum(args.eps, sqrt(squares))
+            _mend_overflow(factors + row, squares, x, 1.0)
         self._write(args, group, factors)
