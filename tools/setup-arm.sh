@@ -41,7 +41,7 @@ version=$(readlink "$arm/root/usr/bin/python3")
 cat >"$arm/python" <<'END'
 #!/bin/sh
 arm=$(cd "$(dirname "$0")" && pwd)
-export PYTHONHOME="$arm/root/usr" PYTHONPATH="$arm/../src:$arm/../tools" TILEWRIGHT_CACHE_DIR="${TILEWRIGHT_CACHE_DIR:-$arm/cache}"
+export PYTHONHOME="$arm/root/usr" PYTHONPATH="$arm/../src:$arm/../tools"
 exec qemu-aarch64 -L "$arm/root" -0 "$arm/python" "$arm/root/usr/bin/python3" "$@"
 END
 chmod +x "$arm/python"

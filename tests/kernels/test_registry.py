@@ -5,8 +5,14 @@ import pytest
 import tilewright as tw
 from tilewright.isa import ISAS
 
+# Their code depends on a set's vectors, and not on its dots. So a twin's is that of the oldest set with those vectors.
+DOTLESS = """activate argmax argmin gated layer_norm layout minmax normalize pool quantize rms_norm rotary rotary_angles
+    softmax square_abs topk""".split()  # noqa: SIM905
+OLDEST = {isa.name for isa in {isa.target: isa for isa in ISAS}.values()}
+DISTINCT = [k.name for k in tw.list_kernels() if k.runs_here or k.isa in OLDEST or k.operation not in DOTLESS]
 
-@pytest.mark.parametrize("name", [kernel.name for kernel in tw.list_kernels()])
+
+@pytest.mark.parametrize("name", DISTINCT)
 def test_kernel_matches_the_reference(name):
     assert tw.testing.check_kernel(name) > 0
 

@@ -28,7 +28,7 @@ from tilewright.kernels.gemm.strip import Strip
 from tilewright.kernels.peak import Peak
 from tilewright.kernels.selftest import Trial
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
-from tilewright.runtime import capi, compiler, pool
+from tilewright.runtime import capi, compiler, linker, pool
 from tilewright.runtime.interpreter import Interpreter
 from tilewright.testing.registry import kernels
 
@@ -162,8 +162,8 @@ def tile_faults(tile, assembly):
 
 def faults(routine, triple, fn=None):
     fn = fn or routine.generate()
-    compilation = compiler.optimize(fn, routine.isa, triple)
     if isinstance(routine, Strip):
+        compilation = compiler.optimize(fn, routine.isa, triple)
         compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
         return list(tile_faults(routine, compilation.assembly()))
     allowed = {*capi.PYTHON_API, *capi.NUMPY_API, *fn.callees}
@@ -171,7 +171,11 @@ def faults(routine, triple, fn=None):
     if triple == WINDOWS:
         allowed.add("__chkstk")  # it probes large frames, and MCJIT finds it among the system's libraries
     undefined = undefined_in_mach_o if triple == MACOS else undefined_in_elf
-    unknown = set(undefined(compilation.object_code())) - allowed
+    if triple == llvm.get_process_triple():  # the tests that run this code, here or under QEMU, compile it only once
+        code = linker.object_code(routine, fn)
+    else:
+        code = compiler.optimize(fn, routine.isa, triple).object_code()
+    unknown = set(undefined(code)) - allowed
     return [f"undefined symbols: {sorted(unknown)}"] if unknown else []
 
 

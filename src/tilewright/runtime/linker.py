@@ -67,6 +67,15 @@ def address_of(routine: Routine) -> int:
     return _addresses[routine.symbol]
 
 
+def object_code(routine: Routine, fn: Function) -> bytes:
+    """Of what the routine has generated: from the cache, or else left there. It need not run on this CPU."""
+    if (entry := _read(routine.symbol)) is not None:
+        return entry[0]
+    code = compiler.optimize(fn, routine.isa).object_code()
+    _store(routine, code, list(fn.callees.values()))
+    return code
+
+
 def _load_or_compile(routine: Routine) -> list[Routine]:
     """Gives the callees that have to be linked before it can be."""
     with _lock:
@@ -83,21 +92,33 @@ def _store_and_link(routine: Routine) -> None:
         if routine.symbol in _addresses:
             return
         code, callees = _unlinked[routine.symbol]
-        _, is_shareable = routine.fingerprint
-        if is_shareable:
-            symbols = " ".join(callee.symbol for callee in callees)
-            disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
+        _store(routine, code, callees)
         _link(routine.symbol, code)
+
+
+def _store(routine: Routine, code: bytes, callees: list[Routine]) -> None:
+    _, is_shareable = routine.fingerprint
+    if is_shareable:
+        symbols = " ".join(callee.symbol for callee in callees)
+        disk.write(_key(routine.symbol), symbols.encode() + b"\n" + code)
+
+
+def _read(symbol: str) -> tuple[bytes, list[str]] | None:
+    """A function's object code and its callees' symbols, if the cache has them."""
+    if (entry := disk.read(_key(symbol))) is None:
+        return None
+    callees, _, code = entry.partition(b"\n")
+    return code, callees.decode().split()
 
 
 def _load(symbol: str) -> bool:
     """Link a function from the cache, if it is there with all its callees. Nothing is generated."""
     if symbol in _addresses:
         return True
-    if (entry := disk.read(_key(symbol))) is None:
+    if (entry := _read(symbol)) is None:
         return False
-    callees, _, code = entry.partition(b"\n")
-    if not all(_load(callee) for callee in callees.decode().split()):
+    code, callees = entry
+    if not all(map(_load, callees)):
         return False
     _link(symbol, code)
     return True
