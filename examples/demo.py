@@ -2,10 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import tilewright as tw
 
@@ -17,16 +18,32 @@ PASSAGES = [
     "A bicycle chain lasts longer if you oil it after a wet ride.",
     "A sourdough starter needs fresh flour and water every day.",
 ]
+ROUNDS = 7
+ROUND_SECONDS = 0.05
+AGREEMENT = 1.2  # the most by which rounds may differ
+UNSTEADY = "no figure: its rounds disagree, as they do on a busy machine"
 
 
-def seconds(call: Callable[[], object]) -> float:
-    time.sleep(0.2)  # lets the other library's spinning threads go to sleep
-    times = []
-    for _ in range(30):
-        start = time.perf_counter()
+def one_round(call: Callable[[], object]) -> float:
+    """Seconds a call. All rounds are equally long, so other programs take the same share of each."""
+    call()  # brings the weights back into the cache
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
         call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        count += 1
+    return elapsed / count
+
+
+def agreed(rounds: Sequence[float]) -> float | None:
+    """Other programs only add time. So most rounds must be near the fastest, and their median is the figure."""
+    near = [seconds for seconds in rounds if seconds <= AGREEMENT * min(rounds)]
+    return statistics.median(near) if 2 * len(near) > len(rounds) else None
+
+
+def race(*calls: Callable[[], object]) -> list[float | None]:
+    """The calls take turns, so that a change in the machine's speed meets them all."""
+    rounds = [[one_round(call) for call in calls] for _ in range(ROUNDS)]
+    return [agreed(of_one_call) for of_one_call in zip(*rounds, strict=True)]
 
 
 def show_product() -> None:
@@ -34,12 +51,15 @@ def show_product() -> None:
     weights = rng.standard_normal((768, 3072), np.float32)
     packed = tw.pack(tw.quantize(weights, per="column"))
     print(f"Weights of shape {weights.shape}: {weights.nbytes / 1e6:.1f} MB, packed {packed.nbytes / 1e6:.1f} MB\n")
-    print("rows   NumPy float32      tilewright   speed-up   error")
+    print("rows   error   NumPy float32      tilewright   speed-up")
     for rows in (1, 8, 64, 512):
         x = rng.standard_normal((rows, 768), np.float32)
         error = np.linalg.norm(x @ packed - x @ weights) / np.linalg.norm(x @ weights)
-        theirs, ours = seconds(partial(np.matmul, x, weights)), seconds(partial(tw.matmul, x, packed))
-        print(f"{rows:4} {theirs * 1e3:12.3f} ms {ours * 1e3:12.3f} ms {theirs / ours:9.1f}x {error:7.1%}")
+        theirs, ours = race(partial(np.matmul, x, weights), partial(tw.matmul, x, packed))
+        if theirs and ours:
+            print(f"{rows:4} {error:7.1%} {theirs * 1e3:12.3f} ms {ours * 1e3:12.3f} ms {theirs / ours:9.1f}x")
+        else:
+            print(f"{rows:4} {error:7.1%}   {UNSTEADY}")
 
 
 def show_model() -> None:
@@ -53,12 +73,16 @@ def show_model() -> None:
     for cosine, passage in sorted(zip(cosines, PASSAGES, strict=True), reverse=True):
         print(f"{cosine:6.2f}  {passage}")
     is_same = np.array_equal(encoder.encode(QUERY), encoder.encode([*PASSAGES, QUERY])[-1])
-    print(f"\nThe query takes {seconds(partial(encoder.encode, QUERY)) * 1e3:.2f} ms, from text to vector.")
+    [seconds] = race(partial(encoder.encode, QUERY))
+    print("\nThe query, from text to vector:", f"{seconds * 1e3:.2f} ms" if seconds else UNSTEADY)
     print(f"In a batch with the passages, it gets {'the same' if is_same else 'other'} bits.")
 
 
 def main() -> None:
-    print(f"Instruction set: {tw.isas()[0]}; threads: {tw.get_num_threads()}\n")
+    # A thread that waits for another that has lost its core is slow in every round alike, by hundreds of times.
+    threadpool_limits(1)
+    tw.set_num_threads(1)
+    print(f"Instruction set: {tw.isas()[0]}. All times are for one thread; `tilewright bench` has more.\n")
     show_product()
     print()
     show_model()
