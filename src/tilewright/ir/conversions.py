@@ -1,6 +1,6 @@
 """Conversions between element types, with the same bits on every CPU."""
 
-from tilewright.dtypes import DType, bf16, boolean, f16, f32
+from tilewright.dtypes import DType, bf16, boolean, f16, f32, i32
 from tilewright.ir import halves
 from tilewright.ir.constants import limits, llvm_type
 from tilewright.ir.values import Value, select
@@ -19,6 +19,12 @@ def convert(x: Value, dtype: DType, *, in_range: bool) -> Value:
     instruction = getattr(x.fn._builder, _instruction(source, dtype))
     result = Value(x.fn, instruction(x._llvm, llvm_type(dtype, x.lanes)), dtype, x.lanes)
     return _saturate(x, result) if source.is_float and not dtype.is_float and not in_range else result
+
+
+def nearest_integer(x: Value) -> Value:
+    """From float32 to int32, with ties to even. It is undefined out of range."""
+    like = x.view(i32)
+    return x.fn.intrinsic(f"llvm.lrint.{like.suffix}.{x.suffix}", like, x)
 
 
 def _instruction(source: DType, target: DType) -> str:

@@ -210,6 +210,7 @@ class Isa:
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
     blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
     nibbles: Tiling | None = None  # the same for 4-bit weights
+    pack_bytes: Callable[[Value], Value] | None = field(default=None, repr=False)  # four registers of int32 into one
     matrix_dots: tuple[MatrixDot, ...] = ()  # they read the layouts of `integers` and `bfloats`
     is_allowed: Callable[[], bool] | None = field(default=None, repr=False)  # asks the system, if that has a say
 
@@ -225,6 +226,7 @@ class Isa:
             shared = (t for t in self.tilings if (t.dot.a, t.dot.b) == (matrix.a, matrix.b))
             fits = [t.dot.depth * t.dot.b.size == 4 and t.columns >= 2 * MATRIX_SIDE for t in shared]
             _require(any(fits), name, f"no tiling packs weights as {matrix.name} reads them")
+            _require(self.packing_chunk(matrix) == matrix.depth, name, f"rows are padded short of {matrix.name}")
         for tiling in self.tilings:
             dot = tiling.dot
             _require(dot.lanes == self.lanes(dot.acc), name, f"the accumulator of {dot.name} is not one register")
@@ -245,9 +247,9 @@ class Isa:
     def lanes(self, dtype: DType) -> int:
         return self.target.vector_bytes // dtype.size
 
-    def packing_chunk(self, dot: Dot) -> int:
-        """How many values of a row are packed at once. More than 32 gain little on long rows, and slow short ones."""
-        return min(self.lanes(f32) * (2 if dot.acc is f32 else 4), 32)
+    def packing_chunk(self, dot: Dot | MatrixDot) -> int:
+        """How many values of a row are packed at once: a register of bytes, or two of floats."""
+        return self.lanes(f32) * (2 if dot.acc is f32 else 4)
 
     def as_twin_on(self, host: "Isa") -> Self:
         twins = {tiling: tiling.as_twin() for tiling in self.tilings}
@@ -268,5 +270,6 @@ class Isa:
             blocks=self.blocks and twins[self.blocks],
             nibbles=self.nibbles and twins[self.nibbles],
             matrix_dots=tuple(dot.as_twin() for dot in self.matrix_dots),
+            pack_bytes=None,
             is_allowed=None,
         )

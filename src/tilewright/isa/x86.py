@@ -77,6 +77,14 @@ def _vpmaddubsw_in_pairs(acc: Value, a: Value, b: Value) -> Value:
     return X86.opaque(acc.view(i16) + _pairs(a, b)).view(i32)
 
 
+def _pack_bytes(codes: Value) -> Value:
+    """It takes four shuffles, where LLVM's truncations take ten. Packs keep to 128-bit quarters, so the last sorts."""
+    fn, (a, b, c, d) = codes.fn, (codes[start:][:16] for start in range(0, 64, 16))
+    low, high = (fn.intrinsic("llvm.x86.avx512.packssdw.512", a.view(i16), *pair) for pair in ((a, b), (c, d)))
+    quads = fn.intrinsic("llvm.x86.avx512.packsswb.512", a.view(i8), low, high).view(i32)
+    return quads.take(4 * quarter + source for source in range(4) for quarter in range(4)).view(i8)
+
+
 # The weights take the unsigned side, so the offset of 128 is undone by row sums, for any grouping of K.
 VNNI_512 = Dot("vpdpbusd", i8, u8, i32, lanes=16, depth=4, instruction=_vpdpbusd)
 VNNI_256 = replace(VNNI_512, lanes=8)
@@ -163,6 +171,7 @@ _AVX512VNNI = Isa(
     nibbles=_BLOCKS_512,
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
     shorts=VPDPWSSD,
+    pack_bytes=_pack_bytes,
 )
 AVX512VNNI = _reading(_INTEL_STREAMS, _AVX512VNNI)
 AVX512BF16 = replace(

@@ -2,9 +2,9 @@
 
 from tilewright.dtypes import f32, i8, i32
 from tilewright.ir import Pointer, Value, Var, clamp, maximum, select
+from tilewright.ir.conversions import nearest_integer
 
 _INFINITY, _LEAST_ABSMAX = 0x7F800000, (127 - 120) << 23  # the bits of infinity and of 2**-120
-_BELOW_HALF = 0x3EFFFFFF  # 0.49999997: adding 0.5 itself would round this very number up to 1
 
 
 def magnitude(x: Value) -> Value:
@@ -31,7 +31,8 @@ def multiplier_of(absmax: Value) -> Value:
 def encode(x: Value, multiplier: Value) -> Value:
     """int32 codes, rounded with ties away from zero. They are undefined where `x` is not finite."""
     scaled = x.to(f32) * multiplier
-    return (scaled + (scaled.view(i32) & -(1 << 31) | _BELOW_HALF).view(f32)).to(i32, in_range=True)
+    # A tie's last bit is 0. Setting that bit moves a tie outward, and moves no other value across one.
+    return nearest_integer((scaled.view(i32) | 1).view(f32))
 
 
 def to_bytes(codes: Value) -> Value:

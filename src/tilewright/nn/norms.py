@@ -4,9 +4,11 @@ from typing import Any
 
 from tilewright.calls import ARRAY, OUTPUT, REAL, Real, Trace, View, operation, optional
 from tilewright.calls.arrays import element_type
-from tilewright.dtypes import FLOATS, f32, f64
+from tilewright.dtypes import FLOATS, DType, f32, f64
 from tilewright.kernels.rowwise import LayerNorm, Normalize, RmsNorm, Softmax
+from tilewright.kernels.rowwise.norms import Norm
 from tilewright.nn.floats import float_result, float_type
+from tilewright.ops.factors import Normed
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, out: Any = None) -> Any:
@@ -29,19 +31,33 @@ def softmax(x: Any, *, out: Any = None) -> Any:
     return _softmax(x, out)
 
 
+def layer_normed(
+    trace: Trace, x: View, weight: View | None, bias: View | None, eps: Real, out: View | None = None
+) -> Normed:
+    """`layer_norm`, not yet computed, so that the product after it can do that. `out` only chooses the type."""
+    return _normed(trace, LayerNorm, x, eps, out, weight=weight, bias=bias)
+
+
+def rms_normed(trace: Trace, x: View, weight: View | None, eps: Real, out: View | None = None) -> Normed:
+    return _normed(trace, RmsNorm, x, eps, out, weight=weight)
+
+
 @operation(x=ARRAY, weight=optional(ARRAY), bias=optional(ARRAY), eps=REAL, out=OUTPUT)
 def _layer_norm(trace: Trace, x: View, weight: View | None, bias: View | None, eps: Real, out: View | None) -> View:
-    return _norm(trace, LayerNorm, x, eps, out, weight=weight, bias=bias)
+    out = _result_for_rows(trace, x, out)
+    return layer_normed(trace, x, weight, bias, eps, out).computed(trace, out)
 
 
 @operation(x=ARRAY, weight=optional(ARRAY), eps=REAL, out=OUTPUT)
 def _rms_norm(trace: Trace, x: View, weight: View | None, eps: Real, out: View | None) -> View:
-    return _norm(trace, RmsNorm, x, eps, out, weight=weight)
+    out = _result_for_rows(trace, x, out)
+    return rms_normed(trace, x, weight, eps, out).computed(trace, out)
 
 
 @operation(x=ARRAY, eps=REAL, out=OUTPUT)
 def _normalize(trace: Trace, x: View, eps: Real, out: View | None) -> View:
-    return _norm(trace, Normalize, x, eps, out)
+    out = _result_for_rows(trace, x, out)
+    return _normed(trace, Normalize, x, eps, out).computed(trace, out)
 
 
 @operation(x=ARRAY, out=OUTPUT)
@@ -51,28 +67,24 @@ def _softmax(trace: Trace, x: View, out: View | None) -> View:
     return out
 
 
-def _norm(
-    trace: Trace,
-    kind: type[LayerNorm | RmsNorm | Normalize],
-    x: View,
-    eps: Real,
-    out: View | None,
-    **parameters: View | None,
-) -> View:
-    out = _result_for_rows(trace, x, out)
+def _normed(trace: Trace, kind: type[Norm], x: View, eps: Real, out: View | None, **parameters: View | None) -> Normed:
+    x_type = _type_of_rows(x)
     if not eps >= 0:
         raise ValueError(f"eps is {eps}; it must be 0 or more")
     given = {name: _parameter(trace, x, view, name) for name, view in parameters.items() if view is not None}
-    kernel = kind(trace.isa, float_type(x, "x"), float_type(out, "out"), "weight" in given, "bias" in given)
-    trace.launch(kernel, x=x, eps=eps, out=out, **given)
-    return out
+    out_type = x_type if out is None else float_type(out, "out")
+    return Normed(x, kind(trace.isa, x_type, out_type, "weight" in given, "bias" in given), {**given, "eps": eps})
 
 
 def _result_for_rows(trace: Trace, x: View, out: View | None) -> View:
+    return float_result(trace, out, x.shape, _type_of_rows(x))
+
+
+def _type_of_rows(x: View) -> DType:
     x_type = float_type(x, "x")
     if not x.ndim:
         raise ValueError("x is a single number; it must have at least one axis")
-    return float_result(trace, out, x.shape, x_type)
+    return x_type
 
 
 def _parameter(trace: Trace, x: View, parameter: View, name: str) -> View:

@@ -1,16 +1,17 @@
 """The two sides of a product, as lowerings see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from tilewright.calls import Composite, Shape, Trace, View
+from tilewright.calls import Composite, Real, Shape, Trace, View
 from tilewright.dtypes import FLOATS, f64
 from tilewright.formats import INT8, Format
 from tilewright.kernels.even_scales import RequireEvenScales
 from tilewright.kernels.gemm import Layout
+from tilewright.kernels.rowwise.norms import Norm
 
 QUANTIZABLE = (*FLOATS, f64)
 
@@ -78,4 +79,22 @@ class Prepacked(Composite):
         raise NotImplementedError
 
 
-Factor: TypeAlias = View | Codes | Prepacked
+@dataclass(frozen=True)
+class Normed:
+    """A norm of `x` that is not yet computed. A product can do that on its way to packing the rows."""
+
+    x: View
+    norm: Norm
+    parameters: Mapping[str, View | Real]
+
+    @property
+    def shape(self) -> Shape:
+        return self.x.shape
+
+    def computed(self, trace: Trace, out: View | None = None) -> View:
+        out = trace.temporary(self.shape, self.norm.out) if out is None else out
+        trace.launch(self.norm, x=self.x, out=out, **self.parameters)
+        return out
+
+
+Factor: TypeAlias = View | Codes | Prepacked | Normed

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tilewright.calls import Trace, View, merged_axes
+from tilewright.calls import Real, Trace, View, merged_axes
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
-from tilewright.ops.factors import Codes, Factor, Prepacked
+from tilewright.kernels.gemm.sources import MatrixRows, NormedRows, Source
+from tilewright.ops.factors import Codes, Factor, Normed, Prepacked
 from tilewright.ops.quantizing import to_codes
 from tilewright.ops.selftest import vouch_for
 from tilewright.ops.thin import is_thin, multiply_thin, sums_in_lanes
@@ -22,14 +23,21 @@ def multiply(
     numbers: Mapping[str, float],
 ) -> None:
     """`arrays` and `numbers` are the epilogue's. The arrays broadcast to `out`, which has the result's shape."""
-    assert not isinstance(a, Prepacked)
-    by_row = _by_row(trace, a, len(b.shape), arrays)
+    assert not isinstance(a, Prepacked) and not isinstance(b, Normed)
     for dot in recipe.dots:
         vouch_for(trace.isa, dot)
+    if isinstance(b, Prepacked) and recipe.weights.dtype.is_float and sums_in_lanes(*b.shape):
+        b = b.columns()
+    source: Source = MatrixRows()
+    parameters: Mapping[str, View | Real] = {}
+    if isinstance(a, Normed) and isinstance(b, Prepacked):
+        source, parameters, a = NormedRows(a.norm), a.parameters, a.x
+    elif isinstance(a, Normed):
+        a = a.computed(trace)
+
+    by_row = _by_row(trace, a, len(b.shape), arrays)
     if not isinstance(b, Prepacked):
         b = _like(trace, a, _distinct_matrices(b))
-    elif recipe.weights.dtype.is_float and sums_in_lanes(*b.shape):
-        b = b.columns()
     if len(b.shape) == 2:
         by_row = _stacked(by_row)
     if not isinstance(b, Prepacked) and is_thin(recipe, by_row["out"].shape[-2], b):
@@ -37,7 +45,8 @@ def multiply(
         return
     packed = b.laid_out(trace, recipe.layout) if isinstance(b, Prepacked) else lay_out(trace, recipe.layout, b)
     input_scales = b.input_scales if isinstance(b, Prepacked) else None
-    trace.launch(Gemm(trace.isa, recipe, epilogue), b=packed, input_scales=input_scales, **by_row, **numbers)
+    kernel = Gemm(trace.isa, recipe, epilogue, source)
+    trace.launch(kernel, b=packed, input_scales=input_scales, **by_row, **parameters, **numbers)
 
 
 def _like(trace: Trace, a: View | Codes, b: View | Codes) -> View | Codes:

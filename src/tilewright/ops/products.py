@@ -14,7 +14,7 @@ from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.ops import terms
 from tilewright.ops.elementwise import activate, apply
 from tilewright.ops.evaluation import evaluate
-from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Prepacked
+from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Normed, Prepacked
 from tilewright.ops.multiply import multiply
 from tilewright.ops.options import float_result
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
@@ -134,6 +134,8 @@ class _Side:
             return cls(x, x.format.dtype, x.format.quantized)
         if isinstance(x, Codes):
             return cls(x, i8, True)
+        if isinstance(x, Normed):
+            return cls(x, x.norm.out, False)
         if not isinstance(x, View):
             raise TypeError(f"{name} must be an array of numbers, a Quantized or a Packed")
         return cls(x, element_type(x.dtype, name, (*FLOATS, *BYTES, f64)), False)

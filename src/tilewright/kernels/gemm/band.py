@@ -75,8 +75,8 @@ class BandLayout:
         self.k = k
         self.k_block = recipe.k_block
         self.field_bytes = 4 * max(self.rows, MAX_TILE_ROWS)  # a 32-bit number for each row
-        # The packer writes whole chunks.
-        self.chunk = recipe.matrix.depth if recipe.matrix else min(isa.packing_chunk(tiling.dot), self.k_block or 32)
+        chunk = isa.packing_chunk(tiling.dot)
+        self.chunk = min(chunk, self.k_block or chunk)  # the packer writes whole chunks
         self.blocks = ceil_div(k, self.k_block) if self.k_block else k.fn.index(1)
         self.header_bytes = self._size_of_header(recipe)
         self.rows_start = round_up(maximum(self.blocks, 1) * self.header_bytes, 64)

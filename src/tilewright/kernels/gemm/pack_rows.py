@@ -8,6 +8,7 @@ from typing import Annotated
 
 from tilewright.dtypes import f32, i8, i32, i64
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.isa import Isa
 from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
 from tilewright.kernels.copy import Matrix
@@ -49,7 +50,7 @@ class PackRows(Subroutine):
         band, source = Band(BandLayout(self.isa, recipe, k), base), source.as_dense(recipe.inputs.dtype)
 
         def pack(band: Band, source: Matrix, rows: Value) -> None:
-            packer = _Packer(recipe, band, rows)
+            packer = _Packer(self.isa, recipe, band, rows)
             if recipe.inputs.is_transformed:
                 transformed = Matrix.dense(room, spaced(k * f32.size))
                 packer.transform(source, input_scales if recipe.inputs.input_scales else None, transformed)
@@ -80,7 +81,8 @@ class _Bundle:
 
 
 class _Packer:
-    def __init__(self, recipe: Recipe, band: Band, rows: Value) -> None:
+    def __init__(self, isa: Isa, recipe: Recipe, band: Band, rows: Value) -> None:
+        self.isa = isa
         self.recipe = recipe
         self.band = band
         self.fn = rows.fn
@@ -172,16 +174,26 @@ class _Packer:
                 self._prefetch(source, row, block.first + k, chunk)
             values = source.at(row, block.first + k).load(chunk, count)
             if dot.acc is i32:
-                values = _codes(values, count, multiplier)
-            total.value += fold_to(self.lanes, values.to(dot.acc), operator.add)
-            if dot.acc is i32:
-                values = quantize.to_bytes(values)
+                values = self._to_bytes(_codes(values, count, multiplier), total)
+            else:
+                total.value += fold_to(self.lanes, values.to(f32), operator.add)
             if multiplier is not None:
                 values = select(multiplier > 0.0, values, 0)
             run = dot.depth if dot.rows > 1 else chunk
             for i in range(0, chunk, run):
                 self.band.at(dot, row, block.first + k + i).store(values[i : i + run].to(dot.a))
         return total.value if multiplier is None else select(multiplier > 0.0, total.value, 0)
+
+    def _to_bytes(self, codes: Value, total: Var) -> Value:
+        """It adds them to the `total`, by one dot where that takes a whole chunk."""
+        dot, pack_bytes = self.recipe.tiling.dot, self.isa.pack_bytes
+        is_register = codes.lanes == self.isa.lanes(i8)
+        narrow = pack_bytes(codes) if pack_bytes and is_register else quantize.to_bytes(codes)
+        if dot.lanes * dot.depth == codes.lanes and dot.rows == 1 and not dot.keeps_pairs:
+            total.value = dot(total.value, narrow.to(dot.a), self.fn.const(dot.b, 1, codes.lanes))
+        else:
+            total.value += fold_to(self.lanes, codes, operator.add)
+        return narrow
 
     def _note_sums(self, bundle: _Bundle, row_totals: Pointer) -> None:
         """The weights' bias and their offsets each meet the sum of a row."""

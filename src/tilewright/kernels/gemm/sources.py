@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32
 from tilewright.formats import Format
-from tilewright.ir import Pointer, Value, round_up, select
+from tilewright.ir import Pointer, Value, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.band import spaced
+from tilewright.kernels.rowwise.norms import Norm
+from tilewright.kernels.rowwise.rows import Group, group_height
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Signature
 
@@ -75,3 +77,27 @@ class MatrixRows(Source):
     def scale(self, args: Arguments, matrix: Value, row: Value, block: Value) -> Value:
         place: Pointer = args.a_scales.at(matrix, row, block)
         return place.load()
+
+
+@dataclass(frozen=True)
+class NormedRows(Source):
+    """The rows of `a` after a norm, which then never reach memory."""
+
+    norm: Norm
+
+    @property
+    def name(self) -> str:
+        return self.norm.label
+
+    def signature(self, inputs: Format) -> Signature:
+        return In("a", self.norm.x, "... m k", dense=True), *self.norm.parameters_along("k")
+
+    def buffered_rows(self, args: Arguments, dtype: DType, band_rows: int) -> Value:
+        return self.depth(args).fn.index(band_rows)
+
+    def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
+        x, height = Matrix.within(args.a, rows.matrix, rows.top), group_height(args.k)
+        with height.fn.loop(0, rows.count, height) as top:
+            count = minimum(rows.count - top, height)
+            self.norm.passes(args, Group(x.from_corner(top, 0), buffer.from_corner(top, 0), count, args.k))
+        return buffer

@@ -38,17 +38,19 @@ def _mean(x: Row) -> Value:
 
 
 @dataclass(frozen=True)
-class _Norm(RowKernel):
+class Norm(RowKernel):
     has_weight: bool = False
     has_bias: bool = False
     cycles_per_vector = 7
 
     @property
     def signature(self) -> Signature:
+        return *super().signature, *self.parameters_along("n")
+
+    def parameters_along(self, axis: str) -> Signature:
         return (
-            *super().signature,
-            In("weight", f32, "n", dense=True) if self.has_weight else None,
-            In("bias", f32, "n", dense=True) if self.has_bias else None,
+            In("weight", f32, axis, dense=True) if self.has_weight else None,
+            In("bias", f32, axis, dense=True) if self.has_bias else None,
             Scalar("eps", f32),
         )
 
@@ -69,7 +71,7 @@ class _Norm(RowKernel):
 
 
 @dataclass(frozen=True)
-class LayerNorm(_Norm):
+class LayerNorm(Norm):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`. The variance has a pass of its own, so it never cancels."""
 
     def passes(self, args: Arguments, group: Group) -> None:
@@ -84,7 +86,7 @@ class LayerNorm(_Norm):
 
 
 @dataclass(frozen=True)
-class RmsNorm(_Norm):
+class RmsNorm(Norm):
     """`x / sqrt(mean(x ** 2) + eps) * weight`."""
 
     def passes(self, args: Arguments, group: Group) -> None:
@@ -97,7 +99,7 @@ class RmsNorm(_Norm):
 
 
 @dataclass(frozen=True)
-class Normalize(_Norm):
+class Normalize(Norm):
     """`x / max(length of x, eps)`."""
 
     def passes(self, args: Arguments, group: Group) -> None:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tilewright.dtypes import DType, f32
-from tilewright.ir import Function, Pointer, Value, clamp
+from tilewright.ir import Function, Pointer, Value, clamp, maximum
+from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
@@ -32,27 +33,30 @@ class Row:
 
 @dataclass(frozen=True)
 class Group:
-    """`height` rows from `top` on, of one `matrix` of the batch."""
+    """`height` dense rows of `x`, of that `length`, and where their results go."""
 
-    args: Arguments
-    matrix: Value
-    top: Value
+    x: Matrix
+    results: Matrix
     height: Value
+    length: Value
 
     @contextmanager
     def rows(self) -> Iterator[tuple[Value, Row]]:
         """A loop over each row's place in the group, and its input."""
-        with self.top.fn.loop(self.height) as place:
-            yield place, Row(self.args.x.at(self.matrix, self.top + place), self.args.n)
+        with self.height.fn.loop(self.height) as place:
+            yield place, Row(self.x.at(place), self.length)
 
     def out(self, place: Value) -> Pointer:
         """A row of the output, which may be that of the input."""
-        pointer: Pointer = self.args.out.at(self.matrix, self.top + place)
-        return pointer
+        return self.results.at(place)
 
     def numbers(self) -> Pointer:
         """Room for a float32 for each row, which one pass leaves for the next."""
-        return self.top.fn.stack(f32, GROUP_ROWS)
+        return self.height.fn.stack(f32, GROUP_ROWS)
+
+
+def group_height(length: Value) -> Value:
+    return clamp(_GROUP_VALUES // maximum(length, 1), 1, GROUP_ROWS)
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,11 @@ class RowKernel(Kernel):
         """Emit the code of one group."""
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        height = clamp(_GROUP_VALUES // args.n, 1, GROUP_ROWS)
+        height = group_height(args.n)
         cycles = args.n * self.cycles_per_vector // self.isa.lanes(f32) + 40  # the rest is the folding of lanes
         return cut_into_tasks(machine, (args.batch, Split(args.m, height)), args.batch * args.m * cycles // 3)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as (matrix, rows):
-            self.passes(args, Group(args, matrix, rows.start, rows.length))
+            x, out = (Matrix.within(array, matrix, rows.start) for array in (args.x, args.out))
+            self.passes(args, Group(x, out, rows.length, args.n))
