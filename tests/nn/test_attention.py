@@ -53,6 +53,18 @@ def test_the_last_causal_query_sees_the_last_key(queries, window, inputs):
     assert_allclose(tw.nn.attention(q, k, v, causal=True, window=window, inputs=inputs), want, atol=TOLERANCE[inputs])
 
 
+@BOTH_INPUTS
+@pytest.mark.parametrize("window", [1, 2, 65, 200, 2**63 - 1])
+@pytest.mark.parametrize(("queries", "keys"), [(700, 700), (40, 300), (300, 40)])
+def test_a_window_that_is_not_causal_has_the_bits_of_its_mask(queries, keys, window, inputs):
+    q, k, v = operands(queries, keys)
+    is_near = abs(np.arange(keys - queries, keys)[:, None] - np.arange(keys)) < window
+    got = tw.nn.attention(q, k, v, window=window, inputs=inputs)
+    assert_same_bits(got, tw.nn.attention(q, k, v, bias=np.where(is_near, 0, -np.inf).astype("f"), inputs=inputs))
+    sees_any = is_near.any(axis=1)
+    assert_allclose(got[sees_any], pytorchs(q, k, v, is_near)[sees_any], atol=TOLERANCE[inputs])
+
+
 @pytest.mark.parametrize("shape", [(), (150,), (20, 1), (20, 150), (4, 1, 150), (2, 1, 20, 150), (2, 4, 20, 150)])
 def test_a_bias_broadcasts(shape):
     q, k, v = operands(20, 150, batch=(2,))
@@ -222,7 +234,6 @@ def test_a_program_takes_any_lengths():
         ({"q": np.ones((6, 3, 32), np.float32)}, ValueError, "3 heads, which must be a multiple of the 2"),
         ({"k": np.ones((6, 2, 16), np.float32)}, ValueError, "only their tokens and heads may differ"),
         ({"v": np.ones((5, 2, 32), np.float32)}, ValueError, "only their last axes may differ"),
-        ({"window": 3}, ValueError, "needs causal=True"),
         ({"window": 0, "causal": True}, ValueError, "window is 0"),
         ({"window": 2.5, "causal": True}, TypeError, "window must be an integer"),
         ({"causal": "no"}, TypeError, "True or False"),

@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 
@@ -21,7 +21,7 @@ def new_cache():
 
 
 def plain(q, k, v, **options):
-    k, v = (tw.reference.as_cached(x).astype(np.float32) for x in (k, v))
+    k, v = (tw.reference.as_cached(x) for x in (k, v))
     return tw.nn.attention(q, k, v, causal=True, **options)
 
 
@@ -64,16 +64,47 @@ def test_sequences_in_one_step_of_a_program_are_as_they_are_alone():
             assert_array_equal(got, packed(want))
 
 
-def test_it_saturates_and_scores_may_pass_float16():
-    q, k, v = (x * np.float32(1e5) for x in sequence(40))
-    got = feed(new_cache(), (q, k, v), 40)
-    assert abs(got).max() == 65504
-    assert_array_equal(got, plain(q, k, v))
+@pytest.mark.parametrize("power", [-100, -30, -17, 17, 30, 100])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 3e-3), (np.float32, 0)])
+def test_keys_and_values_may_be_beyond_float16(dtype, tolerance, power):
+    q, k, v = sequence(140)
+    gain = np.float32(2.0**power)
+    cache = tw.nn.Cache(2, 2, 24, dtype)
+    got = [feed(cache, (q / gain, k * gain, v * gain), 130)]
+    got.append(feed(pickle.loads(pickle.dumps(cache)), (q / gain, k * gain, v * gain), 10))
+    assert_allclose(np.concatenate(got) / gain, tw.nn.attention(q, k, v, causal=True), rtol=0, atol=tolerance + 1e-7)
+
+
+def test_an_infinite_value_does_not_become_finite():
+    q, k, v = sequence(5)
+    v[3, 0, 0] = np.inf
+    assert np.isinf(feed(new_cache(), (q, k, v), 5)[:, 0, 0]).tolist() == [False, False, False, True, True]
+
+
+def test_a_layer_that_a_step_left_out_is_refused_until_that_step_is_forgotten():
+    arrays = sequence(9)
+    cache = new_cache()
+    feed(cache, arrays, 3, layer=1)
+    with tw.nn.extending([cache], [2]):
+        pass
+    for duplicate in (cache, copy.copy(cache)):
+        with pytest.raises(ValueError, match="layer 1 lacks tokens: an earlier step left it out"):
+            feed(duplicate, arrays, 1, layer=1)
+    cache.truncate(3)
+    assert_array_equal(feed(cache, arrays, 6, layer=1), plain(*arrays)[3:])
+
+
+def test_a_cache_that_an_earlier_release_pickled_goes_on():
+    arrays = sequence(150)
+    cache, opened = new_cache(), tw.nn.Cache.__new__(tw.nn.Cache)
+    feed(cache, arrays, 140)
+    opened.__setstate__({name: cache.__getstate__()[name] for name in ("shape", "length", "pages")})
+    assert_array_equal(feed(opened, arrays, 10), plain(*arrays)[140:])
 
 
 def test_memory_is_taken_as_it_is_needed_and_given_back():
     cache = new_cache()
-    page = 128 * 2 * 2 * 2 * 32 * 2  # tokens, layers, heads, keys and values, padded size, bytes
+    page = 128 * 2 * 2 * 2 * (32 * 2 + 1)  # tokens, layers, heads, keys and values, and a padded row with its exponent
     sizes = [cache.nbytes]
     for count in (1, 127, 1):
         feed(cache, sequence(200), count)
@@ -158,6 +189,8 @@ def test_a_cache_is_in_one_step_at_a_time():
         (lambda c: tw.nn.extending([c], [1, 2]).__enter__(), ValueError, "a count for each"),
         (lambda c: tw.nn.extending([c, tw.nn.Cache(1, 2, 24)], [1, 2]).__enter__(), ValueError, "differ"),
         (lambda c: tw.nn.extending([c], [10**15]).__enter__(), ValueError, "a step takes at most"),
+        (lambda c: tw.nn.extending([c, tw.nn.Cache(2, 2, 24, "f")], [1, 2]).__enter__(), ValueError, "types differ"),
+        (lambda c: tw.nn.Cache(1, 1, 1, np.int8), TypeError, "dtype is int8"),
         (lambda c: c.truncate(1), ValueError, "0 tokens cannot be truncated to 1"),
         (lambda c: tw.nn.Cache(0, 1, 1), ValueError, "layers must be at least 1"),
         (lambda c: tw.nn.Cache(1, 1, 2.0), TypeError, "size must be an integer"),

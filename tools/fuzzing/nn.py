@@ -65,7 +65,7 @@ def attention(dice: Dice, judge: Judge) -> Callable[[], None]:
         batch = () if is_ragged else dice.pick((), (), (dice.size(3),))
         q, k, v = _heads(dice, (*batch, queries), (*batch, keys), types, dice.size(70, 1))
         causal = dice.chance(0.5)
-        options = _scale_and_window(dice, causal) | {"causal": causal, "inputs": inputs}
+        options = _scale_and_window(dice) | {"causal": causal, "inputs": inputs}
         if is_ragged:
             options["lengths"] = _lengths(dice, keys)
         if bias_type is not None:
@@ -82,20 +82,21 @@ def attention(dice: Dice, judge: Judge) -> Callable[[], None]:
 
 
 def cached_attention(dice: Dice, judge: Judge) -> Callable[[], None]:
-    """Several sequences grow together, in steps of any size. Each must get what it would alone, and in one piece."""
+    """Several sequences grow together, in steps of any size. Each must get what it would alone, and in one step."""
     types = [dice.pick(FLOAT32, *FLOATS) for _ in range(4)]
+    cache_type = dice.pick(np.float16, np.float16, np.float32)
 
     def draw() -> None:
         counts = np.array([_lengths(dice, dice.size(dice.pick(30, 300)), 8) for _ in range(dice.size(4, 1))]).T
         owners = np.concatenate([np.repeat(np.arange(len(step)), step) for step in counts])
         q, k, v = _heads(dice, owners.shape, owners.shape, types)
-        options = _scale_and_window(dice, causal=True)
+        options = _scale_and_window(dice)
         want = np.empty(q.shape, types[3])
         for own in (owners == sequence for sequence in range(counts.shape[1])):
-            held = reference.as_cached(k[own]), reference.as_cached(v[own])
+            held = [reference.as_cached(x[own]) if cache_type is np.float16 else x[own] for x in (k, v)]
             want[own] = reference.attention(q[own], *held, causal=True, **options)
 
-        caches = [tw.nn.Cache(2, *k.shape[1:]) for _ in range(counts.shape[1])]
+        caches = [tw.nn.Cache(2, *k.shape[1:], cache_type) for _ in range(counts.shape[1])]
         layer, start = dice.below(2), 0
         for step_counts in counts:
             new = slice(start, start + step_counts.sum())
@@ -135,8 +136,5 @@ def _heads(dice: Dice, queries: tuple, keys: tuple, types: list, value_size: int
     return [dice.values(shape, dtype, special=dice.chance(0.3)) for shape, dtype in zip(shapes, types, strict=False)]
 
 
-def _scale_and_window(dice: Dice, causal: bool) -> dict:
-    options = {"scale": dice.pick(None, None, 0.05, -3.0)}
-    if causal:
-        options["window"] = dice.pick(None, dice.size(200, 1))
-    return options
+def _scale_and_window(dice: Dice) -> dict:
+    return {"scale": dice.pick(None, None, 0.05, -3.0), "window": dice.pick(None, dice.size(200, 1))}

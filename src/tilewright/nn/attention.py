@@ -5,12 +5,12 @@ import operator
 from typing import Any, Literal
 
 from tilewright.calls import ARRAY, INTEGER, OUTPUT, REAL, Real, Trace, View, operation, optional, smaller
-from tilewright.dtypes import f32
-from tilewright.kernels.attention.cached import Append, AttendPieces, MergePieces
-from tilewright.kernels.attention.partials import partial_elements
+from tilewright.dtypes import f32, i64
+from tilewright.kernels.attention.cached import Append, CachedAttention
+from tilewright.kernels.attention.driver import UNLIMITED
+from tilewright.kernels.attention.floats import Floats, partial_elements
 from tilewright.kernels.attention.plain import Attention
-from tilewright.kernels.attention.queries import UNLIMITED
-from tilewright.kernels.attention.shorts import ShortAttention
+from tilewright.kernels.attention.shorts import Shorts
 from tilewright.nn.cache import Step, StepTables
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
@@ -34,10 +34,11 @@ def attention(
 ) -> Any:
     """`softmax(scale * q @ k.T + bias) @ v` for each head, on arrays of shape ([batch,] tokens, heads, size).
 
-    `k` and `v` may have fewer heads than `q`, and `scale` is `1 / sqrt(size)` by default. With `causal`, the last
-    query sees the last key, and a `window` shows each query that many keys, its own included. `lengths` cuts the
-    tokens into sequences that do not see each other. `bias` broadcasts to (heads, queries, keys) of the longest
-    sequence, and each takes its top left corner. A bias of -inf masks, and a query with no keys gives zeros.
+    `k` and `v` may have fewer heads than `q`, and `scale` is `1 / sqrt(size)` by default. The last query has the
+    position of the last key. With `causal` a query sees no later key, and a `window` hides the keys that are so many
+    positions away or more, on either side. `lengths` cuts the tokens into sequences that do not see each other.
+    `bias` broadcasts to (heads, queries, keys) of the longest sequence, and each takes its top left corner. A bias of
+    -inf masks, and a query with no keys gives zeros.
 
     `inputs="int16"` rounds the operands of both products to 16-bit integers. On x86 that is faster.
     """
@@ -93,18 +94,16 @@ def _attention(
         raise TypeError(f"causal is {causal!r}; it must be True or False")
     if inputs not in ("float", "int16"):
         raise ValueError(f'inputs is {inputs!r}; it must be "float" or "int16"')
-    if window is not None and not causal:
-        raise ValueError("a window needs causal=True")
     if lengths is not None and k.shape[-3] != q.shape[-3]:
         raise ValueError(f"lengths needs as many keys as queries, and there are {k.shape[-3]} and {q.shape[-3]}")
 
     out = float_result(trace, out, (*q.shape[:-1], v.shape[-1]), *types)
     bias_type = None if bias is None else float_type(bias, "bias")
-    kernel = ShortAttention if inputs == "int16" else Attention
-    if kernel is ShortAttention:
+    method = Shorts if inputs == "int16" else Floats
+    if method is Shorts:
         vouch_for(trace.isa, trace.isa.shorts)
     trace.launch(
-        kernel(trace.isa, *types, float_type(out, "out"), bias_type, ragged=lengths is not None),
+        Attention(trace.isa, method, *types, float_type(out, "out"), bias_type, ragged=lengths is not None),
         q=q.with_axes(4),
         k=k.with_axes(4),
         v=v.with_axes(4),
@@ -112,7 +111,8 @@ def _attention(
         starts=None if lengths is None else sequence_starts(trace, lengths, q.shape[-3]),
         out=out.with_axes(4),
         scale=_scale(scale, q),
-        window=_window(window) if causal else 0,
+        before=_distance(window),
+        after=0 if causal else _distance(window),
     )
     return out
 
@@ -142,14 +142,23 @@ def _cached_attention(
         raise ValueError(f"v has shape {v.shape}; a cache needs the shape of k, {k.shape}")
 
     out = float_result(trace, out, q.shape, q_type, k_type, v_type)
-    key_heads = k.shape[1]
-    rows = tokens + step.pieces.shape[0]
-    partials = trace.temporary((key_heads, rows, heads // key_heads, partial_elements(size)), f32)
-    tables = {"runs": step.runs, "pages": step.pages, "layer": layer}
-    numbers = {"scale": _scale(scale, q), "window": _window(window)}
-    trace.launch(Append(trace.isa, k_type, v_type), k=k, v=v, header=step.header, **tables)
-    trace.launch(AttendPieces(trace.isa, q_type), q=q, pieces=step.pieces, partials=partials, **tables, **numbers)
-    trace.launch(MergePieces(trace.isa, float_type(out, "out")), partials=partials, runs=step.runs, out=out)
+    cache_type, key_heads = float_type(step.element, "the cache"), k.shape[1]
+    tables = {"spans": step.spans, "pages": step.pages, "layer": layer}
+    numbers = {"scale": _scale(scale, q), "before": _distance(window)}
+    trace.launch(Append(trace.isa, cache_type, k_type, v_type), k=k, v=v, header=step.header, **tables)
+    if heads > 0:
+        trace.launch(
+            CachedAttention(trace.isa, cache_type, q_type, float_type(out, "out")),
+            q=q,
+            segments=step.segments,
+            partials=trace.temporary(
+                (key_heads, step.segments.shape[0], heads // key_heads, partial_elements(size)), f32
+            ),
+            unfinished=trace.temporary((step.spans.shape[0], key_heads), i64),
+            out=out,
+            **tables,
+            **numbers,
+        )
     return out
 
 
@@ -184,9 +193,10 @@ def _scale(scale: Real | float | None, q: View) -> Real | float:
     return scale
 
 
-def _window(window: int | None) -> int:
+def _distance(window: int | None) -> int:
+    """To the farthest key that a query sees."""
     if window is None:
         return UNLIMITED
     if window < 1:
         raise ValueError(f"window is {window}; it must be at least 1")
-    return smaller(window, UNLIMITED)
+    return smaller(window - 1, UNLIMITED)

@@ -11,12 +11,14 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tilewright.calls import Bindable, Composite, Source, View
-from tilewright.dtypes import Array
+from tilewright.calls.arrays import element_type
+from tilewright.dtypes import Array, f16, f32
 from tilewright.forks import LockPerProcess
 from tilewright.ir import ceil_div, round_up
-from tilewright.kernels.attention.cached import Header, Piece, Run
+from tilewright.kernels.attention.cached import INCOMPLETE, STORED, Header, Segment, Span
 from tilewright.kernels.attention.pages import LANES, PAGE, page_elements
 from tilewright.ops.slabs import streamed_zeros
 
@@ -37,19 +39,23 @@ def _at_least(least: int, name: str, number: Any) -> int:
 class _Pages:
     """The pages of every layer and head, for 128 positions. They never move."""
 
-    def __init__(self, elements: int) -> None:
-        self.data = streamed_zeros(2 * elements).view(np.float16)
-        self.address = self.data.ctypes.data
+    def __init__(self, layers: int, heads: int, size: int, dtype: np.dtype[Any]) -> None:
+        self.data = streamed_zeros(layers * heads * page_elements(size, size) * dtype.itemsize).view(dtype)
+        self.exponents = np.zeros(layers * heads * 2 * PAGE if dtype == np.float16 else 0, np.int8)
+        self.addresses = (self.data.ctypes.data, self.exponents.ctypes.data)
 
 
 class Cache:
-    """One sequence's keys and values, in float16, for `layers` layers of `heads` heads of `size` values each.
+    """One sequence's keys and values, for `layers` layers of `heads` heads of `size` values each.
 
     It starts empty, and takes memory for 128 tokens at a time. `extending` adds tokens, and `len` counts them.
+    `dtype` is float16 or float32. Both have float32's range: a key or value that needs it gets an exponent of its own.
     """
 
-    def __init__(self, layers: int, heads: int, size: int) -> None:
+    def __init__(self, layers: int, heads: int, size: int, dtype: DTypeLike = np.float16) -> None:
         self._shape = (_at_least(1, "layers", layers), _at_least(1, "heads", heads), _at_least(1, "size", size))
+        self._element = np.empty(0, element_type(np.dtype(dtype), "dtype", (f16, f32)).numpy)
+        self._gaps: dict[int, int] = {}  # for each layer that a step left out, the first token that it lacks
         self._length = 0
         self._pages: list[_Pages] = []
         self._lock = LockPerProcess()
@@ -63,7 +69,7 @@ class Cache:
 
     @property
     def nbytes(self) -> int:
-        return sum(pages.data.nbytes for pages in self._pages)
+        return sum(pages.data.nbytes + pages.exponents.nbytes for pages in self._pages)
 
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` tokens."""
@@ -77,13 +83,25 @@ class Cache:
     def __getstate__(self) -> dict[str, Any]:
         with self._lock():
             self._require_idle()
-            return {"shape": self._shape, "length": self._length, "pages": [pages.data for pages in self._pages]}
+            return {
+                "shape": self._shape,
+                "dtype": self._element.dtype.name,
+                "length": self._length,
+                "gaps": self._gaps,
+                "pages": [pages.data for pages in self._pages],
+                "exponents": [pages.exponents for pages in self._pages],
+            }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Cache.__init__(self, *state["shape"])
+        """Earlier releases stored only the shape, the length and the pages."""
+        layers, heads, size = state["shape"]
+        Cache.__init__(self, layers, heads, size, state.get("dtype", np.float16))
         self._make_room(state["length"])
         for pages, data in zip(self._pages, state["pages"], strict=True):
             pages.data[...] = data
+        for pages, exponents in zip(self._pages, state.get("exponents", ()), strict=False):
+            pages.exponents[...] = exponents
+        self._gaps.update(state.get("gaps", {}))
         self._length = state["length"]
 
     def _require_idle(self) -> None:
@@ -91,12 +109,12 @@ class Cache:
             raise ValueError("the cache is being extended: it is given twice, or an `extending` block has it")
 
     def _make_room(self, length: int) -> None:
-        layers, heads, size = self._shape
         while len(self._pages) * PAGE < length:
-            self._pages.append(_Pages(layers * heads * page_elements(size, size)))
+            self._pages.append(_Pages(*self._shape, self._element.dtype))
 
     def _set_length(self, length: int) -> None:
         self._length = length
+        self._gaps = {layer: token for layer, token in self._gaps.items() if token < length}
         del self._pages[ceil_div(length, PAGE) :]
 
 
@@ -107,9 +125,10 @@ class StepTables(Composite):
     positions: View
     lengths: View
     header: View
-    runs: View
-    pieces: View
+    spans: View
+    segments: View
     pages: View
+    element: View  # empty, and of the caches' type
 
 
 class Step(Bindable):
@@ -120,37 +139,38 @@ class Step(Bindable):
 
     def __init__(self, header: array[int], caches: list[Cache], counts: list[int]) -> None:
         positions: list[int] = []
-        runs: list[int] = []  # the fields of each `Run`, end to end
-        pieces: list[int] = []  # and of each `Piece`
-        run_count = piece_count = 0
+        spans: list[int] = []  # the fields of each `Span`, end to end
+        segments: list[int] = []  # and of each `Segment`
+        span_count = segment_count = 0
         self._held: list[_Pages] = []  # the addresses stay good for as long as anyone has the step
         for cache, count in zip(caches, counts, strict=True):
-            for start, stop in _runs(cache._length, cache._length + count):
+            for start, stop in _spans(cache._length, cache._length + count):
                 cuts = [*range(0, stop, PAGE), stop] if count == 1 else [0, stop]
-                runs += Run(len(positions), stop - start, start, len(self._held), piece_count, len(cuts) - 1)
+                spans += Span(len(positions), stop - start, start, len(self._held), segment_count, len(cuts) - 1)
                 for keys in pairwise(cuts):
-                    pieces += Piece(run_count, *keys)
-                run_count += 1
-                piece_count += len(cuts) - 1
+                    segments += Segment(span_count, *keys)
+                span_count += 1
+                segment_count += len(cuts) - 1
                 positions += range(start, stop)
             self._held += cache._pages
         self.positions = _table(positions, len(positions))
         self.lengths = _table(counts, len(counts))
         self._header: Array = np.ndarray(len(header), np.int64, header)
-        self._runs = _table(runs, run_count, len(Run._fields))
-        self._pieces = _table(pieces, piece_count, len(Piece._fields))
-        self._pages = _table([pages.address for pages in self._held], len(self._held))
+        self._spans = _table(spans, span_count, len(Span._fields))
+        self._segments = _table(segments, segment_count, len(Segment._fields))
+        self._pages = _table([address for pages in self._held for address in pages.addresses], len(self._held), 2)
+        self._element = caches[0]._element
 
     def _bind(self, source: Source) -> StepTables:
-        names = ("positions", "lengths", "_header", "_runs", "_pieces", "_pages")
+        names = ("positions", "lengths", "_header", "_spans", "_segments", "_pages", "_element")
         return StepTables(*(source.attribute(name).array() for name in names))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a step holds the addresses of its caches, so it cannot be copied or pickled")
 
 
-def _runs(start: int, stop: int) -> Iterable[tuple[int, int]]:
-    """Cut positions where a page's blocks meet."""
+def _spans(start: int, stop: int) -> Iterable[tuple[int, int]]:
+    """Cut positions where a page's panels meet."""
     return pairwise([start, *range(round_up(start + 1, LANES), stop, LANES), stop]) if start < stop else ()
 
 
@@ -166,7 +186,7 @@ def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
     The tokens are kept if the block ends normally. After an exception, every cache is as it was.
     """
     caches, counts = _checked(caches, counts)
-    header = array("q", Header(1, *caches[0]._shape))
+    header = array("q", Header(1, *caches[0]._shape) + (0,) * caches[0]._shape[0])
     before: dict[Cache, int] = {}
     try:
         for cache in caches:
@@ -176,8 +196,14 @@ def extending(caches: Iterable[Cache], counts: Iterable[int]) -> Iterator[Step]:
                 cache._header = header
         for cache, count in zip(caches, counts, strict=True):
             cache._make_room(cache._length + count)
+            for layer in cache._gaps if count else ():
+                header[len(Header._fields) + layer] = INCOMPLETE
         yield Step(header, caches, counts)
+        states = header[len(Header._fields) :]
+        left_out = [layer for layer, state in enumerate(states) if state != STORED] if min(states) < STORED else ()
         for cache, count in zip(caches, counts, strict=True):
+            for layer in left_out if count else ():
+                cache._gaps.setdefault(layer, cache._length)
             cache._length += count
     except BaseException:
         for cache, length in before.items():
@@ -201,4 +227,6 @@ def _checked(caches: Iterable[Cache], counts: Iterable[int]) -> tuple[list[Cache
             raise TypeError(f"only a Cache can be extended, not {type(cache).__name__}")
         if cache._shape != caches[0]._shape:
             raise ValueError(f"the caches' layers, heads and size differ: {caches[0]._shape} and {cache._shape}")
+        if cache._element.dtype != caches[0]._element.dtype:
+            raise ValueError(f"the caches' types differ: {caches[0]._element.dtype} and {cache._element.dtype}")
     return caches, counts

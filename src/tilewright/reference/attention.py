@@ -66,9 +66,17 @@ def attention(
     return out
 
 
+@np.errstate(all="ignore")
 def as_cached(x: Array) -> Array:
-    """Keys or values as a cache holds them: float16, saturated. `cached_attention` is causal attention over those."""
-    return np.asarray(np.clip(x.astype(np.float32), -65504, 65504), np.float16)
+    """Keys or values as a float16 cache holds them, in float32. `cached_attention` is causal attention over those.
+
+    A row whose largest number is finite, but is not a normal float16, is rounded at the scale where that is 2 ** 14.
+    """
+    x = x.astype(np.float32)
+    largest = abs(x).max(axis=-1, keepdims=True, initial=0)
+    is_unfit = np.isfinite(largest) & (largest > 0) & ((largest < 2.0**-14) | (largest > 65504))
+    exponents = np.where(is_unfit, np.maximum(np.frexp(largest)[1] - 15, -126), 0)
+    return np.asarray(np.ldexp(np.ldexp(x, -exponents).astype(np.float16).astype(np.float32), exponents))
 
 
 def _sequences(lengths: ArrayLike | None) -> list[slice]:
@@ -85,7 +93,7 @@ def _masked(scores: Array, causal: bool, window: int | None, bias: Array | None)
     if causal:
         hidden |= age < 0
     if window is not None:
-        hidden |= age >= window
+        hidden |= abs(age) >= window
     if bias is not None:
         corner = np.atleast_2d(bias)[..., :queries, :keys].astype(np.float32)
         scores = fma(np.clip(corner, -_LARGEST_BIAS, _LARGEST_BIAS), _LOG2_E, scores)

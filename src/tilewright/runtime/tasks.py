@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tilewright.ir import Value, Var, ceil_div, maximum, minimum, select
 from tilewright.runtime.kernel import Job, Machine
 
-_TASKS_PER_THREAD = 4  # at least, so that a thread which starts late holds the others up only a little
+TASKS_PER_THREAD = 4  # at least, so that a thread which starts late holds the others up only a little
 _TASK_NANOSECONDS = 8_000  # at most: threads then end together, and starting a task costs under 1% of it
 
 
@@ -50,7 +50,7 @@ def cut_into_tasks(
     counts = [ceil_div(fn.index(axis.extent), axis.size) if isinstance(axis, Split) else axis for axis in grid]
     units = fn.index(prod(counts))
     threads = machine.threads_for(nanoseconds)
-    tasks_wanted = maximum(select(threads > 1, threads * _TASKS_PER_THREAD, 1), nanoseconds // _TASK_NANOSECONDS)
+    tasks_wanted = maximum(select(threads > 1, threads * TASKS_PER_THREAD, 1), nanoseconds // _TASK_NANOSECONDS)
     units_in_task = maximum(units // tasks_wanted, 1)
 
     values |= {"grid.axes": len(grid), "grid.units": units, "grid.units_in_task": units_in_task}

@@ -1,13 +1,14 @@
-"""Attention: `softmax(scale * q @ k.T + bias) @ v` for each head, a page of keys at a time.
+"""Attention: `softmax(scale * q @ k.T + bias) @ v` for each head, with an online softmax.
 
-for each page of 128 keys:                      plain.py and cached.py cut the work into tasks
-    lay the keys and values out                 pages.py; a cache has done so already
-    for each band of about 24 queries:          attend.py, with its steps in bands.py
-        scores  = queries @ keys                multiply.py
-        weights = exp(scores - their maximum)
-        partial = weights @ values              multiply.py
-        merge it with the earlier pages'        partials.py
-divide by the sum of the weights                partials.py
+    for each span of tokens:                        a task: see plain.py, or cached.py for a cache
+        for each page of 128 keys that it sees:     driver.py has these loops
+            lay the keys and values out             a cache has done so already
+            for each block of its queries that sees the page:
+                scores  = queries @ keys
+                weights = exp(scores - their maximum)
+                partial = weights @ values
+                merge it with the earlier pages'; after the last, divide it by the sum of the weights
 
-That is in floats. `shorts/` does the same in 16-bit integers.
+A *method* does those steps in one arithmetic: `floats.py` on the layout of `pages.py`, and `shorts.py` on the 16-bit
+codes of `codes.py`. Both take their softmax from `softmax.py`, and multiply on the vector engine.
 """

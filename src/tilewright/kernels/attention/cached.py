@@ -1,69 +1,81 @@
-"""Attention over a cache, in three launches: store the new keys and values, make partials, and merge them.
+"""Attention over a cache, in two launches: store the new keys and values, and attend.
 
-The work comes as tables. A run is up to 16 new tokens of one sequence, whose keys lie in one block of a page. A piece
-is a run and some of its pages. Most runs are one piece. A lone token has a piece for each page, so that many threads
-can share it. The partials of piece `i` start at row `run.token + i`.
+The work comes as tables. A *span* is up to 16 new tokens of one sequence, whose keys lie in one panel of a page.
+A *segment* is a span and some of its pages. Most spans are one segment. A lone token has a segment for each page, so
+that many threads can share it, and the thread that finishes last merges their partials.
 """
 
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from tilewright.dtypes import DType, f16, f32, i64
+from tilewright.dtypes import DType, f16, f32, i8, i64
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
-from tilewright.kernels.attention.attend import Attend, Scratch, nanoseconds
-from tilewright.kernels.attention.pages import LANES, PAGE, Page, Rows, page_elements
-from tilewright.kernels.attention.partials import Divide, Merge
-from tilewright.kernels.attention.queries import Queries
-from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Out, Scalar, Signature
+from tilewright.kernels.attention.driver import Mask, Queries, attend
+from tilewright.kernels.attention.floats import Floats
+from tilewright.kernels.attention.pages import LANES, PAGE, Page, dense_rows, padded, page_elements, store_rows
+from tilewright.kernels.copy import Matrix
+from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Out, Scalar, Signature, Tensor
+from tilewright.runtime.tasks import cut_into_tasks, units_of
 
 Number = TypeVar("Number", int, Value)
 
 
+STORED, INCOMPLETE = 1, -1
+
+
 class Header(NamedTuple, Generic[Number]):
+    """A word for each layer follows it: `INCOMPLETE` if an earlier step left it out, or else 0 until it is `STORED`."""
+
     is_open: Number
     layers: Number
     heads: Number
     size: Number
 
 
-class Run(NamedTuple, Generic[Number]):
+class Span(NamedTuple, Generic[Number]):
     token: Number  # the first, among the tokens of all the sequences
     tokens: Number
     position: Number  # of the first, in its sequence
     first_page: Number  # where its sequence begins in the table of pages
-    first_piece: Number
-    pieces: Number
+    first_segment: Number
+    segments: Number
 
 
-class Piece(NamedTuple, Generic[Number]):
-    run: Number
+class Segment(NamedTuple, Generic[Number]):
+    span: Number
     start: Number  # a key's position, at the start of a page
     stop: Number
 
 
-_RUNS = In("runs", i64, "run_count run_fields", dense=True)
-_PIECES = In("pieces", i64, "piece_count piece_fields", dense=True)
-_PAGES = In("pages", i64, "page_count", dense=True)  # addresses of (layers, heads) pages of float16
+_SPANS = In("spans", i64, "span_count span_fields", dense=True)
+_PAGES = In("pages", i64, "page_count 2", dense=True)  # addresses of (layers, heads) pages, and of their exponents
 
 
-def _run(args: Arguments, index: Value) -> Run[Value]:
-    return Run(*(args.runs.at(index)[field] for field in range(len(Run._fields))))
+def _span(args: Arguments, index: Value) -> Span[Value]:
+    return Span(*(args.spans.at(index)[field] for field in range(len(Span._fields))))
 
 
-def _piece(args: Arguments, index: Value) -> Piece[Value]:
-    return Piece(*(args.pieces.at(index)[field] for field in range(len(Piece._fields))))
+def _segment(args: Arguments, index: Value) -> Segment[Value]:
+    return Segment(*(args.segments.at(index)[field] for field in range(len(Segment._fields))))
 
 
-def _page(args: Arguments, run: Run[Value], position: Value, key_head: Value) -> Pointer:
-    pages = Pointer.at(args.pages.data[run.first_page + position // PAGE], f16)
-    start: Value = (args.layer * args.key_heads + key_head) * page_elements(args.size, args.size)
-    return pages + start
+def _page(args: Arguments, dtype: DType, span: Span[Value], position: Value, key_head: Value) -> Page:
+    addresses = args.pages.at(span.first_page + position // PAGE)
+    number = args.layer * args.key_heads + key_head
+    keys = Pointer.at(addresses[0], dtype) + number * page_elements(args.size, args.size)
+    exponents = Pointer.at(addresses[1], i8) + number * (2 * PAGE) if dtype is f16 else None
+    return Page(keys, args.size, args.size, exponents)
+
+
+def _rows(array: Tensor, token: Value, head: Value) -> Matrix:
+    return Matrix(array.at(token, head), *array.strides[:2])
 
 
 @dataclass(frozen=True)
 class Append(Kernel):
     """Write the new keys and values to their pages. It is the first launch, so it checks that the cache fits."""
 
+    cache: DType
     k: DType
     v: DType
 
@@ -72,123 +84,108 @@ class Append(Kernel):
         return (
             In("k", self.k, "tokens key_heads size", dense=True),
             In("v", self.v, "tokens key_heads size", dense=True),
-            In("header", i64, "header_fields", dense=True),
-            _RUNS,
+            InOut("header", i64, "header_fields", dense=True),
+            _SPANS,
             _PAGES,
             Scalar("layer", i64),
         )
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         header = Header(*(args.header.data[field] for field in range(len(Header._fields))))
-        machine.require(header.is_open.ne(0), "the step is over: use it inside its `with extending(...)` block")
+        machine.require(header.is_open != 0, "the step is over: use it inside its `with extending(...)` block")
         is_a_layer = (args.layer >= 0) & (args.layer < header.layers)
         machine.require(is_a_layer, "there is no layer {} in a cache of {} layers", args.layer, header.layers)
-        fits = args.key_heads.eq(header.heads) & args.size.eq(header.size)
+        fits = (args.key_heads == header.heads) & (args.size == header.size)
         message = "k and v have {} heads of size {}, but the cache has {} of size {}"
         machine.require(fits, message, args.key_heads, args.size, header.heads, header.size)
-        tasks = args.run_count * args.key_heads
-        return Job(tasks, nanoseconds=tasks * args.size * 8)
+        state = args.header.data + len(Header._fields) + args.layer
+        machine.require(state[0] != INCOMPLETE, "layer {} lacks tokens: an earlier step left it out", args.layer)
+        state[0] = STORED
+        cost = args.span_count * args.key_heads * args.size * 8
+        return cut_into_tasks(machine, (args.span_count, args.key_heads), cost, LANES * padded(args.size) * f32.size)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        number, key_head = divmod(index, args.key_heads)
-        run = _run(args, number)
-        page = Page(_page(args, run, run.position, key_head), args.size, args.size)
-        k, v = (Rows(array.at(run.token, key_head), array.strides[0]) for array in (args.k, args.v))
-        page.store(self.isa, run.position % PAGE, k, v, run.tokens)
+        with units_of(job, index) as (number, key_head):
+            span = _span(args, number)
+            page, slot = _page(args, self.cache, span, span.position, key_head), span.position % PAGE
+            k, v = (_rows(array, span.token, key_head) for array in (args.k, args.v))
+            fitted = dense_rows(scratch.view(f32), args.size)
+            store_rows(self.isa, fitted, k, span.tokens, args.size, exponents=page.exponents and page.exponents + slot)
+            page.store(self.isa, fitted, v, span.tokens, slot)
 
 
 @dataclass(frozen=True)
-class AttendPieces(Kernel):
-    """A task is one piece and one head of keys, so each key is read once for its whole group of queries."""
+class CachedAttention(Kernel):
+    """A task is one segment and one head of keys, so each key is read once for its whole group of queries."""
 
+    cache: DType
     q: DType
-
-    @property
-    def signature(self) -> Signature:
-        return (
-            In("q", self.q, "tokens heads size", dense=True),
-            _RUNS,
-            _PIECES,
-            _PAGES,
-            Out("partials", f32, "key_heads rows group width", dense=True),
-            Scalar("layer", i64),
-            Scalar("scale", f32),
-            Scalar("window", i64),
-        )
-
-    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        pairs = Var(fn.index(0))
-        with fn.loop(args.piece_count) as index:
-            piece = _piece(args, index)
-            rows = maximum(_run(args, piece.run).tokens * args.group, 8)  # fewer wait for the memory
-            pairs.value += rows * minimum(piece.stop - piece.start, args.window)
-        return Job(
-            tasks=args.piece_count * args.key_heads,
-            nanoseconds=nanoseconds(pairs.value * args.key_heads, args.tokens * args.heads, args.size),
-            scratch_bytes=self._scratch(args).bytes,
-        )
-
-    def _first_page(self, args: Arguments, task: Value) -> Pointer:
-        number, key_head = divmod(task, args.key_heads)
-        piece = _piece(args, number)
-        return _page(args, _run(args, piece.run), piece.start, key_head)
-
-    def _scratch(self, args: Arguments) -> Scratch:
-        return Scratch(minimum(args.tokens, LANES) * args.group, args.group, args.size, args.size)
-
-    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        number, key_head = divmod(index, args.key_heads)
-        piece = _piece(args, number)
-        run = _run(args, piece.run)
-        rows, workspace, _ = self._scratch(args).parts(scratch)
-        queries = Queries(
-            rows=rows,
-            partials=args.partials.at(key_head, run.token + number),
-            tokens=run.tokens,
-            group=args.group,
-            size=args.size,
-            value_size=args.size,
-            position=run.position,
-            window=args.window,
-        )
-        queries.load(
-            self.isa, args.q.at(run.token, key_head * args.group), args.q.strides[0], args.q.strides[1], args.scale
-        )
-        start = maximum(queries.reach(piece.stop)[0], piece.start)
-        start = minimum(start, (piece.stop - 1) & -PAGE)  # a piece behind the window still writes its empty partials
-        next_tasks_page = self._first_page(args, minimum(index + 1, args.piece_count * args.key_heads - 1))
-        with fn.loop(start, piece.stop, PAGE) as key:
-            page = _page(args, run, key, key_head)
-            following = _page(args, run, minimum(key + PAGE, piece.stop - 1), key_head)
-            ahead = Pointer.at(select(key + PAGE < piece.stop, following.address, next_tasks_page.address))
-            Attend(self.isa, f16)(
-                page, ahead, minimum(piece.stop - key, PAGE), key > start, workspace, queries.from_key(key)
-            )
-
-
-@dataclass(frozen=True)
-class MergePieces(Kernel):
-    """Merge the partials of each run's pieces in order, and divide."""
-
     out: DType
 
     @property
     def signature(self) -> Signature:
         return (
-            InOut("partials", f32, "key_heads rows group width", dense=True),
-            _RUNS,
+            In("q", self.q, "tokens heads size", dense=True),
+            _SPANS,
+            In("segments", i64, "segment_count segment_fields", dense=True),
+            _PAGES,
+            InOut("partials", f32, "key_heads segment_count group width", dense=True),  # of lone tokens
+            InOut("unfinished", i64, "span_count key_heads", dense=True),  # how many of a span's segments
             Out("out", self.out, "tokens heads size", dense=True),
+            Scalar("layer", i64),
+            Scalar("scale", f32),
+            Scalar("before", i64),  # how many keys a query sees before its own
         )
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        return Job(tasks=args.run_count * args.key_heads, nanoseconds=args.rows * args.heads * args.width // 16)
+        with fn.loop(args.span_count) as number, fn.loop(args.key_heads) as key_head:
+            args.unfinished.at(number, key_head).store(_span(args, number).segments)
+        pairs = Var(fn.index(0))
+        with fn.loop(args.segment_count) as number:
+            segment = _segment(args, number)
+            rows = maximum(_span(args, segment.span).tokens * args.group, 8)  # fewer wait for the memory
+            pairs.value += rows * minimum(segment.stop - segment.start, args.before + 1)
+        return Job(
+            tasks=args.segment_count * args.key_heads,
+            nanoseconds=Floats.nanoseconds(pairs.value * args.key_heads, args.tokens * args.heads, args.size),
+            scratch_bytes=self._method(args, Pointer.at(fn.index(0))).scratch_bytes,
+        )
+
+    def _method(self, args: Arguments, scratch: Pointer) -> Floats:
+        return Floats(self.isa, scratch, minimum(args.tokens, LANES), args.group, args.size, args.size)
+
+    def _first_page(self, args: Arguments, task: Value) -> Page:
+        number, key_head = divmod(task, args.key_heads)
+        segment = _segment(args, number)
+        return _page(args, self.cache, _span(args, segment.span), segment.start, key_head)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         number, key_head = divmod(index, args.key_heads)
-        run = _run(args, number)
-        row = run.token + run.first_piece
-        totals = args.partials.at(key_head, row)
-        with fn.loop(1, run.pieces) as piece:
-            Merge(self.isa).call(fn, totals, args.partials.at(key_head, row + piece), args.group, args.size)
-        out = (args.out.at(run.token, key_head * args.group), *args.out.strides[:2])
-        Divide(self.isa, self.out).call(fn, *out, totals, run.tokens, args.group, args.size)
+        segment = _segment(args, number)
+        span = _span(args, segment.span)
+        method = self._method(args, scratch)
+        is_shared = span.segments > 1
+        shared = args.partials.at(key_head, number)
+        method.partials = Pointer.at(select(is_shared, shared.address, method.partials.address), f32)
+        next_tasks_page = self._first_page(args, minimum(index + 1, job.tasks - 1))
+
+        def load_page(key: Value, _count: Value) -> None:
+            position = segment.start + key
+            following = _page(args, self.cache, span, minimum(position + PAGE, segment.stop - 1), key_head)
+            ahead = select(position + PAGE < segment.stop, following.keys.address, next_tasks_page.keys.address)
+            method.page = _page(args, self.cache, span, position, key_head)
+            method.ahead = Page(Pointer.at(ahead, self.cache), args.size, args.size)
+            if method.page.exponents:
+                for line in range(0, 2 * PAGE, 64):
+                    method.page.exponents.skip(line).prefetch()
+
+        position = span.position - segment.start
+        mask = Mask(span.tokens, segment.stop - segment.start, position - args.before, position + 1)
+        attend(method, Queries(_rows(args.q, span.token, key_head * args.group), args.scale, mask), load_page)
+
+        with fn.when(args.unfinished.at(segment.span, key_head).atomic("add", -1) == 1):
+            first = args.partials.at(key_head, span.first_segment)
+            with fn.loop(1, span.segments) as later:
+                method.add(first, args.partials.at(key_head, span.first_segment + later), args.group)
+            partials = Pointer.at(select(is_shared, first.address, method.partials.address), f32)
+            method.divide(_rows(args.out, span.token, key_head * args.group), partials, span.tokens)

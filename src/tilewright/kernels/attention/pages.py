@@ -1,24 +1,29 @@
-"""A page: up to 128 keys and values of one head, laid out for the two products of attention.
+"""A page: up to 128 keys and values of one head, laid out for the two products of attention in floats.
 
-    keys    (8 blocks, padded size, 16)    a vector holds one coordinate of 16 keys, and so makes 16 scores
+    keys    (8 panels, padded size, 16)    a vector holds one coordinate of 16 keys, and so makes 16 scores
     values  (128, padded value size)       a vector holds 16 coordinates of one value; the padding is 0
 
-A cache keeps its pages, in float16. Plain attention makes each when it needs it, in float32.
+A cache keeps its pages. Plain attention makes each when it needs it, in float32.
+
+In float16, a key or value is stored over a power of two, and the page has those *exponents* as (2, 128) int8.
+An exponent is 0 unless its row's largest number is too large for float16, or would be subnormal there.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated
 
-from tilewright.dtypes import DType, f16, f32, i32, i64
-from tilewright.ir import Function, Pointer, Ptr, Value, clamp, concat, minimum, round_up, select, transpose
+from tilewright.dtypes import DType, f32, i8, i32
+from tilewright.ir import Function, Pointer, Value, Var, clamp, concat, maximum, minimum, round_up, select, transpose
 from tilewright.ir.values import Size
 from tilewright.isa import Isa
-from tilewright.kernels.attention.positional import Subroutine
+from tilewright.kernels.copy import Matrix
+from tilewright.kernels.quantize import magnitude
+from tilewright.runtime import Subroutine
 
 PAGE = 128
 LANES = 16  # of a vector, on every CPU. LLVM holds it in as many registers as that takes
 
-_FLOAT16_MAX = 65504.0
+_FLOAT16_NORMALS = (2.0**-14, 65504.0)
 _SIDE = 4  # of the squares that every CPU transposes without crossing 128 bits
 
 
@@ -30,14 +35,8 @@ def page_elements(size: Size, value_size: Size) -> Size:
     return PAGE * (padded(size) + padded(value_size))
 
 
-class Rows(NamedTuple):
-    """The first of some dense rows, and the bytes from each to the next."""
-
-    data: Pointer
-    stride: Value
-
-    def at(self, row: Value) -> Pointer:
-        return self.data.skip(row * self.stride)
+def power_of_two(exponent: Value) -> Value:
+    return ((exponent.to(i32) + 127) << 23).view(f32)
 
 
 def fetch_next_head(place: Pointer, size: Value) -> None:
@@ -46,15 +45,17 @@ def fetch_next_head(place: Pointer, size: Value) -> None:
 
 
 def fetch_ahead(isa: Isa, start: Pointer, offset: Value, size: int) -> None:
-    """Ask for the next `size` bytes, at most 128, of a page's keys or values, after `offset` have been asked for.
+    """Ask for the next `size` bytes of a page's keys or values, after `offset` have been asked for.
 
-    For a CPU that does better with several streams, the 128-byte pieces of each 16 KiB are taken from its four
-    quarters in turn. That rotates seven bits of the offset.
+    For a CPU that does better with several streams, each 16 KiB is taken from its four quarters by rotation, 128
+    bytes at a time. That rotates seven bits of the offset.
     """
-    if isa.integers.streams > 1:
-        offset = (offset & ~0x3F80) | (offset & 0x0180) << 5 | (offset & 0x3E00) >> 2
-    for line in range(0, size, 64):
-        start.skip(offset + line).prefetch(level=2)
+    for pair in range(0, size, 128):
+        place = offset + pair
+        if isa.integers.streams > 1:
+            place = (place & ~0x3F80) | (place & 0x0180) << 5 | (place & 0x3E00) >> 2
+        for line in range(0, min(size - pair, 128), 64):
+            start.skip(place + line).prefetch(level=2)
 
 
 @dataclass(frozen=True)
@@ -62,85 +63,117 @@ class Page:
     keys: Pointer
     size: Value
     value_size: Value
+    exponents: Pointer | None = None
 
     @property
-    def values(self) -> Pointer:
-        return self.keys + PAGE * padded(self.size)
+    def values(self) -> Matrix:
+        return dense_rows(self.keys + PAGE * padded(self.size), self.value_size)
 
-    @property
-    def end(self) -> Pointer:
-        return self.keys + page_elements(self.size, self.value_size)
-
-    def store(self, isa: Isa, slot: Value | int, keys: Rows, values: Rows, count: Value) -> None:
-        """Write `count` keys and values, from `slot` on."""
-        fn, dtype = count.fn, self.keys.dtype
-        width = padded(self.value_size)
-        target = Rows(self.values + slot * width, width * dtype.size)
-        StoreKeys(isa, keys.data.dtype, dtype).call(fn, self.keys, padded(self.size), slot, *keys, count, self.size)
-        StoreRows(isa, values.data.dtype, dtype).call(fn, *target, *values, count, self.value_size, fn.const(f32, 1))
+    def store(self, isa: Isa, k: Matrix, v: Matrix, count: Value, slot: Value | None = None) -> None:
+        """Replace the keys and values, or add to them from `slot` on. The keys must have their exponents already."""
+        first = 0 if slot is None else slot
+        store_keys = StoreKeys(isa, k.data.dtype, self.keys.dtype, appends=slot is not None)
+        store_keys.call(count.fn, page=self.keys, first=first, keys=k, count=count, size=self.size)
+        exponents = self.exponents and self.exponents + PAGE + first
+        store_rows(isa, self.values.from_corner(first, 0), v, count, self.value_size, exponents=exponents)
 
 
-def _as_stored(x: Value, dtype: DType) -> Value:
-    return clamp(x.to(f32), -_FLOAT16_MAX, _FLOAT16_MAX).to(f16) if dtype is f16 else x.to(dtype)
+def dense_rows(data: Pointer, size: Value) -> Matrix:
+    """Rows of `size` elements, each padded to whole vectors."""
+    return Matrix.dense(data, padded(size) * data.dtype.size)
+
+
+def store_rows(
+    isa: Isa,
+    target: Matrix,
+    source: Matrix,
+    count: Value,
+    size: Value,
+    *,
+    scale: Value | float = 1.0,
+    exponents: Pointer | None = None,
+) -> None:
+    """`target[i] = source[i] * scale`, with zeros up to a whole vector. Or scale each to float16, and note how."""
+    routine = StoreRows(isa, source.data.dtype, target.data.dtype, fits=exponents is not None)
+    routine.call(count.fn, target=target, source=source, count=count, size=size, scale=scale, exponents=exponents)
 
 
 @dataclass(frozen=True)
 class StoreRows(Subroutine):
-    """`target[i] = source[i] * scale`, with zeros up to a whole vector."""
-
     source: DType
     target: DType
+    fits: bool
 
-    parameters = (Ptr(), i64, Ptr(), i64, i64, i64, f32)
-
-    def emit(self, fn: Function) -> None:
-        target, target_stride, source, source_stride, rows, size, scale = fn.args
-        targets = Rows(target.view(self.target), target_stride)
-        sources = Rows(source.view(self.source), source_stride)
-        scales = scale.repeat(LANES)
-        with fn.loop(rows) as row:
-            source_row, target_row = sources.at(row), targets.at(row)
-            for i, count in fn.sweep(size, LANES):
+    def emit(
+        self,
+        fn: Function,
+        target: Matrix,
+        source: Matrix,
+        count: Value,
+        size: Value,
+        scale: Annotated[Value, f32],
+        exponents: Annotated[Pointer, i8] | None,
+    ) -> None:
+        with fn.loop(count) as row:
+            source_row, target_row = source.as_dense(self.source).at(row), target.as_dense(self.target).at(row)
+            factor = scale
+            if self.fits and exponents is not None:
+                exponent = _exponent(source_row, size)
+                exponents[row] = exponent.to(i8)
+                factor = power_of_two(-exponent)
+            factors = factor.repeat(LANES)
+            for i, rest in fn.sweep(size, LANES):
                 fetch_next_head(source_row + i, size)
-                (target_row + i).store(_as_stored((source_row + i).load(LANES, count).to(f32) * scales, self.target))
+                (target_row + i).store(((source_row + i).load(LANES, rest).to(f32) * factors).to(self.target))
+
+
+def largest_magnitude(row: Pointer, size: Value) -> Value:
+    """It is not finite if any number is not."""
+    greatest = Var(row.fn.const(i32, 0, LANES))
+    with row.fn.loop(0, size, LANES) as i:
+        greatest.value = maximum(greatest.value, magnitude((row + i).load(LANES, size - i)))
+    return greatest.value.reduce("max").view(f32)
+
+
+def _exponent(row: Pointer, size: Value) -> Value:
+    """A row that does not fit gets its largest number into float16's last binade but one, so rounding has room."""
+    least, most = _FLOAT16_NORMALS
+    largest = largest_magnitude(row, size)
+    is_unfit = ((largest > 0.0) & (largest < least)) | ((largest > most) & (largest < float("inf")))
+    return select(is_unfit, maximum((largest.view(i32) >> 23) - (127 + 14), -126), 0)
 
 
 @dataclass(frozen=True)
 class StoreKeys(Subroutine):
-    """Transpose `count` keys of `size` elements into blocks that have room for `room`, from the slot `first` on.
+    """Transpose `count` keys into a page's panels, from the slot `first` on.
 
-    The blocks at both ends are rewritten whole. Earlier slots keep their keys, and later ones repeat the last.
+    The panels at both ends are written whole. Later slots repeat the last key, and if it `appends`, earlier ones stay.
     """
 
     source: DType
     target: DType
+    appends: bool
 
-    parameters = (Ptr(), i64, i64, Ptr(), i64, i64, i64)
-
-    def emit(self, fn: Function) -> None:
-        page, room, first, source, source_stride, count, size = fn.args
-        sources = Rows(source.view(self.source), source_stride)
+    def emit(self, fn: Function, page: Pointer, first: Value, keys: Matrix, count: Value, size: Value) -> None:
         with fn.loop(first & -LANES, first + count, LANES) as slot:
-            block = page.view(self.target) + slot * room
-            keys = [sources.at(clamp(slot - first + lane, 0, count - 1)) for lane in range(LANES)]
+            panel = page.view(self.target) + slot * padded(size)
+            rows = [keys.as_dense(self.source).at(clamp(slot - first + lane, 0, count - 1)) for lane in range(LANES)]
             is_earlier = fn.const(i32, range(LANES)) < minimum(first - slot, LANES).to(i32)
 
             def store(coordinate: Value, vector: Value) -> None:
-                place = block + coordinate * LANES
-                vector = _as_stored(vector, self.target)
-                if self.target is f16:  # only a cache's pages are added to
-                    vector = select(is_earlier, place.load(LANES), vector)
-                place.store(vector)
+                place = panel + coordinate * LANES
+                vector = vector.to(f32).to(self.target)
+                place.store(select(is_earlier, place.load(LANES), vector) if self.appends else vector)
 
-            if self.source.is_float:  # codes come from a buffer
+            if not self.appends:  # those keys come from a buffer
                 with fn.loop(0, size, LANES) as i:
-                    for key in keys:
-                        fetch_next_head(key + i, size)
+                    for row in rows:
+                        fetch_next_head(row + i, size)
             squares = size & -_SIDE
             with fn.loop(0, squares, _SIDE) as start:
-                pieces = [(key + start).load(_SIDE) for key in keys]
-                vectors = [concat(pieces[row::_SIDE]) for row in range(_SIDE)]
+                sides = [(row + start).load(_SIDE) for row in rows]
+                vectors = [concat(sides[row::_SIDE]) for row in range(_SIDE)]
                 for offset, vector in enumerate(transpose(vectors)):
                     store(start + offset, vector)
             with fn.loop(squares, size) as coordinate:
-                store(coordinate, concat([key[coordinate] for key in keys]))
+                store(coordinate, concat([row[coordinate] for row in rows]))

@@ -1,70 +1,128 @@
-"""Attention in floats, over keys and values in plain arrays."""
+"""Attention over plain arrays, whose tokens may be several sequences end to end."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.dtypes import f32
-from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, maximum, minimum, round_up
-from tilewright.kernels.attention.attend import Attend, Scratch, nanoseconds
-from tilewright.kernels.attention.bands import Bias
-from tilewright.kernels.attention.pages import PAGE, Page, Rows, page_elements
-from tilewright.kernels.attention.partials import Divide, partial_elements
-from tilewright.kernels.attention.queries import Queries
-from tilewright.kernels.attention.sequences import Block, SequenceKernel
-from tilewright.runtime import Arguments, Job, Machine
+from tilewright.dtypes import DType, f32, i64
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
+from tilewright.kernels.attention.driver import Bias, Mask, Method, Queries, attend
+from tilewright.kernels.copy import Matrix
+from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature, Tensor
+from tilewright.runtime.tasks import TASKS_PER_THREAD, Split, cut_into_tasks, units_of
 
-# Queries in a task. Each task lays its pages out anew, which costs as much as about 4 of them.
-_FEWEST_ROWS = 32
-_MOST_ROWS = 512
+_MOST_QUERIES = 528  # in a span, and whole blocks. Each span lays its pages out anew, which costs as much as 4 to 12
 
 
 @dataclass(frozen=True)
-class Attention(SequenceKernel):
-    """A task is one head of keys, and one stretch of the tokens."""
+class Attention(Kernel):
+    """A unit of work is one head, or one group of them, in the spans that begin in one stretch of the tokens.
 
-    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        pairs, _ = self.survey(fn, args, machine)
-        cost = nanoseconds(args.batch * args.heads * pairs, args.batch * args.heads * args.tokens, args.size)
-        group = args.heads // args.key_heads
-        share = ceil_div(args.batch * args.tokens * args.heads, 4 * machine.threads_for(cost))
-        rows = clamp(round_up(share, _FEWEST_ROWS), _FEWEST_ROWS, _MOST_ROWS)
-        block = clamp(rows // group, 1, maximum(args.tokens, 1))
-        stretches = ceil_div(args.tokens, block)
-        return Job(
-            tasks=args.batch * stretches * args.key_heads,
-            nanoseconds=cost,
-            scratch_bytes=self._scratch(args, group, block).bytes,
-            values={"group": group, "block": block, "stretches": stretches},
+    A span is as long as a stretch, but counts from its sequence's start, so a short sequence is never cut. A stretch
+    is no longer than the sequences need, so the next head finds the same rows still in the CPU's cache.
+    """
+
+    method: type[Method]
+    q: DType
+    k: DType
+    v: DType
+    out: DType
+    bias: DType | None
+    ragged: bool
+
+    @property
+    def signature(self) -> Signature:
+        return (
+            In("q", self.q, "batch tokens heads size", dense=True),
+            In("k", self.k, "batch keys key_heads size", dense=True),
+            In("v", self.v, "batch keys key_heads value_size", dense=True),
+            *([In("bias", self.bias, "batch heads bias_queries bias_keys")] if self.bias else []),
+            *([In("starts", i64, "bounds", dense=True)] if self.ragged else []),
+            Out("out", self.out, "batch tokens heads value_size", dense=True),
+            Scalar("scale", f32),
+            Scalar("before", i64),  # how many keys a query sees before its own
+            Scalar("after", i64),
         )
 
-    def _scratch(self, args: Arguments, group: Value, block: Value) -> Scratch:
-        own = page_elements(args.size, args.value_size) + block * group * partial_elements(args.value_size)
-        return Scratch(block * group, group, args.size, args.value_size, own * f32.size)
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        pairs, longest = self._survey(fn, args, machine)
+        heads, block = args.batch * args.heads, self.method.BLOCK
+        cost = self.method.nanoseconds(heads * pairs, heads * args.tokens, args.size)
+        sharing = args.heads // args.key_heads
+        group = self._group(sharing)
+        share = ceil_div(heads * args.tokens, TASKS_PER_THREAD * machine.threads_for(cost))
+        span = maximum(clamp(round_up(minimum(share, longest * group), block), block, _MOST_QUERIES) // group, 1)
+        method = self.method(self.isa, Pointer.at(fn.index(0)), span, group, args.size, args.value_size)
+        grid = (args.batch, Split(args.tokens, span), args.heads // group)
+        return cut_into_tasks(machine, grid, cost, method.scratch_bytes, span=span, sharing=sharing)
+
+    def _group(self, sharing: Value) -> Value:
+        """Of the heads that share their keys, how many go together."""
+        return sharing if self.method.TAKES_GROUPS else sharing.fn.index(1)
+
+    def _survey(self, fn: Function, args: Arguments, machine: Machine) -> tuple[Value, Value]:
+        """The pairs of a query and a key in one head, and the most queries of a sequence."""
+        widest = args.before + args.after + self.method.BLOCK
+        if not self.ragged:
+            return args.tokens * minimum(args.keys, widest), args.tokens
+        pairs = Var(fn.index(0))
+        longest = Var(fn.index(0))
+        with fn.loop(args.bounds - 1) as i:
+            length = args.starts.data[i + 1] - args.starts.data[i]
+            pairs.value += length * minimum(length, widest)
+            longest.value = maximum(longest.value, length)
+        if self.bias:
+            for extent in (args.bias_queries, args.bias_keys):
+                message = "the bias covers {} tokens, but the longest sequence has {}"
+                machine.require((extent == 1) | (extent >= longest.value), message, extent, longest.value)
+        return pairs.value, longest.value
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        length = job.values["block"]
-        rest, key_head = divmod(index, args.key_heads)
-        item, stretch = divmod(rest, job.values["stretches"])
-        with self.blocks(fn, args, stretch * length, length) as block:
-            self._block(args, job, scratch, item, key_head, block)
+        length, sharing = job.values["span"], job.values["sharing"]
+        group = self._group(sharing)
+        method = self.method(self.isa, scratch, length, group, args.size, args.value_size)
+        with (
+            units_of(job, index) as (item, stretch, number),
+            self._sequences(fn, args, stretch.start, stretch.stop) as (origin, tokens, keys),
+        ):
+            head = number * group
+            first = round_up(maximum(stretch.start - origin, 0), length)
+            position = keys - tokens + first
 
-    def _block(self, args: Arguments, job: Job, scratch: Pointer, item: Value, key_head: Value, block: Block) -> None:
-        fn, group = scratch.fn, job.values["group"]
-        head = key_head * group
-        rows, workspace, own = self._scratch(args, group, job.values["block"]).parts(scratch)
-        page = Page(own, args.size, args.value_size)
-        queries = Queries(rows, page.end, block.tokens, group, args.size, args.value_size, block.position, block.window)
-        q = args.q.at(item, block.first_token, head)
-        queries.load(self.isa, q, args.q.strides[1], args.q.strides[2], args.scale)
+            def rows(array: Tensor, token: Value, head: Value) -> Matrix:
+                return Matrix(array.at(item, origin + token, head), *array.strides[1:3])
 
-        start, stop = queries.reach(block.keys)
-        with fn.loop(start, maximum(stop, start + 1), PAGE) as key:  # with no keys, an empty page gives the zeros
-            keys = minimum(stop - key, PAGE)
-            place = (item, block.first_key + key, key_head)
-            k, v = (Rows(array.at(*place), array.strides[1]) for array in (args.k, args.v))
-            page.store(self.isa, 0, k, v, keys)
-            bias = Bias(args.bias.at(item, head, block.first, key), *args.bias.strides[1:]) if self.bias else None
-            attend = Attend(self.isa, f32, self.bias)
-            attend(page.keys, page.keys, keys, key > start, workspace, queries.from_key(key), bias)
+            def load_page(key: Value, count: Value) -> None:
+                method.load_page(rows(args.k, key, head // sharing), rows(args.v, key, head // sharing), count)
 
-        out = (args.out.at(item, block.first_token, head), *args.out.strides[1:3])
-        Divide(self.isa, self.out).call(fn, *out, queries.partials, queries.tokens, group, args.value_size)
+            with fn.when(first < tokens):
+                mask = Mask(minimum(tokens - first, length), keys, position - args.before, position + args.after + 1)
+                bias = self.bias and Bias(Matrix.within(args.bias, item, head, first, 0), args.bias.strides[1])
+                span = Queries(rows(args.q, first, head), args.scale, mask, bias, rows(args.out, first, head))
+                attend(method, span, load_page)
+
+    @contextmanager
+    def _sequences(self, fn: Function, args: Arguments, start: Value, stop: Value) -> Iterator[tuple[Value, ...]]:
+        """The first token, the queries and the keys of each sequence that has tokens from `start` to `stop`."""
+        if not self.ragged:
+            yield fn.index(0), args.tokens, args.keys
+            return
+        starts = args.starts.data
+        sequences = args.bounds - 1
+        with fn.loop(_count_below(starts, sequences, start + 1) - 1, _count_below(starts, sequences, stop)) as i:
+            length = starts[i + 1] - starts[i]
+            yield starts[i], length, length
+
+
+def _count_below(ascending: Pointer, count: Value, limit: Value) -> Value:
+    """How many of the first `count` elements are less than `limit`, by bisection."""
+    fn = count.fn
+    low = Var(fn.index(0))
+    high = Var(count)
+    with fn.forever() as leave:
+        leave.when(low.value >= high.value)
+        middle = (low.value + high.value) >> 1
+        is_below = ascending[middle] < limit
+        low.value = select(is_below, middle + 1, low.value)
+        high.value = select(is_below, high.value, middle)
+    return low.value

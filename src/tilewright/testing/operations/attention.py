@@ -8,10 +8,11 @@ import numpy as np
 from tilewright import nn, reference
 from tilewright.dtypes import BY_NAME, FLOATS, Array, DType, f16, f32
 from tilewright.isa import Isa
-from tilewright.kernels.attention.cached import Append, AttendPieces, MergePieces
+from tilewright.kernels.attention.cached import Append, CachedAttention
+from tilewright.kernels.attention.floats import Floats
 from tilewright.kernels.attention.pages import LANES, PAGE
 from tilewright.kernels.attention.plain import Attention
-from tilewright.kernels.attention.shorts import ShortAttention
+from tilewright.kernels.attention.shorts import Shorts
 from tilewright.testing.case import Case, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
@@ -21,12 +22,12 @@ _SIZES = (1, 3, 8, 16, 17, 32, 40, 64, 80)
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for dtype, kind in [*((dtype, Attention) for dtype in FLOATS), (f32, ShortAttention)]:
-        kernel = kind(isa, dtype, dtype, dtype, dtype, bias=None, ragged=True)
-        yield entry("attention", [dtype], (LANES, PAGE), [kernel], cases, "int16" if kind is ShortAttention else "")
-    for dtype in (f32, f16):
-        kernels = [Append(isa, dtype, dtype), AttendPieces(isa, dtype), MergePieces(isa, dtype)]
-        yield entry("cached_attention", [dtype], (LANES, PAGE), kernels, cached_cases)
+    for dtype, method in [*((dtype, Floats) for dtype in FLOATS), (f32, Shorts)]:
+        kernel = Attention(isa, method, dtype, dtype, dtype, dtype, bias=None, ragged=True)
+        yield entry("attention", [dtype], (LANES, PAGE), [kernel], cases, "int16" if method is Shorts else "")
+    for dtype, cache in ((f32, f16), (f16, f16), (f32, f32)):
+        kernels = [Append(isa, cache, dtype, dtype), CachedAttention(isa, cache, dtype, dtype)]
+        yield entry("cached_attention", [dtype], (LANES, PAGE), kernels, cached_cases, "wide" if cache is f32 else "")
 
 
 def cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
@@ -49,8 +50,12 @@ def cached_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]
     for counts in ([1, 1, 3, LANES, 1, LANES + 5], [PAGE - 1, 1, 1, 40, 1]):
         q, k, v = _operands(rng, sum(counts), sum(counts), dtype)
         window = _one_of(rng, None, 1, 20, PAGE + 1)
-        want = reference.attention(q, reference.as_cached(k), reference.as_cached(v), causal=True, window=window)
-        cache = nn.Cache(2, *k.shape[1:])
+        if dtype is f32:  # some rows are beyond float16, at either end
+            for x in (k, v):
+                x[rng.integers(len(x), size=3)] *= np.float32(_one_of(rng, 2.0**-30, 2.0**20))
+        held = (k, v) if kernel.variant else map(reference.as_cached, (k, v))
+        want = reference.attention(q, *held, causal=True, window=window)
+        cache = nn.Cache(2, k.shape[1], k.shape[2], np.float32 if kernel.variant else np.float16)
         for count in counts:
             new = slice(len(cache), len(cache) + count)
             new_q, new_k, new_v = (placed(rng, x[new]) for x in (q, k, v))
@@ -67,7 +72,7 @@ def _one_of(rng: np.random.Generator, *choices: Choice) -> Choice:
 def _options(rng: np.random.Generator, keys: int, *, rich: bool) -> dict[str, Any]:
     """Lengths and a bias each take a kernel of their own, and narrow types share all the code for them."""
     options: dict[str, Any] = {"scale": _one_of(rng, None, 0.05, -3.0), "causal": bool(rng.integers(2))}
-    if options["causal"] and rng.random() < 0.5:
+    if rng.random() < 0.5:
         options["window"] = _one_of(rng, 1, 7, LANES + 1, PAGE + 1)
     if not rich or rng.random() < 0.4:
         options["lengths"] = np.diff([0, *np.sort(rng.integers(keys + 1, size=rng.integers(4))), keys])

@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-from tilewright.dtypes import UNSIGNED, DType, f32, i32, i64, u32
-from tilewright.ir import Function, Pointer, Ptr, Value, Var, fma, maximum, minimum, round_up, sqrt
+from tilewright.dtypes import UNSIGNED, DType, f32, i32, u32
+from tilewright.ir import Function, Pointer, Value, Var, fma, maximum, minimum, round_up, sqrt
 from tilewright.isa import Isa
-from tilewright.kernels import quantize
-from tilewright.kernels.attention.pages import Rows, fetch_next_head
-from tilewright.kernels.attention.positional import Subroutine
+from tilewright.kernels.attention.pages import PAGE, fetch_next_head
+from tilewright.kernels.copy import Matrix
 from tilewright.kernels.partials import Partials, fold_to
+from tilewright.kernels.quantize import magnitude
+from tilewright.runtime import Subroutine
 
 LARGEST_CODE = 32767.0
 LEAST_SCALE = 2.0**-120  # so that its reciprocal is finite
 
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, and leaves that in the low bits
-
-
-def largest_score_code(size: Value) -> Value:
-    """For queries and keys. `size` products of two such codes stay under 2 ** 31: it is 5,792 for a size of 64."""
-    return minimum(sqrt(2.147e9 / size.to(f32)), LARGEST_CODE).to(i32).to(f32)
 
 
 def word_type(isa: Isa) -> DType:
@@ -38,19 +35,20 @@ def as_words(vectors: Sequence[Value], reciprocals: Sequence[Value]) -> Value:
 
 
 @dataclass(frozen=True)
-class Measure(Subroutine):
-    """(scales, reciprocals, rows, their stride, count, size, largest code). A row that is not finite gets NaN.
-
-    It writes whole vectors of scales.
-    """
+class Quantize(Subroutine):
+    """Give `count` rows their words, and whole vectors of scales. A row that is not finite gets a scale of NaN."""
 
     source: DType
-    parameters = (Ptr(f32), Ptr(f32), Ptr(), i64, i64, i64, f32)
+    are_values: bool  # or else queries or keys
 
-    def emit(self, fn: Function) -> None:
-        scales, reciprocals, source, stride, count, size, largest = fn.args
-        rows, lanes = Rows(source.view(self.source), stride), self.isa.lanes(f32)
-        step = 1.0 / largest
+    def emit(
+        self, fn: Function, words: Pointer, scales: Annotated[Pointer, f32], rows: Matrix, count: Value, size: Value
+    ) -> None:
+        rows, words, lanes = rows.as_dense(self.source), words.view(word_type(self.isa)), self.isa.lanes(f32)
+        # `size` products of a query's and a key's codes must stay under 2 ** 31. For 64, they go up to 5,792.
+        largest = minimum(sqrt(2.147e9 / size.to(f32)), LARGEST_CODE).to(i32).to(f32)
+        step = 1.0 / (fn.const(f32, LARGEST_CODE) if self.are_values else largest)
+        reciprocals = fn.stack(f32, PAGE)
         magnitudes = Partials(fn, i32, lanes, lanes)
         with fn.loop(0, count, lanes) as first:
             with fn.loop(minimum(count - first, lanes)) as place:
@@ -59,55 +57,32 @@ class Measure(Subroutine):
             scale = maximum(greatest * step, LEAST_SCALE) + (greatest - greatest)
             (scales + first).store(scale)
             (reciprocals + first).store(1.0 / scale)
+        encode = self._encode_values if self.are_values else self._encode_rows
+        encode(words, reciprocals, rows, count, size)
 
     def _magnitudes(self, row: Pointer, size: Value) -> Value:
         lanes, chunk = self.isa.lanes(f32), 32
         greatest = Var(row.fn.const(i32, 0, lanes))
-        for i, count in row.fn.sweep(size, chunk):
+        for i, rest in row.fn.sweep(size, chunk):
             for line in range(0, chunk, 64 // self.source.size):
                 fetch_next_head(row + i + line, size)
-            magnitudes = quantize.magnitude((row + i).load(chunk, count))
-            greatest.value = maximum(greatest.value, fold_to(lanes, magnitudes, maximum))
+            greatest.value = maximum(greatest.value, fold_to(lanes, magnitude((row + i).load(chunk, rest)), maximum))
         result: Value = greatest.value
         return result
 
-
-@dataclass(frozen=True)
-class EncodeRows(Subroutine):
-    """(words, reciprocals, rows, their stride, count, size): queries or keys, as dense rows of `row_words`.
-
-    A word's codes are a vector apart in their row. That takes no shuffle, and a dot product has no order to keep.
-    """
-
-    source: DType
-    parameters = (Ptr(), Ptr(f32), Ptr(), i64, i64, i64)
-
-    def emit(self, fn: Function) -> None:
-        target, reciprocals, source, stride, count, size = fn.args
-        words, rows = target.view(word_type(self.isa)), Rows(source.view(self.source), stride)
-        lanes, depth, width = self.isa.lanes(f32), self.isa.shorts.depth, row_words(self.isa, size)
+    def _encode_rows(self, words: Pointer, reciprocals: Pointer, rows: Matrix, count: Value, size: Value) -> None:
+        """A word's codes are a vector apart in their row. That takes no shuffle, and a dot has no order to keep."""
+        fn, lanes, depth, width = size.fn, self.isa.lanes(f32), self.isa.shorts.depth, row_words(self.isa, size)
         for i, rest in fn.sweep(size, lanes * depth):
             column = words + i // depth
             with fn.loop(count) as row:
-                values = (rows.at(row) + i).load(lanes * depth, rest).to(f32)
+                values = rows.at(row, i).load(lanes * depth, rest).to(f32)
                 vectors = [values[start : start + lanes] for start in range(0, lanes * depth, lanes)]
                 (column + row * width).store(as_words(vectors, [reciprocals[row]] * depth))
 
-
-@dataclass(frozen=True)
-class EncodeValues(Subroutine):
-    """As `EncodeRows`, but a word has one coordinate of neighbouring values, and rows are padded to whole vectors.
-
-    If a word's last value is absent, the one before stands in for it.
-    """
-
-    source: DType
-    parameters = (Ptr(), Ptr(f32), Ptr(), i64, i64, i64)
-
-    def emit(self, fn: Function) -> None:
-        target, reciprocals, source, stride, count, size = fn.args
-        words, rows = target.view(word_type(self.isa)), Rows(source.view(self.source), stride)
-        lanes, depth = self.isa.lanes(f32), self.isa.shorts.depth
+    def _encode_values(self, words: Pointer, reciprocals: Pointer, rows: Matrix, count: Value, size: Value) -> None:
+        """A word has one coordinate of neighbouring values. If its last value is absent, the one before stands in."""
+        fn, lanes, depth = size.fn, self.isa.lanes(f32), self.isa.shorts.depth
         with fn.loop(0, count, depth) as first:
             neighbours = [minimum(first + n, count - 1) if n else first for n in range(depth)]
             places = [rows.at(row) for row in neighbours]
