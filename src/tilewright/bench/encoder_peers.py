@@ -1,4 +1,4 @@
-"""BERT in other CPU runtimes, each in its fastest int8 setting. Converting a model needs PyTorch and transformers."""
+"""BERT in other CPU runtimes, each in its fastest settings. Converting a model needs PyTorch and transformers."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.bench.conversions import converted, ctranslate2_model
 from tilewright.dtypes import Array
+from tilewright.isa import host
 
 Padded: TypeAlias = tuple[Array, Array]  # int64 ids, padded on the right, and a mask that is 0 on the padding
 Peer: TypeAlias = Callable[[Array, Array], Array]  # from those to hidden states, which the next call may overwrite
@@ -55,7 +56,14 @@ def openvino_encoder(model: str, threads: int) -> Peer:
     def quantize(nncf: Any, graph: Any) -> Any:
         return nncf.compress_weights(graph, mode=nncf.CompressWeightsMode.INT8_ASYM)
 
-    return _openvino(model, "dynamic.xml", quantize, threads)
+    return _openvino(_quantized(model, "dynamic.xml", quantize), threads, "f32")
+
+
+def bfloat16_openvino_encoder(model: str, threads: int) -> Peer:
+    """No conversion but a switch, which pays where the CPU has instructions for bfloat16."""
+    if "avx512bf16" not in host.features():
+        raise RuntimeError("this CPU has no instructions for bfloat16")
+    return _openvino(_float_onnx(model), threads, "bf16")
 
 
 def calibrated_openvino_encoder(model: str, threads: int, calibration: Sequence[Padded]) -> Peer:
@@ -65,7 +73,8 @@ def calibrated_openvino_encoder(model: str, threads: int, calibration: Sequence[
         samples = nncf.Dataset([{"ids": ids, "mask": mask} for ids, mask in calibration])
         return nncf.quantize(graph, samples, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(calibration))
 
-    return _openvino(model, "calibrated.xml", quantize, threads)
+    rest = "bf16" if "amx-bf16" in host.features() else "f32"
+    return _openvino(_quantized(model, "calibrated.xml", quantize), threads, rest)
 
 
 def ctranslate2_encoder(model: str, threads: int) -> Peer:
@@ -82,23 +91,28 @@ def ctranslate2_encoder(model: str, threads: int) -> Peer:
     return encode
 
 
-def _openvino(model: str, file: str, quantize: Callable[[Any, Any], Any], threads: int) -> Peer:
-    import openvino
-
+def _quantized(model: str, file: str, quantize: Callable[[Any, Any], Any]) -> str:
     def convert(path: Path) -> None:
         import nncf
+        import openvino
 
         graph = openvino.Core().read_model(_float_onnx(model))
         openvino.save_model(quantize(nncf, graph), path, compress_to_fp16=False)
 
+    return str(converted(model, file, convert))
+
+
+def _openvino(path: str, threads: int, precision: str) -> Peer:
+    import openvino
+
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # of all that is not int8
+        "INFERENCE_PRECISION_HINT": precision,  # of all that is not int8
         "ENABLE_CPU_PINNING": False,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128",
     }
-    request = openvino.Core().compile_model(converted(model, file, convert), "CPU", settings).create_infer_request()
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda ids, mask: request.infer({"ids": ids, "mask": mask}, share_inputs=True, share_outputs=True)[0]
 
 

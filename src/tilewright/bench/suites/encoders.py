@@ -89,6 +89,7 @@ class _Field:
         starts: dict[str, Callable[..., Any]] = {
             "ONNX Runtime": peers.onnxruntime_encoder,
             "OpenVINO": peers.openvino_encoder,
+            "OpenVINO bfloat16": peers.bfloat16_openvino_encoder,
             "CTranslate2": peers.ctranslate2_encoder,
             CALIBRATED: partial(peers.calibrated_openvino_encoder, calibration=calibration),
         }
