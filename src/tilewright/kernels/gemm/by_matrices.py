@@ -20,6 +20,8 @@ from tilewright.kernels.gemm.blocking import Slice
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP
 from tilewright.kernels.gemm.tile import scaling
 
+_BURST_BYTES = 4 * LINE_BYTES  # a block of the most rows fetches so much in each step
+
 
 class ByMatrices:
     def __init__(self, block: Block, slice: Slice) -> None:
@@ -61,8 +63,7 @@ class ByMatrices:
                 self.ahead.advance()
             first = step * self.rows_in_step
             stop = select(steps > 0, minimum(first + self.rows_in_step, earlier.rows), earlier.rows)
-            with fn.loop(first, stop) as row:
-                finisher.finish(row)
+            finisher.finish(first, stop)
         tile.store(self._sums(number), is_tall)
         block.close_patch(earlier, finisher.places)
 
@@ -84,13 +85,21 @@ class _Finisher:
         weights = block.weights(patch.left).within(patch.left)
         self.scale = scaling(block.recipe, weights, 0, lambda values: values.load(SIDE))
 
-    def finish(self, row: Value) -> None:
-        block, columns = self.block, self.patch.columns
+    def finish(self, first: Value, stop: Value) -> None:
+        fn, columns = first.fn, self.patch.columns
+        with fn.branch(columns == SIDE) as (whole, ragged):
+            with whole, fn.loop(first, stop) as row:
+                self._finish_row(row, None)
+            with ragged, fn.loop(first, stop) as row:
+                self._finish_row(row, columns)
+
+    def _finish_row(self, row: Value, count: Value | None) -> None:
+        block = self.block
         sums = self.sums.at(row).load(SIDE)
         if block.recipe.has_starts:
             sums += self.header.starts[row]
         results = self.scale(sums, self.header, lambda values: values[row])
-        block.epilogue.store(block.args, self.places, results, row, row.fn.index(0), columns)
+        block.epilogue.store(block.args, self.places, results, row, row.fn.index(0), count)
 
 
 class _Lookahead:
@@ -104,6 +113,7 @@ class _Lookahead:
         self._address = Var(weights.block.skip(weights.nbytes(distance)).address)
 
     def advance(self) -> None:
-        with self._nbytes.fn.loop(0, self._nbytes, LINE_BYTES) as line:
-            Pointer.at(self._address.value).skip(line).prefetch(2)
+        with self._nbytes.fn.loop(0, self._nbytes, _BURST_BYTES) as burst:
+            for line in range(0, _BURST_BYTES, LINE_BYTES):
+                Pointer.at(self._address.value).skip(burst + line).prefetch(2)
         self._address.value += self._nbytes
