@@ -97,10 +97,12 @@ def prominence(norms: Sequence[Norm]) -> Array:
 
 
 def _with_bits(array: Array, bits: int) -> Array:
-    """float32, float16, or bfloat16 if that is what the checkpoint has."""
+    """float32, float16, or bfloat16 if that is what the checkpoint has. What float16 would flush stays float32."""
     array = np.asarray(array)
     if array.dtype.itemsize * 8 == bits:
         return array
+    if 0 < max(array.max(initial=0), -array.min(initial=0)) < np.finfo(np.float16).smallest_normal:
+        bits = 32
     with np.errstate(over="raise"):
         return array.astype(f"float{bits}")
 

@@ -40,6 +40,11 @@ class Weights:
     def bits(self) -> int:
         return self.requested_bits or 8
 
+    @property
+    def cache_type(self) -> type[np.floating[Any]]:
+        """For a decoder's keys and values."""
+        return np.float32 if self.bits == 32 else np.float16
+
     def has(self, name: str) -> bool:
         return self.prefix + name in self._names()
 

@@ -111,7 +111,7 @@ def test_memory_follows_the_tokens_and_not_the_limit(reciting):
             context = decoder.context()
             context.feed(np.ones(length, int))
             peaks[length] = tracemalloc.get_traced_memory()[1]
-            assert context.nbytes == length * 2 * 32 * 2  # keys and values, 32 wide, in float16
+            assert context.nbytes == length * 2 * 2 * (16 * 2 + 1)  # keys and values, in two heads of 16
     finally:
         tracemalloc.stop()
     assert peaks[2 * CHUNK] < 2**21

@@ -96,9 +96,7 @@ def test_configs_of_other_releases(random_model, family, built_with, without, se
 
 
 def test_the_two_forms_of_gelu_differ(random_model):
-    """With no attention there is no float16 cache, whose error would hide the difference."""
     folder = random_model("gpt2")
-    change_tensors(folder, lambda tensors: {name: t * ("c_attn" not in name) for name, t in tensors.items()})
     for activation in ("gelu", "gelu_new"):
         assert error(folder.edit(activation_function=activation)) < 1e-5
 
@@ -143,11 +141,21 @@ def test_scores_beyond_float16(random_model):
     assert np.median(abs(found - folder.expected(IDS))) < 1e-3  # rounding may break a near tie between two keys
 
 
-def test_keys_and_values_beyond_float16_saturate(random_model):
-    def enlarged(tensors):
-        return {name: t * 1e6 if ".k_proj" in name or ".v_proj" in name else t for name, t in tensors.items()}
+@pytest.mark.parametrize("power", [16, -16])
+@pytest.mark.parametrize(("up", "down"), [(".v_proj", ".o_proj"), (".k_proj", ".q_proj")])
+def test_keys_and_values_beyond_float16_give_the_same_logits(random_model, up, down, power):
+    def rescaled(tensors):
+        return {name: t * 2.0 ** (power * ((up in name) - (down in name))) for name, t in tensors.items()}
 
-    assert np.isfinite(change_tensors(random_model(), enlarged).load().context().feed(IDS)).all()
+    def logits(folder, bits):
+        return folder.load(bits=bits).context().feed(IDS, all_logits=True)
+
+    plain, folder = random_model(), change_tensors(random_model(), rescaled)
+    expected = logits(plain, 32)
+    assert np.array_equal(logits(folder, 32), expected)
+    for bits in (16, 8, 4):
+        found, usual = (np.linalg.norm(logits(model, bits) - expected) for model in (folder, plain))
+        assert found < 1.5 * usual
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ class _Layer:
 class GPT2:
     def __init__(self, config: Config, weights: Weights) -> None:
         self.sizes = sizes = _Sizes(config)
+        self.cache_type = weights.cache_type
         self.vocabulary = config.size("vocab_size", 50_257)
         self.max_length = config.size("n_positions", 1024)
         body = weights.within("transformer")
@@ -69,7 +70,7 @@ class GPT2:
         self.layers = [_Layer(sizes, layer, index) for index, layer in enumerate(layers)]
 
     def new_cache(self) -> tw.nn.Cache:
-        return tw.nn.Cache(len(self.layers), self.sizes.heads, self.sizes.head_size)
+        return tw.nn.Cache(len(self.layers), self.sizes.heads, self.sizes.head_size, self.cache_type)
 
     def logits(self, ids: Any, step: Any, rows: Any) -> Any:
         x = tw.nn.embedding(ids, self.table, out_dtype=np.float32) + tw.nn.embedding(step.positions, self.positions)

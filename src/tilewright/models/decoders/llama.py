@@ -100,6 +100,7 @@ class Llama:
         self.sizes = sizes = _Sizes(config, variant)
         self.vocabulary = config.size("vocab_size")
         self.max_length = config.size("max_position_embeddings", variant.max_length)
+        self.cache_type = weights.cache_type
         body = weights.within("model")
         layers = layers_of(body.under("layers"), config.size("num_hidden_layers"), "input_layernorm.weight")
 
@@ -114,7 +115,7 @@ class Llama:
         self.frequencies = rotary_frequencies(config, sizes.head_size, self.max_length)
 
     def new_cache(self) -> tw.nn.Cache:
-        return tw.nn.Cache(len(self.layers), self.sizes.key_heads, self.sizes.head_size)
+        return tw.nn.Cache(len(self.layers), self.sizes.key_heads, self.sizes.head_size, self.cache_type)
 
     def logits(self, ids: Any, step: Any, rows: Any) -> Any:
         angles = tw.nn.rotary_angles(step.positions, self.frequencies)
