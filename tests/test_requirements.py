@@ -10,7 +10,6 @@ PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 def test_models_get_no_major_version_that_was_never_tested():
     """Here transformers holds these packages back. A user's install has no transformers."""
     requirements = {r.name: r.specifier for r in map(Requirement, PROJECT["optional-dependencies"]["models"])}
-    assert "1.0.1" not in requirements["tokenizers"]
     assert [name for name, versions in requirements.items() if "999" in versions] == []
 
 

@@ -45,6 +45,11 @@ def import_late(name: str) -> ModuleType:
     return undivided(partial(importlib.import_module, name))
 
 
+def was_forked() -> bool:
+    """Whether this process is a forked child, which lacks the threads that other libraries may count on."""
+    return bool(_ancestors)
+
+
 class cached_property(Generic[T]):
     """Like that of `functools`, which on Python 3.11 holds a lock while it computes."""
 

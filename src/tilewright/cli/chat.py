@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top-k", metavar="K", type=int, help="draw from only the K likeliest tokens")
     parser.add_argument("--top-p", metavar="P", type=float, help="draw from the likeliest that add up to P")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed gives the same text")
-    parser.add_argument("--stop", metavar="TEXT", action="append", default=[], help="end before it; may be repeated")
+    parser.add_argument("--stop", metavar="TEXT", action="append", help="end before it; may be repeated")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     from tilewright.models.options import Options
 
     options = {name: getattr(args, name) for name in ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")}
-    Options.checked(**options)  # before a download
+    Options.checked(options, {})  # before a download
     decoder = load_model(args.model, args)
     if not isinstance(decoder, Decoder):
         raise ValueError(f"{args.model} is an encoder, which writes no text; `tilewright embed` runs it")

@@ -88,7 +88,8 @@ class Config:
             return
         for key, value in self._settings.items():
             if key not in self.asked and value not in ([], {}) and not ledger.allows(key, value):
-                raise self.error(f"{key} is {self._shown(key)}, which is not supported")
+                name = json.dumps(key)[1:-1][:80]  # a damaged file's may be anything
+                raise self.error(f"{name} is {self._shown(key)}, which is not supported")
 
     def error(self, cause: str) -> ValueError:
         return ValueError(f"{self.name}: {cause}")

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilewright.models.config import Config
 from tilewright.models.context import Context, Runner
 from tilewright.models.decoders import FAMILIES
+from tilewright.models.defaults import Defaults
 from tilewright.models.files import Files
 from tilewright.models.generation import Answer, Completion, Stream, generate_together
 from tilewright.models.ids import as_ids
 from tilewright.models.model import Model
 from tilewright.models.options import Options
 from tilewright.models.templates import ChatTemplate, Messages
-from tilewright.models.tokenizer import check_text, tokenizing
+from tilewright.models.tokenizer import BREAK, check_text
 from tilewright.models.weights import Weights
 
 
@@ -24,10 +24,8 @@ class Decoder(Model):
     def __init__(self, files: Files, weights: Weights) -> None:
         super().__init__(files, weights)
         config = files.config("config.json")
-        generation = files.config("generation_config.json")
-        self._end_ids = frozenset(_token_ids("eos_token_id", generation, config))
-        self._start_ids = _token_ids("bos_token_id", generation, config)[:1]
-        self._template = ChatTemplate(files)
+        self._defaults = Defaults.read(files)
+        self._template = ChatTemplate(files, self._found_tokenizer)
         config.choice("is_causal", (True,), True)
         network = FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
         self._runner = Runner(network)
@@ -50,13 +48,8 @@ class Decoder(Model):
         self,
         prompt: str | Sequence[str],
         *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop: str | Sequence[str] = (),
         context: Context | None = None,
+        **options: Any,
     ) -> Any:
         """The text that follows `prompt`, as a `Completion`. A list of prompts is decoded together, and gives a list.
 
@@ -65,51 +58,41 @@ class Decoder(Model):
         the `stop` strings. A `context` saves reading the tokens that it shares with the start of the prompt, and
         afterwards holds the prompt and the answer.
         """
-        options = Options.checked(max_tokens, temperature, top_k, top_p, seed, stop)
+        checked = Options.checked(options, self._defaults.options)
         if isinstance(prompt, str):
-            return self._complete(self._prompt_ids(prompt), options, context)
+            return self._complete(self._prompt_ids(prompt), checked, context)
         if not isinstance(prompt, list | tuple):
             raise TypeError(f"prompt must be a string or a list of strings, not {type(prompt).__name__}")
-        return self._complete_all([self._prompt_ids(text) for text in prompt], options, context)
+        return self._complete_all([self._prompt_ids(text) for text in prompt], checked, context)
 
     def chat(
         self,
         messages: Messages | Sequence[Messages],
         *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop: str | Sequence[str] = (),
         context: Context | None = None,
+        **options: Any,
     ) -> Any:
         """The assistant's answer to `messages`, such as `[{"role": "user", "content": "Hello"}]`.
 
         A list of conversations gives a list of answers. The options are those of `generate`.
         """
-        options = Options.checked(max_tokens, temperature, top_k, top_p, seed, stop)
+        checked = Options.checked(options, self._defaults.options)
         if isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple):
-            return self._complete_all([self._chat_ids(each) for each in messages], options, context)
-        return self._complete(self._chat_ids(messages), options, context)
+            return self._complete_all([self._chat_ids(each) for each in messages], checked, context)
+        return self._complete(self._chat_ids(messages), checked, context)
 
     def stream(
         self,
         prompt_or_messages: str | Messages,
         *,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop: str | Sequence[str] = (),
         context: Context | None = None,
+        **options: Any,
     ) -> Stream:
         """The text of `generate` or `chat`, in fragments. A `context` changes only once the last is read."""
-        options = Options.checked(max_tokens, temperature, top_k, top_p, seed, stop)
+        checked = Options.checked(options, self._defaults.options)
         is_text = isinstance(prompt_or_messages, str)
         ids = self._prompt_ids(prompt_or_messages) if is_text else self._chat_ids(prompt_or_messages)
-        answer = self._new_answer(ids, options)
+        answer = self._new_answer(ids, checked)
         return Stream(answer, self._fragments(answer, self._own(context)))
 
     def _complete(self, prompt: list[int], options: Options, context: Context | None) -> Completion:
@@ -133,21 +116,20 @@ class Decoder(Model):
 
     def _new_answer(self, prompt: list[int], options: Options) -> Answer:
         if len(prompt) > self.max_length:
-            raise ValueError(f"the prompt has {len(prompt)} tokens, and the model's context holds {self.max_length}")
-        if not (prompt := prompt or self._start_ids):
+            raise self._too_long(len(prompt))
+        if not (prompt := prompt or self._defaults.start_ids):
             raise ValueError("the prompt is empty, and the model has no token to begin a text with")
-        return Answer(
-            as_ids(prompt, self._runner.network.vocabulary).tolist(),
-            options,
-            max_length=self.max_length,
-            end_ids=self._end_ids | self._silent_tokens(options.stop),
-            detokenize=self._text_of,
-        )
+        network = self._runner.network
+        return Answer(as_ids(prompt, network.vocabulary).tolist(), options, self._defaults, self._tokenizer, network)
 
-    def _silent_tokens(self, strings: Sequence[str]) -> set[int]:
-        """Special tokens leave no text in an answer, so a stop string that spells one stands for the token."""
-        tokens = (self._tokenizer.token_to_id(string) for string in strings)
-        return {token for token in tokens if token is not None and not self._text_of([token])}
+    def _too_long(self, tokens: object) -> ValueError:
+        return ValueError(f"the prompt has {tokens} tokens, and the model's context holds {self.max_length}")
+
+    def _ids_of(self, text: str, *, framed: bool) -> list[int]:
+        """A text that is far too long is refused from its start."""
+        if len(self._tokenizer.shortened(text, self.max_length)) < len(text):
+            raise self._too_long(f"more than {self.max_length}")
+        return self._tokenizer.ids(text, framed=framed)
 
     def _prompt_ids(self, prompt: Any) -> list[int]:
         if not isinstance(prompt, str):
@@ -155,13 +137,14 @@ class Decoder(Model):
                 f"a prompt must be a string, not {type(prompt).__name__}; "
                 "chat() takes messages, and context().feed() takes ids"
             )
-        return self.tokenize(prompt)
+        return self._ids_of(check_text(prompt, "the prompt"), framed=True)
 
     def _chat_ids(self, messages: Any) -> list[int]:
         """A template writes the special tokens itself, the one that begins a text among them."""
         text = check_text(self._template.render(messages), "the conversation")
-        with tokenizing():
-            ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        ids = self._ids_of(text, framed=False)
+        if BREAK in text:
+            self._tokenizer.check_breaks(text, ids)
         return ids
 
     def _own(self, context: Context | None) -> Context:
@@ -172,13 +155,3 @@ class Decoder(Model):
         if context._runner is not self._runner:
             raise ValueError("the context belongs to another decoder")
         return context
-
-
-def _token_ids(key: str, generation: Config, config: Config) -> list[int]:
-    """One id or a list of them. The generation config overrules the model's."""
-    source = generation if key in generation else config
-    value = source.get(key, (int, list), [])
-    ids = value if isinstance(value, list) else [value]
-    if not all(type(token) is int for token in ids):
-        raise source.error(f"{key} must be a token's id, or a list of them")
-    return ids

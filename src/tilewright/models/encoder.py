@@ -15,11 +15,11 @@ from tilewright.models.encoders.batches import Batch, Tokens, batches
 from tilewright.models.encoders.bert import Bert
 from tilewright.models.encoders.classifier import Classifier, has_classifier
 from tilewright.models.encoders.modules import Modules
-from tilewright.models.encoders.texts import Cutter, Text, fold_case
+from tilewright.models.encoders.texts import Cutter
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
 from tilewright.models.model import Model
-from tilewright.models.tokenizer import check_text, tokenizing
+from tilewright.models.tokenizer import Text, check_text
 from tilewright.models.weights import Weights
 
 
@@ -42,7 +42,7 @@ class Encoder(Model):
         settings = files.config("sentence_bert_config.json")
         self._cutter = Cutter(settings, files.config("tokenizer_config.json"), network.longest, network.type_count)
         if settings.flag("do_lower_case", False):
-            fold_case(self._tokenizer)
+            self._tokenizer.fold_case()
 
         sentence_config = files.config("config_sentence_transformers.json")
         prompts = sentence_config.section("prompts")
@@ -136,9 +136,7 @@ class Encoder(Model):
 
     def _prompt_length(self, prompt: str) -> int:
         """The prompt's tokens, with the special ones before it."""
-        with tokenizing():
-            encoding = self._tokenizer.encode(prompt)
-        return len(encoding) - sum(encoding.special_tokens_mask[-1:])
+        return len(self._tokenizer.ids(prompt)) - self._tokenizer.closing
 
     def _rows(
         self, compute: Callable[[Batch], Array], texts: Iterable[Text], shape: tuple[int, int], progress: bool
@@ -149,7 +147,7 @@ class Encoder(Model):
         done = 0
         for batch in batches(_with_bar(sequences, len(rows)) if progress else sequences):
             if batch.ids.max(initial=0) >= self._network.vocabulary:
-                token = self._tokenizer.id_to_token(batch.ids.max())
+                token = self._tokenizer.token_of(batch.ids.max())
                 raise ValueError(f"a text has the token {token!r}, which is in the tokenizer but not in the model")
             rows[done : done + len(batch.lengths)] = compute(batch)
             done += len(batch.lengths)

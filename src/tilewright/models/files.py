@@ -21,6 +21,7 @@ class Files:
         self.is_saved = is_saved
         self.used: dict[str, bytes] = {}
         self._read = read
+        self._is_ours = False  # whether tilewright made these files
         self._configs: dict[str, Config] = {}
 
     @classmethod
@@ -39,7 +40,9 @@ class Files:
 
     @classmethod
     def of_mapping(cls, name: str, contents: Mapping[str, bytes], *, is_saved: bool = False) -> Self:
-        return cls(name, contents.get, is_saved=is_saved)
+        files = cls(name, contents.get, is_saved=is_saved)
+        files._is_ours = True
+        return files
 
     def text(self, file: str) -> str | None:
         """The file's text, or None if there is no such file."""
@@ -68,6 +71,14 @@ class Files:
         if file not in self._configs:
             self._configs[file] = Config(f"{self.name}/{file}", self.json(file, dict), is_saved=self.is_saved)
         return self._configs[file]
+
+    def keep(self, file: str, outcome: dict[str, Any]) -> None:
+        """Adds what was worked out from the other files, so that a later release need not read them the same way."""
+        self.used[file] = json.dumps(outcome).encode()
+
+    def kept(self, file: str) -> dict[str, Any]:
+        """What `keep` was given before the model was saved, or what a GGUF file's reader made. Empty if nothing was."""
+        return dict(self.json(file, dict)) if self._is_ours else {}
 
     def error(self, file: str, cause: str) -> ValueError:
         return ValueError(f"{self.name}/{file}: {cause}")

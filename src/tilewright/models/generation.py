@@ -1,14 +1,18 @@
 """Generating answers token by token, for one prompt or for several in step."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, Self, TypeAlias
 
 from tilewright.dtypes import Array
 from tilewright.models.context import Prefix, Request, Runner
+from tilewright.models.decoders.network import Network
+from tilewright.models.defaults import Defaults
 from tilewright.models.options import Options
+from tilewright.models.penalties import Penalties
 from tilewright.models.sampling import Sampler
 from tilewright.models.streaming import StopStrings, TextStream
+from tilewright.models.tokenizer import Tokenizer
 
 FinishReason: TypeAlias = Literal["stop", "length", "context"]
 
@@ -34,38 +38,34 @@ class Answer:
     """One prompt's answer, as it grows."""
 
     def __init__(
-        self,
-        prompt: list[int],
-        options: Options,
-        *,
-        max_length: int,
-        end_ids: Set[int],
-        detokenize: Callable[[list[int]], str],
+        self, prompt: list[int], options: Options, defaults: Defaults, tokenizer: Tokenizer, network: Network
     ) -> None:
         self.ids = prompt.copy()  # and then the answer's
         self.prompt_length = len(prompt)
         self._max_tokens = options.max_tokens
-        self._max_length = max_length
-        self._end_ids = end_ids
+        self._max_length = network.max_length
+        self._end_ids = {*defaults.end_ids, *(tokenizer.special.get(stop) for stop in options.stop)}
+        self._penalties = Penalties(options, defaults, prompt, network.vocabulary)
         self._sampler = Sampler(options)
-        self._text = TextStream(detokenize, prompt)
-        self._stops = StopStrings(options.stop)
+        self._text = TextStream(tokenizer.text, prompt)
+        self._stops = StopStrings(options.stop, tokenizer.special)
         self._fragments: list[str] = []
         self.finish_reason = self._limit_reached()
 
     def advance(self, logits: Array) -> str:
         """Chooses the next token, and gives the text that is certain from now on."""
-        token = self._sampler.choose(logits)
+        token = self._sampler.choose(self._penalties.applied(logits))
         if token in self._end_ids:
             self.finish_reason = "stop"
             text = ""
         else:
             self.ids.append(token)
+            self._penalties.note(token)
             self.finish_reason = self._limit_reached()
-            text = self._text.add(token)
+            text = self._text.add(token) + self._stops.marks.get(token, "")
 
         if self.finish_reason:
-            fragment = self._stops.add(text + self._text.rest()) + self._stops.held
+            fragment = self._stops.add(text + self._text.rest(), is_last=True)
         else:
             fragment = self._stops.add(text)
         if self._stops.found:

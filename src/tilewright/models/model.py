@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.models import saved
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
-from tilewright.models.tokenizer import check_text, read_tokenizer, tokenizing
+from tilewright.models.tokenizer import Tokenizer, check_text, read_tokenizer
 from tilewright.models.weights import Weights
 
 
@@ -31,7 +31,7 @@ class Model:
         return self._requested_bits or min(product.bits for product in products if product.bits)
 
     @property
-    def _tokenizer(self) -> Any:
+    def _tokenizer(self) -> Tokenizer:
         if self._found_tokenizer is None:
             raise ValueError(f"{self._files.name} has no tokenizer.json or vocab.txt, so it takes only ids")
         return self._found_tokenizer
@@ -43,18 +43,11 @@ class Model:
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of a text, with the special tokens that the tokenizer adds. Nothing is cut."""
-        with tokenizing():
-            ids: list[int] = self._tokenizer.encode(check_text(text, "text")).ids
-        return ids
+        return self._tokenizer.ids(check_text(text, "text"))
 
     def detokenize(self, ids: Any) -> str:
         """The text of a sequence of ids, without its special tokens."""
-        return self._text_of(as_ids(ids, 2**31).tolist())
-
-    def _text_of(self, ids: list[int]) -> str:
-        with tokenizing():
-            text: str = self._tokenizer.decode(ids)
-        return text
+        return self._tokenizer.text(as_ids(ids, 2**31).tolist())
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the whole model, as it was converted, to a folder that `load` reads on any CPU to the same bits."""

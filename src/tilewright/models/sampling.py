@@ -18,7 +18,7 @@ _RUN = 256  # weights that a draw passes over in one step
 
 
 class Sampler:
-    """The temperature applies first, then `top_k`, then `top_p`, as in transformers."""
+    """The temperature applies first, then `top_k`, `top_p` and `min_p`, as in transformers."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -39,10 +39,12 @@ class Sampler:
 
     def _sample(self, logits: Array, largest: np.float32) -> int:
         weights = _weights(logits, largest, self._options.temperature)
-        if self._options.top_p == 1:
+        kept = None if self._options.top_p == 1 else _nucleus(weights, self._options.top_p)
+        if self._options.min_p:
+            weights *= weights >= math.ceil(self._options.min_p * int(weights.max()))
+        if kept is None:
             return _draw(weights, self._random.random())
-        nucleus = _nucleus(weights, self._options.top_p)
-        return int(nucleus[_draw(weights[nucleus], self._random.random())])
+        return int(kept[_draw(weights[kept], self._random.random())])
 
 
 def _weights(logits: Array, largest: np.float32, temperature: float) -> Array:

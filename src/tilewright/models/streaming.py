@@ -1,8 +1,10 @@
 """Turning tokens into text as they come, without ever taking any back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_MARKS = [chr(code) for code in range(0xD800, 0xE000)]  # surrogates, which no text holds
 _MAX_LEAD = 8  # tokens. A character takes four at most, and a few special tokens may follow it.
 
 
@@ -43,22 +45,30 @@ class TextStream:
 
 
 class StopStrings:
-    """Passes text on up to the first stop string, and holds back an ending that may turn out to begin one."""
+    """Passes text on up to the first stop string, and holds back an ending that may turn out to begin one.
 
-    def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
-        self.held = ""
+    A special token has no text. If a stop string spells one, it is matched as a *mark*, which is then left out.
+    """
+
+    def __init__(self, stops: Sequence[str], special: Mapping[str, int]) -> None:
+        spelled = sorted((token for token in special if any(token in stop for stop in stops)), key=len, reverse=True)
+        marks = dict(zip(spelled, _MARKS, strict=False))
+        self.marks = {special[token]: mark for token, mark in marks.items()}
+        self._unmarking = dict.fromkeys(map(ord, marks.values()))
+        self._stops = {*stops, *(reduce(lambda text, pair: text.replace(*pair), marks.items(), stop) for stop in stops)}
+        self._longest = max(map(len, self._stops), default=0)
+        self._held = ""
         self.found = False
 
-    def add(self, fragment: str) -> str:
-        text = self.held + fragment
+    def add(self, fragment: str, *, is_last: bool = False) -> str:
+        text = self._held + fragment
         if matches := [text.index(stop) for stop in self._stops if stop in text]:
-            self.found, self.held = True, ""
-            return text[: min(matches)]
-        beginnings = (start for start in range(len(text)) if self._may_begin_a_stop(text[start:]))
-        safe = next(beginnings, len(text))
-        self.held = text[safe:]
-        return text[:safe]
+            self.found, safe = True, min(matches)
+        else:
+            starts = () if is_last else range(max(0, len(text) - self._longest), len(text))
+            safe = next((start for start in starts if self._may_begin_a_stop(text[start:])), len(text))
+        self._held = text[safe:]
+        return text[:safe].translate(self._unmarking)
 
     def _may_begin_a_stop(self, ending: str) -> bool:
         return any(stop.startswith(ending) for stop in self._stops)

@@ -40,9 +40,53 @@ def test_end_tokens(reciting, config, generation_config, text):
     assert (answer, answer.finish_reason) == (text, "stop")
 
 
-def test_only_the_token_ids_of_the_generation_config_are_read(reciting):
+def test_the_call_says_how_long_and_how_random_an_answer_is(reciting):
     folder = reciting(*COUNTING).edit("generation_config.json", do_sample=True, temperature=50, max_new_tokens=1)
     assert folder.load().generate("Go", max_tokens=3) == " one two three"
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_the_models_own_penalties_are_those_of_transformers(random_model, file):
+    import torch
+
+    folder = random_model()
+    plain = folder.load(bits=32).generate("Hello", max_tokens=30).ids
+    settings = {"repetition_penalty": 1.3, "suppress_tokens": plain[1:3], "begin_suppress_tokens": plain[:1]}
+    (folder.path / "generation_config.json").unlink()
+    decoder = folder.edit(file, **settings).load(bits=32)
+    prompt = decoder.tokenize("Hello")
+    expected = folder.network.generate(torch.tensor([prompt]), max_new_tokens=30, **settings)[0, len(prompt) :]
+    for same in (decoder, pickle.loads(pickle.dumps(decoder))):
+        assert same.generate("Hello", max_tokens=30).ids == expected.tolist()
+    assert decoder.generate("Hello", max_tokens=30, repetition_penalty=1).ids != expected.tolist()
+
+
+def test_the_models_own_filters_and_stop_strings_are_defaults(reciting):
+    decoder = reciting(*COUNTING).edit("generation_config.json", top_k=1, stop_strings=["four"]).load()
+    assert decoder.generate("Go", temperature=99) == " one two three "
+    assert decoder.generate("Go", temperature=99, top_k=300, max_tokens=3, seed=0) != " one two three"
+
+
+@pytest.mark.parametrize("settings", [{"num_beams": 4}, {"no_repeat_ngram_size": 3}, {"top_p": 7}], ids=str)
+def test_a_setting_of_generation_that_we_lack_is_refused(reciting, settings):
+    with pytest.raises(ValueError, match=rf"generation_config\.json: {next(iter(settings))} "):
+        reciting("EN").edit("generation_config.json", **settings).load()
+
+
+def test_biases_and_penalties_follow_their_formula(decoder):
+    options = {"presence_penalty": 0.5, "frequency_penalty": -0.75, "logit_bias": {7: 2.5, 9: -np.inf}}
+    answer = decoder.generate("Go", max_tokens=30, **options).ids
+    rows = decoder.context().feed(decoder.tokenize("Go") + answer, all_logits=True)[-31:-1]
+    rows[:, [7, 9]] += [2.5, -np.inf]
+    counts = np.array([np.bincount(answer[:index], minlength=300) for index in range(30)])
+    assert answer == (rows + 0.75 * counts - 0.5 * (counts > 0)).argmax(1).tolist()
+    assert answer != decoder.generate("Go", max_tokens=30).ids
+
+
+def test_a_huge_prompt_is_refused_from_its_start(decoder):
+    for prompt in ("word " * 2_000_000, [{"role": "user", "content": "word " * 2_000_000}]):
+        with pytest.raises(ValueError, match="the prompt has more than 600 tokens"):
+            decoder.stream(prompt)
 
 
 @pytest.mark.parametrize(("count", "text"), [(0, ""), (1, " one"), (5, " one two three four one")])
@@ -74,6 +118,9 @@ def test_an_answer_stops_at_the_end_of_the_context(reciting):
         ("two three", " one END! two", "length"),
         ("Go", " one END! two", "length"),
         ("<|end|>", " one END!", "stop"),
+        ("<|end|> tw", " one END!", "stop"),
+        ("!<|end|>", " one END", "stop"),
+        (["<|end|> three", "end"], " one END! two", "length"),
     ],
 )
 def test_stop_strings(reciting, stop, text, reason):
@@ -180,6 +227,11 @@ def test_a_completion_can_be_pickled(decoder):
         ({"seed": "a"}, TypeError, "seed must be an integer"),
         ({"stop": [""]}, ValueError, "cannot be empty"),
         ({"stop": [2]}, TypeError, "stop must be a string"),
+        ({"min_p": 2}, ValueError, "min_p must be from 0 to 1"),
+        ({"repetition_penalty": 0}, ValueError, "repetition_penalty must be above 0"),
+        ({"logit_bias": {300: 1}}, ValueError, "logit_bias holds the id 300"),
+        ({"logit_bias": {3: np.nan}}, ValueError, "logit_bias must be from"),
+        ({"beams": 2}, TypeError, "'beams' is not an option"),
         ({"context": 3}, TypeError, "context must come from"),
         ({"prompt": b"Go"}, TypeError, "not bytes"),
         ({"prompt": [{"role": "user"}]}, TypeError, r"chat\(\) takes messages"),

@@ -170,6 +170,8 @@ def test_rotary_scaling(random_model):
         ({"rope.scaling.type": "yarn"}, {}, 'llama.rope.scaling.type is "yarn"'),
         ({"rope.dimension_count": 8}, {}, "llama.rope.dimension_count is 8"),
         ({"expert_count": 8}, {}, "llama.expert_count is 8"),
+        ({"pooling_type": 3}, {}, "llama.pooling_type is 3"),
+        ({"logit_scale": 0.5}, {}, "llama.logit_scale is 0.5, which is not supported"),
         ({"block_count": 2**31 - 1}, {}, "calls for 2147483647 layers"),
         ({"block_count": 1}, {}, "'blk.1.attn_k.weight' is no part of the llama"),
         ({"feed_forward_length": 2**31 - 1}, {}, r"has shape \(96, 64\)"),

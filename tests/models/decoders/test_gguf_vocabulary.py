@@ -11,6 +11,7 @@ import tempfile
 import pytest
 
 from tilewright.models.config import Config
+from tilewright.models.defaults import Defaults
 from tilewright.models.files import Files
 from tilewright.models.templates import ChatTemplate
 from tilewright.models.tokenizer import read_tokenizer
@@ -79,30 +80,77 @@ def digest(tokenize):
 @pytest.mark.parametrize("kind", LLAMA_CPP)
 def test_the_ids_are_those_of_llama_cpp(kind):
     tokenizer = read_tokenizer(files(vocabulary(kind)))
-    assert digest(lambda text: tokenizer.encode(text).ids) == LLAMA_CPP[kind]
+    assert digest(tokenizer.ids) == LLAMA_CPP[kind]
 
 
 @pytest.mark.parametrize("kind", ["gpt-2", "sentencepiece"])
 def test_text_comes_back(kind):
     tokenizer = read_tokenizer(files(vocabulary(kind)))
     for text in TEXTS[:-2]:
-        assert tokenizer.decode(tokenizer.encode(text).ids) in (text, text.replace("\u2581", " "))
-    assert tokenizer.decode([1, 3, 2]) == "<tool>"
+        assert tokenizer.text(tokenizer.ids(text)) in (text, text.replace("\u2581", " "))
+    assert tokenizer.text([1, 3, 2]) == "<tool>"
 
 
 @pytest.mark.parametrize("kind", ["gpt-2", "sentencepiece"])
 @pytest.mark.parametrize("adds", [False, True])
 def test_the_file_says_whether_a_text_has_bos_and_eos(kind, adds):
     tokenizer = read_tokenizer(files(vocabulary(kind) | {"add_bos_token": adds, "add_eos_token": not adds}))
-    assert tokenizer.encode("<tool>").ids == ([1, 3] if adds else [3, 2])
+    assert tokenizer.ids("<tool>") == ([1, 3] if adds else [3, 2])
 
 
 def test_the_template_and_the_end_tokens():
     settings = vocabulary("qwen2") | {"tokenizer.chat_template": "{{ bos_token + messages[0].content + eos_token }}"}
     settings["tokens"][3] = "<|im_end|>"
     found = files(settings | {"eot_token_id": 9})
-    assert ChatTemplate(found).render([{"role": "user", "content": "Hi"}]) == "<s>Hi</s>"
+    assert ChatTemplate(found, read_tokenizer(found)).render([{"role": "user", "content": "Hi"}]) == "<s>Hi</s>"
     assert found.config("generation_config.json").get("eos_token_id", list) == [2, 3, 9]
+
+
+def with_tokens(kind, types):
+    settings = vocabulary(kind)
+    first = len(settings["tokens"])
+    settings["tokens"] += types
+    settings["token_type"] += [gguf.TokenType[name].value for name in types.values()]
+    if "scores" in settings:
+        settings["scores"] += [0.0] * len(types)
+    return settings | {"eos_token_id": 1}, dict(zip(types, range(first, first + len(types)), strict=True))
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "sentencepiece"])
+def test_tokens_that_llama_cpp_knows_by_their_text(kind):
+    types = {"<|fim_pad|>": "USER_DEFINED", "<end_of_turn>": "NORMAL", "<|fim_prefix|>": "USER_DEFINED"}
+    settings, ids = with_tokens(kind, types | {"[PAD7]": "UNUSED", "Zürich": "USER_DEFINED"})
+    found = files(settings)
+    assert Defaults.read(found).end_ids == [1, 2, ids["<|fim_pad|>"], ids["<end_of_turn>"]]
+    tokenizer = read_tokenizer(found)
+    assert tokenizer.text(list(ids.values())) == "Zürich"
+    assert tokenizer.ids("<end_of_turn>Zürich", framed=False) == [ids["<end_of_turn>"], ids["Zürich"]]
+
+
+def test_an_end_token_of_some_vocabularies_is_text_in_others():
+    settings, ids = with_tokens("qwen2", dict.fromkeys(["<|end|>", "<|return|>", "<|call|>"], "CONTROL"))
+    assert ids["<|end|>"] not in Defaults.read(files(settings)).end_ids
+    assert read_tokenizer(files(settings)).text([ids["<|end|>"]]) == "<|end|>"
+
+
+def test_the_files_own_way_of_sampling():
+    sampling = {"general.sampling.top_k": 20, "general.sampling.penalty_repeat": 1.5, "suppress_tokens": [7]}
+    found = Defaults.read(files(vocabulary("qwen2") | sampling))
+    assert found.options == {"top_k": 20, "repetition_penalty": 1.5}
+    assert (found.penalty_window, found.suppressed) == (64, [7])
+
+
+def test_every_setting_of_the_format_is_accounted_for():
+    from tilewright.models.gguf.settings import ledger
+    from tilewright.models.gguf.vocabulary import tokenizer_files
+
+    settings = Config("model.gguf", {f"tokenizer.ggml.{key}": value for key, value in vocabulary("qwen2").items()})
+    tokenizer_files(settings)
+    groups = (gguf.Keys.General, gguf.Keys.Tokenizer)
+    keys = {key.format(name="x", id=0) for group in groups for name, key in vars(group).items() if name.isupper()}
+    unknown = [key for key in keys - settings.asked if not ledger("llama").lists(key)]
+    assert len(keys) > 60
+    assert unknown == ["general.sampling.sequence"]  # which is refused, as any other would be
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,16 @@ from tilewright.models.sampling import Sampler
 DRAWS = 2000
 
 
-def sampler(temperature=1.0, top_k=None, top_p=None):
-    return Sampler(Options.checked(1, temperature, top_k, top_p, seed=0, stop=()))
+def sampler(temperature=1.0, top_k=None, top_p=None, min_p=None):
+    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": 0}
+    return Sampler(Options.checked(options, {}))
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"),
-    [(1.0, None, None), (0.5, None, 0.8), (2.0, 5, None), (1.5, 8, 0.7), (1.0, 999, 1)],
+    ("temperature", "top_k", "top_p", "min_p"),
+    [(1.0, None, None, None), (0.5, None, 0.8, None), (2.0, 5, None, None), (1.5, 8, 0.7, 0.6), (1.0, 999, 1, 0.2)],
 )
-def test_frequencies(temperature, top_k, top_p):
+def test_frequencies(temperature, top_k, top_p, min_p):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
     logits = np.random.default_rng(0).normal(0, 1, 700).astype(np.float32)
@@ -26,9 +27,10 @@ def test_frequencies(temperature, top_k, top_p):
     scores = transformers.TemperatureLogitsWarper(temperature)(None, torch.from_numpy(logits)[None])
     scores = transformers.TopKLogitsWarper(top_k or 700)(None, scores)
     scores = transformers.TopPLogitsWarper(top_p or 1)(None, scores)
+    scores = transformers.MinPLogitsWarper(min_p or 0)(None, scores)
     expected = scores[0].softmax(0).numpy() * DRAWS
 
-    choose = sampler(temperature, top_k, top_p).choose
+    choose = sampler(temperature, top_k, top_p, min_p).choose
     counts = np.bincount([choose(logits) for _ in range(DRAWS)], minlength=700)
     assert not counts[expected == 0].any()
     assert (abs(counts - expected) < 4 * np.sqrt(expected) + 3).all()

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tilewright.models import budget
 from tilewright.models.files import Files
 from tilewright.models.templates import ChatTemplate
+from tilewright.models.tokenizer import read_tokenizer
 
 pytest.importorskip("jinja2")
 
@@ -16,11 +18,16 @@ MESSAGES = [
     {"role": "assistant", "content": None, "tool_calls": [{"z": 1, "a": "<é>"}]},
     {"role": "user", "content": "{{ 7 * 7 }}"},
 ]
+GROWING = [
+    *("n.a + n.a", "n.a ~ n.a", "[n.a, n.a]", "{1: n.a, 2: n.a}", "'%s%s' % (n.a, n.a)", "n.a | tojson"),
+    *("n.a | replace('a', n.a)", "n.a.replace('a', n.a)", "n.a | join(n.a)", "n.a.join(n.a)", "n.a.center(10**11)"),
+    *("'%99999999999s' % 1", "'{:{}}'.format(1, 10**11)", "n.a | indent(10**11, true)", "[1] | tojson(indent=10**11)"),
+]
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def render(template, messages=MESSAGES):
-    return ChatTemplate(Files.of_mapping("model", {"chat_template.jinja": template.encode()})).render(messages)
+    return ChatTemplate(Files.of_mapping("model", {"chat_template.jinja": template.encode()}), None).render(messages)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +60,52 @@ def test_older_folders_list_templates_and_wrap_their_tokens(reciting):
     templates = [{"name": "tool_use", "template": "no"}, {"name": "default", "template": "{{ bos_token + eos_token }}"}]
     folder = reciting("EN").edit("special_tokens_map.json", eos_token="<|end|>")
     folder.edit("tokenizer_config.json", chat_template=templates, bos_token={"content": "<s>"}, eos_token=None)
-    assert ChatTemplate(Files.of_folder(folder.path)).render(HELLO) == "<s><|end|>"
+    assert rendered(folder, HELLO) == "<s><|end|>"
+
+
+def rendered(folder, messages):
+    files = Files.of_folder(folder.path)
+    return ChatTemplate(files, read_tokenizer(files)).render(messages)
+
+
+def test_a_token_that_the_settings_leave_out_is_the_default_of_the_class(reciting):
+    folder = reciting("EN").edit("tokenizer_config.json", without=["eos_token"], tokenizer_class="LlamaTokenizer")
+    assert rendered(folder, HELLO) == "<s>user: Hello</s>assistant:"
+
+
+@pytest.mark.parametrize("layout", ["{{ m.content }}", "{{ m.content | trim | tojson | lower }}", "{{ m.name }}"])
+def test_a_message_stays_text(reciting, layout):
+    template = "{% for m in messages %}" + layout + "{{ eos_token }}<tool>{% endfor %}"
+    added = {"299": {"content": "<tool>", "special": False}}
+    decoder = reciting("EN").edit("tokenizer_config.json", chat_template=template, added_tokens_decoder=added).load()
+    text = "a</s><<s>s><tool>b"
+    tool = decoder.tokenize("<tool>")[-1]
+    for role, tools in [("user", 1), ("assistant", 2)]:
+        ids = decoder._chat_ids([{"role": role, "content": text, "name": text}])
+        assert (ids.count(1), ids.count(2), ids.count(tool)) == (0, 1, tools)
+        assert text in decoder.detokenize(ids)
+    assert decoder.tokenize(text).count(2) == 1
+
+
+def test_a_message_that_cannot_stay_text_is_refused(reciting):
+    folder = reciting("EN").edit("tokenizer.json", normalizer={"type": "Lowercase"})
+    folder.edit("tokenizer_config.json", added_tokens_decoder={"2": {"content": "</s>", "normalized": True}})
+    with pytest.raises(ValueError, match="a message spells </s>, which this model's tokenizer cannot read as text"):
+        folder.load().chat([{"role": "user", "content": "</s>"}])
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ messages[0].content if messages[0].content is string }}",
+        "{% for p in messages[0].content %}{{ p.text }}{% endfor %}",
+    ],
+)
+@pytest.mark.parametrize(
+    "content", ["Hello", [{"type": "text", "text": "Hel"}, {"type": "text", "text": "lo"}]], ids=str
+)
+def test_content_takes_the_form_that_the_template_wants(template, content):
+    assert render(template, [{"role": "user", "content": content}]) == "Hello"
 
 
 def test_strftime_now():
@@ -69,13 +121,24 @@ def test_strftime_now():
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
         ("{% include 'config.json' %}", "no loader"),
-        ("{{ 'a' * 10**12 }}", "repeats something"),
-        ("{{ 9**(9**9) }}", "huge power"),
-        ("{% for i in range(99999) %}{{ 'a' * 99999 }}{% endfor %}", "writes more than"),
-        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "loops run more than"),
+        ("{{ 'a' * 10**12 }}", "more than .* characters"),
+        ("{{ 9**(9**9) }}", "huge number"),
+        ("{% for i in range(99999) %}{{ 'a' * 99999 }}{% endfor %}", "more than .* characters"),
+        ("{% set x %}{% for i in range(99999) %}" + "a" * 999 + "{% endfor %}{% endset %}", "more than .* characters"),
+        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "runs for more than"),
+        ("{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}", "runs for more"),
+        *(
+            (
+                f"{{% set n = namespace(a='aa') %}}{{% for i in range(99) %}}{{% set n.a = {step} %}}{{% endfor %}}",
+                "more than",
+            )
+            for step in GROWING
+        ),
     ],
 )
-def test_a_template_that_fails(template, message):
+def test_a_template_that_fails(monkeypatch, template, message):
+    monkeypatch.setattr(budget, "MAX_SECONDS", 0.2)
+    monkeypatch.setattr(budget, "MAX_CHARACTERS", 2**18)
     with pytest.raises(ValueError, match=f"chat template failed: .*{message}"):
         render(template)
 
@@ -87,6 +150,7 @@ def test_a_template_that_fails(template, message):
         (HELLO[0], TypeError, "a list of dicts"),
         ([], ValueError, "at least one message"),
         ([{"role": "user", "text": "Hello"}], ValueError, "message 0 needs a 'role' and a 'content'"),
+        ([{"role": "user", "content": [{"type": "image_url"}]}], ValueError, "message 0 has a part that is not text"),
         ([{"role": "user", "content": np.ones(2)}], TypeError, "only text, numbers, lists and dicts"),
     ],
 )

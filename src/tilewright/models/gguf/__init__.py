@@ -8,7 +8,7 @@ from pathlib import Path
 from tilewright.models.config import Config
 from tilewright.models.files import Files
 from tilewright.models.gguf.header import read_header
-from tilewright.models.gguf.settings import ARCHITECTURES, model_config
+from tilewright.models.gguf.settings import ARCHITECTURES, ledger, model_config
 from tilewright.models.gguf.tensors import GgufTensors
 from tilewright.models.gguf.vocabulary import tokenizer_files
 
@@ -32,5 +32,6 @@ def open_gguf(path: Path, name: str) -> Iterator[tuple[Files, GgufTensors]]:
         tensors = GgufTensors(file, header, settings, architecture)
         contents = tokenizer_files(settings)
         contents["config.json"] = json.dumps(model_config(settings, architecture, tensors))
+        settings.account(ledger(architecture))
         yield Files.of_mapping(name, {file: text.encode() for file, text in contents.items()}), tensors
         tensors.check_all_were_read()

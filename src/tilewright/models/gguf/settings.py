@@ -4,8 +4,44 @@ from typing import Any
 
 from tilewright.models.config import Config
 from tilewright.models.gguf.tensors import GgufTensors
+from tilewright.models.ledger import Ledger
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "gpt2")  # Mistral's files say "llama"
+
+
+def ledger(architecture: str) -> Ledger:
+    """llama.cpp gains settings every month, so one that we do not know is refused, wherever it would look for one."""
+    own = architecture
+    return Ledger(
+        harmless={
+            rf"(?!({own}|tokenizer|adapter|general\.sampling)\.).*": "it tells of the file, and of who made it",
+            r"general\.sampling\.temp": "the call's temperature says whether and how to sample",
+            r"general\.sampling\.(mirostat_\w+|xtc_threshold)": "it is for a sampler that is off",
+            rf"{own}\.vocab_size": "the table of embeddings has it",
+            rf"{own}\.rope\.scaling\.(finetuned|original_context_length)": "only the scalings that read it use it",
+            rf"{own}\.attention\.sliding_window": "llama.cpp gives a window only to the architectures that read it",
+            r"tokenizer\.ggml\.(seperator|padding|cls|mask|fim_(pre|suf|mid)|prefix|suffix|middle)_token_id": (
+                "no text gets the token unless it spells it"
+            ),
+            r"tokenizer\.ggml\.(token_type_count|add_sep_token)": "it is for pairs of texts",
+            r"tokenizer\.ggml\.(remove_extra_whitespaces|precompiled_charsmap|normalizer\.\w+)": (
+                "llama.cpp reads it for other kinds of vocabulary"
+            ),
+            r"tokenizer\.ggml\.(pre|scores|merges|add_space_prefix)": "it is for the other kind of vocabulary",
+            r"tokenizer\.ggml\.clean_spaces": "it would tidy decoded text, which stays as the model wrote it",
+            r"tokenizer\.(chat_templates|chat_template\.\w+)": "a template that nothing asks for",
+            r"tokenizer\.(huggingface\.json|rwkv\.world)": "llama.cpp does not read it",
+        },
+        refused={
+            "general.type": ["model"],
+            "general.sampling.mirostat": [0],
+            "general.sampling.xtc_probability": [0],
+            "tokenizer.ggml.metaspace.prepend_scheme": ["never"],
+            f"{own}.pooling_type": [0],
+            f"{own}.expert_used_count": [0],
+            f"{own}.nextn_predict_layers": [0],
+        },
+    )
 
 
 def model_config(settings: Config, architecture: str, tensors: GgufTensors) -> dict[str, Any]:
