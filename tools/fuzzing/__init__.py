@@ -1,6 +1,6 @@
 """The fuzzer's families. Each draws what a round keeps, and gives a function that makes a few checked calls."""
 
-from fuzzing import entries, formats, nn, products, programs, reductions
+from fuzzing import arrays, entries, formats, nn, products, programs, reductions
 
 FAMILIES = {
     family.__name__: family
@@ -12,6 +12,9 @@ FAMILIES = {
         reductions.extremes,
         reductions.places,
         reductions.layouts,
+        arrays.elementwise,
+        arrays.sums,
+        arrays.gathers_and_joins,
         nn.rows,
         nn.attention,
         nn.cached_attention,

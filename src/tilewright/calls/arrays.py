@@ -47,7 +47,7 @@ def listed(options: Sequence[object]) -> str:
 
 
 def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> DType:
-    found = from_numpy(dtype)
+    found = boolean if dtype.kind == "b" else from_numpy(dtype)
     if found is None or found not in allowed:
         raise TypeError(f"{name} is {dtype.name}; it must be {listed(allowed)}")
     return found
@@ -55,7 +55,7 @@ def element_type(dtype: np.dtype[Any], name: str, allowed: Sequence[DType]) -> D
 
 def element_of(dtype: np.dtype[Any], name: str) -> DType:
     """As `element_type`, for any type that expressions take."""
-    return boolean if dtype.kind == "b" else element_type(dtype, name, (boolean, *NUMBERS))
+    return element_type(dtype, name, (*NUMBERS, boolean))
 
 
 def output_array(out: object, name: str) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 from tilewright.calls import Shape, Trace, View, broadcast_shapes
 from tilewright.calls.arrays import element_of
 from tilewright.calls.symbols import word
+from tilewright.dtypes import DType
 from tilewright.kernels.expressions import Expression, Node
 from tilewright.kernels.expressions.operations import NONLINEAR
 from tilewright.kernels.gemm import Epilogue
@@ -74,7 +75,7 @@ def _is_stretched(shape: Shape, wider: Shape) -> bool:
 
 
 def _launch(trace: Trace, term: Term, out: View | None = None) -> View:
-    out = out or _new_array(trace, term)
+    out = out or new_array(trace, term.shape, term.dtype, like=term)
     if term.operation == "array":
         trace.copy(out, term.source)
         return out
@@ -86,15 +87,15 @@ def _launch(trace: Trace, term: Term, out: View | None = None) -> View:
     return out
 
 
-def _new_array(trace: Trace, term: Term) -> View:
-    """As in NumPy, its axes lie in memory like those of an operand that has them all. A product's are in C order."""
-    order = list(range(len(term.shape)))
-    arrays = [] if _sums_in(term) else [x.source for x in in_order(term) if x.operation == "array"]
+def new_array(trace: Trace, shape: Shape, dtype: DType, like: Term) -> View:
+    """As in NumPy, its axes lie in memory like those of an array in the term that has them all."""
+    order = list(range(len(shape)))
+    arrays = [] if _sums_in(like) else [x.source for x in in_order(like) if x.operation == "array"]
     for x in arrays:
-        if x.ndim == len(order) > 1 and not _is_stretched(x.shape, term.shape) and all(x.strides):
+        if x.ndim == len(order) > 1 and not _is_stretched(x.shape, like.shape) and all(x.strides):
             order.sort(key=lambda axis: -abs(x.strides[axis]))
             break
-    array = trace.temporary([term.shape[axis] for axis in order], term.dtype)
+    array = trace.temporary([shape[axis] for axis in order], dtype)
     return array if order == sorted(order) else array.transpose([order.index(axis) for axis in range(len(order))])
 
 

@@ -3,6 +3,7 @@
 from tilewright.reference.activations import activate, gated, gelu, gelu_rough, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
+from tilewright.reference.elementwise import apply, astype
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
     block_matmul,
@@ -18,14 +19,18 @@ from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, 
 from tilewright.reference.rotary import rotary, rotary_angles
 from tilewright.reference.rotation import rotate, unrotate
 from tilewright.reference.rows import layer_norm, normalize, pool, rms_norm, softmax
+from tilewright.reference.sums import cumsum, reduce
 
 __all__ = [
     "activate",
+    "apply",
     "argmax",
     "argmin",
     "as_cached",
+    "astype",
     "attention",
     "block_matmul",
+    "cumsum",
     "dequantize_blocks",
     "epilogue",
     "float_matmul",
@@ -45,6 +50,7 @@ __all__ = [
     "quantize",
     "quantize_blocks",
     "quantized_matmul",
+    "reduce",
     "reshape_lhs",
     "reshape_rhs",
     "rms_norm",

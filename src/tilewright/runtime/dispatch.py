@@ -136,9 +136,8 @@ class _Dispatcher:
     def _refuse(self) -> None:
         fn, launch = self.fn, self.launch
         return_to_python(fn, self.call)
-        value_error = Pointer.at(fn.symbol("PyExc_ValueError").view(i64)[0])
         values = [launch.refusal_values.view(i64)[place] for place in range(REFUSAL_VALUES)]
-        fn.run_variadic("PyErr_Format", (value_error, Pointer.at(launch.refusal[0])), values)
+        fn.run_variadic("PyErr_Format", (Pointer.at(launch.refusal_error[0]), Pointer.at(launch.refusal[0])), values)
         self.call.failed[0] = 1
 
     def _spawn_workers(self, threads: Value) -> None:

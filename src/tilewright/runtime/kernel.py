@@ -29,8 +29,9 @@ class Launch(ctypes.Structure):
         *((name, ctypes.c_int64) for name in ("thread_limit", "least_share", "cache_bytes")),  # for the plan
         *((name, ctypes.c_int64) for name in ("tasks", "nanoseconds", "threads", "scratch_bytes")),  # from it
         ("refusal", ctypes.c_int64),  # the format of an error's message, or null
+        ("refusal_error", ctypes.c_int64),  # the error's class
         ("refusal_values", ctypes.c_int64 * REFUSAL_VALUES),
-        ("padding", ctypes.c_int64 * 4),  # workers read only what follows, which starts a pair of cache lines
+        ("padding", ctypes.c_int64 * 3),  # workers read only what follows, which starts a pair of cache lines
         ("arguments", ctypes.c_int64),
     )
 
@@ -59,13 +60,16 @@ class Machine:
         """How many threads a job of about this length should have."""
         return clamp(self.threads.fn.index(nanoseconds) // self._launch.least_share[0], 1, self.threads)
 
-    def require(self, condition: Value, message: str, *values: Value | int) -> None:
-        """Unless the condition holds, end the plan here with a `ValueError`. Each `{}` shows an integer."""
+    def require(
+        self, condition: Value, message: str, *values: Value | int, error: type[ValueError | IndexError] = ValueError
+    ) -> None:
+        """Unless the condition holds, end the plan here with the error. Each `{}` shows an integer."""
         if not message.count("{}") == len(values) <= REFUSAL_VALUES:
             raise ValueError(f"{message!r} needs a value for each {{}}, and may have {REFUSAL_VALUES}")
         fn = condition.fn
         with fn.when(~condition, likely=False):
             self._launch.refusal[0] = fn.text(message.replace("%", "%%").replace("{}", "%lld")).address
+            self._launch.refusal_error[0] = fn.symbol(f"PyExc_{error.__name__}").view(i64)[0]
             for place, value in enumerate(values):
                 self._launch.refusal_values.view(i64)[place] = fn.index(value)
         self._leave.when(~condition)

@@ -11,7 +11,7 @@ There are two ways through the values, here with vectors of four lanes, lettered
                                             line 2   a b c
                                             line 3   a b c
 
-Seeing a value twice does no harm, so a ragged end is covered by a vector that steps back.
+Seeing a value twice does no harm to an extreme, so there a ragged end is covered by a vector that steps back.
 """
 
 from dataclasses import dataclass

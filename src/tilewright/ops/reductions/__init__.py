@@ -1,4 +1,4 @@
-"""The extreme values of an array, and their places."""
+"""The extreme values of an array and their places. `axes.py` has these and the sums for programs."""
 
 from tilewright.ops.reductions.argmax import argmax, argmin
 from tilewright.ops.reductions.minmax import max, min, minmax

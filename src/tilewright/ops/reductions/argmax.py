@@ -4,7 +4,8 @@ from typing import Any
 
 from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
 from tilewright.dtypes import i64
-from tilewright.kernels.reductions import ArgMaxAcross, ArgMaxAlong, Gather
+from tilewright.kernels.reductions import ArgMaxAcross, ArgMaxAlong
+from tilewright.kernels.take import Take
 from tilewright.ops.reductions.arguments import chosen_axes, is_integer, result_shape, type_of, without_axes
 from tilewright.ops.reductions.lines import Lines
 
@@ -19,8 +20,7 @@ def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any 
     return _place_of_best(x, axis, keepdims, True, out)
 
 
-@operation(x=ARRAY, out=OUTPUT)
-def _place_of_best(trace: Trace, x: View, axis: Any, keepdims: bool, largest_wins: bool, out: View | None) -> View:
+def place_of_best(trace: Trace, x: View, axis: Any, keepdims: bool, largest_wins: bool, out: View | None) -> View:
     type_of(x)
     if axis is not None and not is_integer(axis):
         raise TypeError(f"axis is {axis!r}; it must be None or an integer")
@@ -33,6 +33,9 @@ def _place_of_best(trace: Trace, x: View, axis: Any, keepdims: bool, largest_win
         places = without_axes(result, axes) if keepdims else result
         find_best(trace, x, places[..., None], largest_wins)
     return result
+
+
+_place_of_best = operation(x=ARRAY, out=OUTPUT)(place_of_best)
 
 
 def find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
@@ -54,7 +57,9 @@ def find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
 
 
 def gather(trace: Trace, x: View, places: View, picked: View) -> None:
-    trace.launch(Gather(trace.isa, x.itemsize), x=x, places=places, picked=picked)
+    """Along the last axis, at places that a kernel has found."""
+    kernel = Take(trace.isa, x.itemsize, i64, checked=False)
+    trace.launch(kernel, x=x[..., None], indices=places[..., None], out=picked[..., None])
 
 
 def _launch(trace: Trace, lines: Lines, largest_wins: bool) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tilewright.calls import Shape, View
-from tilewright.calls.arrays import element_type
-from tilewright.dtypes import NUMBERS, DType
+from tilewright.calls.arrays import element_of
+from tilewright.dtypes import DType
+from tilewright.kernels.expressions.tree import stored_as
 
 
 def type_of(x: View) -> DType:
-    return element_type(x.dtype, "x", NUMBERS)
+    """Kernels take booleans as bytes."""
+    return stored_as(element_of(x.dtype, "x"))
 
 
 def chosen_axes(axis: Any, ndim: int) -> Shape:

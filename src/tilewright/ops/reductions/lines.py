@@ -3,11 +3,12 @@
 The terms are those of `kernels/reductions/lines.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from tilewright.calls import View, larger, merged_axes, smaller
+from tilewright.calls import View, larger, smaller
+from tilewright.calls.matrices import merged_forward
 from tilewright.ir import ceil_div
 from tilewright.kernels.reductions.lines import RUN_BYTES
 
@@ -28,7 +29,7 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, x: View, **others: View) -> "Lines":
         """For an `x` that is reduced along its last axis. The others start with the rest of its axes."""
-        views = merged([x, *others.values()], x.ndim - 1)
+        views = merged_forward([x, *others.values()], x.ndim - 1)
         axis = _axis_of_lines(views[0])
         last = views[0].ndim - 2
         x, *moved = (view.moveaxis(axis, last) for view in views)
@@ -54,12 +55,6 @@ class Lines(NamedTuple):
         tasks = prod(batch) * ceil_div(lines, group)
         most = group * length * self.x.itemsize // _SEGMENT_BYTES
         return larger(smaller(most, ceil_div(_ENOUGH_TASKS, tasks)), 1)
-
-
-def merged(views: Sequence[View], axes: int) -> list[View]:
-    """As `merged_axes`, once any of those axes that run backward through the first view's memory are turned round."""
-    forward = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in views[0].strides[:axes])
-    return merged_axes([view[forward] for view in views], axes)
 
 
 def _axis_of_lines(x: View) -> int:

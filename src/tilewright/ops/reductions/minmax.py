@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.calls import ARRAY, OUTPUT, Shape, Trace, View, operation, optional
-from tilewright.calls.arrays import as_array, element_type
-from tilewright.dtypes import NUMBERS, bf16, from_numpy
+from tilewright.calls.arrays import as_array, element_of
+from tilewright.calls.matrices import merged_forward
+from tilewright.dtypes import bf16, from_numpy
 from tilewright.kernels.reductions import MinMaxAcross, MinMaxAlong
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, result_shape, type_of, without_axes
-from tilewright.ops.reductions.lines import Lines, merged
+from tilewright.ops.reductions.lines import Lines
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -46,7 +47,7 @@ def _one_end(
 ) -> View:
     """The other end costs next to nothing, so the same kernels find it too, and it is dropped."""
     initials = {} if initial is None else {"min": initial, "max": initial}
-    return _extremes(trace, x, axis, keepdims, initials, {end: out})[end]
+    return extremes(trace, x, axis, keepdims, initials, {end: out})[end]
 
 
 @operation(x=ARRAY, initial_low=_INITIAL, initial_high=_INITIAL, low=OUTPUT, high=OUTPUT)
@@ -61,14 +62,14 @@ def _both_ends(
     high: View | None,
 ) -> tuple[View, View]:
     initials = {"min": initial_low, "max": initial_high} if initial_low and initial_high else {}
-    results = _extremes(trace, x, axis, keepdims, initials, {"min": low, "max": high})
+    results = extremes(trace, x, axis, keepdims, initials, {"min": low, "max": high})
     return results["min"], results["max"]
 
 
-def _extremes(
+def extremes(
     trace: Trace, x: View, axis: Any, keepdims: bool, initials: Mapping[str, View], outs: Mapping[str, View | None]
 ) -> dict[str, View]:
-    dtype = type_of(x)
+    dtype = element_of(x.dtype, "x")
     axes = chosen_axes(axis, x.ndim)
     shape = result_shape(x.shape, axes, keepdims)
     results = {end: trace.result(outs.get(end), shape, dtype) for end in ("min", "max")}
@@ -97,7 +98,7 @@ def _reduce(trace: Trace, x: View, reduced: int, arrays: Mapping[str, View]) -> 
     """
     kept = x.ndim - reduced
     unrepeated = tuple(slice(1 if stride == 0 else None) for stride in x.strides[:reduced])
-    (x,) = merged([x[unrepeated]], reduced)
+    (x,) = merged_forward([x[unrepeated]], reduced)
     reduced = x.ndim - kept
     x = x.moveaxis(reduced - 1, -1)  # the longest goes first, and leaves least for a second pass
 
@@ -125,7 +126,7 @@ def _as_initial(initial: Any, x: Any) -> Any:
     dtype = x.dtype if isinstance(getattr(x, "dtype", None), np.dtype) else as_array(x, "x").dtype
     if getattr(initial, "dtype", None) is dtype:  # it may be a program's own value, which cannot be looked at
         return np.asarray(initial) if isinstance(initial, np.generic) else initial
-    dtype = element_type(dtype, "x", NUMBERS).numpy
+    dtype = element_of(dtype, "x").numpy
     given = as_array(initial, "initial")
     if given.dtype.kind not in "biuf" and from_numpy(given.dtype) is not bf16:
         raise TypeError(f"initial is {initial!r}; it must be real numbers of at most 64 bits")

@@ -1,0 +1,74 @@
+"""Cases for the map kernel. Each entry is one expression with many operations, so that it is quick to compile."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tilewright import reference
+from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
+from tilewright.dtypes import BY_NAME, Array, DType, f16, f32, f64, i8, i64, u32
+from tilewright.isa import Isa
+from tilewright.kernels.elementwise import Map
+from tilewright.kernels.expressions import Expression, Node
+from tilewright.testing.case import Case, around, placed, random_values
+from tilewright.testing.entry import KernelInfo, entry
+
+_SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, 1e-40, 1e-310, 0.5, -1.5, 1, -1, 2, 3, -3, 3e6, -1e30, 1e300]
+
+# Each step takes the result so far, and the second array if it has two operands.
+_CHAINS = {
+    (f32, "exact"): ("multiply", "rint", "remainder", "divide", "floor", "maximum"),
+    (f32, "formulas"): ("sin", "power", "log", "erf"),
+    (f64, "formulas"): ("cos", "power", "log", "tanh"),
+    (f16, "exact"): ("subtract", "absolute", "sqrt", "divide"),
+    (i8, "exact"): ("floor_divide", "multiply", "right_shift", "power"),
+    (u32, "exact"): ("remainder", "invert", "left_shift", "minimum"),
+    (i64, "exact"): ("truncate_divide", "subtract", "sign"),
+}
+
+
+def operand_count(name: str) -> int:
+    return int(getattr(np, name).nin) if hasattr(np, name) else 1 if name == "erf" else 2
+
+
+def entries(isa: Isa) -> Iterator[KernelInfo]:
+    for (dtype, variant), steps in _CHAINS.items():
+        nodes = [Node("array", dtype), Node("array", dtype)]
+        for name in steps:
+            nodes.append(Node(name, dtype, (len(nodes) - 1, 0)[: operand_count(name)]))
+        kernel = Map(isa, Expression(tuple(nodes)))
+        yield entry("map", [dtype], (kernel.lanes,), [kernel], partial(_cases, kernel.expression), variant)
+
+
+@operation(x=ARRAY, y=ARRAY, out=OUTPUT)
+def _map(trace: Trace, expression: Expression, x: View, y: View, out: View) -> View:
+    trace.map(expression, out, dict(zip(expression.arrays, (y, x), strict=True)), {})
+    return out
+
+
+def _cases(expression: Expression, kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
+    """Rows around a vector, rows that are joined and that are not, and one that is cut. Operands may be broadcast."""
+    dtype = BY_NAME[kernel.types[0]]
+    shapes = [(int(rng.integers(1, 4)), width) for width in around(kernel.tile[0])]
+    for shape in [*shapes, (700, 3), (40, 70), (3, 300), (2, 3, 5, 7), (9000,)]:
+        want = x = with_special_values(rng, shape, dtype)
+        y = with_special_values(rng, tuple(rng.choice([1, extent, extent]) for extent in shape), dtype)
+        for node in expression.nodes[2:]:
+            want = reference.apply(node.operation, *(want, y)[: len(node.operands)])
+            if node.operation == "maximum":  # of two zeros, NumPy's choice depends on the CPU
+                want = np.where(want == y, y, want)
+        got = _map(expression, placed(rng, x), placed(rng, y), placed(rng, np.full_like(want, 7)))
+        yield Case(f"shapes {x.shape} and {y.shape}", got, want)
+
+
+@np.errstate(over="ignore")
+def with_special_values(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
+    """A quarter of them are zeros, small whole numbers, limits and the like."""
+    x = np.array(random_values(rng, shape, dtype))
+    if dtype.is_float:
+        special = np.array([*_SPECIAL_FLOATS, -0.0]).astype(x.dtype)
+    else:
+        limits = np.array([np.iinfo(x.dtype).min, np.iinfo(x.dtype).max], x.dtype)
+        special = np.concatenate([limits, np.array([0, 1, -1, 2, -3, 7, dtype.bits]).astype(x.dtype)])
+    return np.where(rng.random(shape) < 0.25, rng.choice(special, shape), x)
