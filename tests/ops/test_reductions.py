@@ -225,8 +225,8 @@ def test_empty():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: tw.min(x.astype(np.complex64)), TypeError, "x is complex64; it must be int8, .* or float64"),
-        (lambda x: tw.min(x > 0, initial=0), TypeError, "x is bool"),
+        (lambda x: tw.min(x.astype(np.complex64)), TypeError, "x is complex64; it must be int8, .* float64 or bool"),
+        (lambda x: tw.min(x.astype(complex), initial=0), TypeError, "x is complex128"),
         (lambda x: tw.max(None), TypeError, "x has type NoneType"),
         (lambda x: tw.min(np.ma.array(np.float32([1, 2]), mask=[1, 0])), ValueError, "x has masked values"),
         (lambda x: tw.min(x, np.arange(2)), TypeError, "axis is array"),

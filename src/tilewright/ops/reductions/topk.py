@@ -3,6 +3,7 @@
 from typing import Any
 
 from tilewright.calls import ARRAY, INTEGER, OUTPUT, Trace, View, operation, smaller
+from tilewright.calls.arrays import element_of
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import TopK
 from tilewright.ops.reductions.argmax import find_best, gather
@@ -25,7 +26,7 @@ def topk(x: Any, k: int, axis: int = -1, *, out: Any = None) -> tuple[Any, Any]:
 
 @operation(x=ARRAY, k=INTEGER, values=OUTPUT, indices=OUTPUT)
 def _topk(trace: Trace, x: View, k: int, axis: Any, values: View | None, indices: View | None) -> tuple[View, View]:
-    dtype = type_of(x)
+    dtype = element_of(x.dtype, "x")
     if not is_integer(axis):
         raise TypeError(f"axis is {axis!r}; it must be an integer")
     if not x.ndim:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright import reference
 from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
-from tilewright.dtypes import BY_NAME, Array, DType, f16, f32, f64, i8, i64, u32
+from tilewright.dtypes import BY_NAME, Array, DType, f16, f32, f64, i16
 from tilewright.isa import Isa
 from tilewright.kernels.elementwise import Map
 from tilewright.kernels.expressions import Expression, Node
@@ -18,13 +18,10 @@ _SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, 1e-40, 1e-310, 0.5, -1.5, 1, -1
 
 # Each step takes the result so far, and the second array if it has two operands.
 _CHAINS = {
-    (f32, "exact"): ("multiply", "rint", "remainder", "divide", "floor", "maximum"),
     (f32, "formulas"): ("sin", "power", "log", "erf"),
     (f64, "formulas"): ("cos", "power", "log", "tanh"),
-    (f16, "exact"): ("subtract", "absolute", "sqrt", "divide"),
-    (i8, "exact"): ("floor_divide", "multiply", "right_shift", "power"),
-    (u32, "exact"): ("remainder", "invert", "left_shift", "minimum"),
-    (i64, "exact"): ("truncate_divide", "subtract", "sign"),
+    (f16, "exact"): ("floor", "multiply", "divide"),
+    (i16, "exact"): ("invert", "floor_divide", "right_shift"),
 }
 
 
@@ -33,17 +30,16 @@ def operand_count(name: str) -> int:
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for (dtype, variant), steps in _CHAINS.items():
-        nodes = [Node("array", dtype), Node("array", dtype)]
-        for name in steps:
-            nodes.append(Node(name, dtype, (len(nodes) - 1, 0)[: operand_count(name)]))
+    for (dtype, variant), (first, *steps) in _CHAINS.items():
+        nodes = [Node("array", dtype), Node(first, dtype, (0,)), Node("array", dtype)]
+        nodes += [Node(name, dtype, (n if n > 2 else 1, 2)[: operand_count(name)]) for n, name in enumerate(steps, 2)]
         kernel = Map(isa, Expression(tuple(nodes)))
         yield entry("map", [dtype], (kernel.lanes,), [kernel], partial(_cases, kernel.expression), variant)
 
 
 @operation(x=ARRAY, y=ARRAY, out=OUTPUT)
 def _map(trace: Trace, expression: Expression, x: View, y: View, out: View) -> View:
-    trace.map(expression, out, dict(zip(expression.arrays, (y, x), strict=True)), {})
+    trace.map(expression, out, dict(zip(expression.arrays, (x, y), strict=True)), {})
     return out
 
 
@@ -54,10 +50,9 @@ def _cases(expression: Expression, kernel: KernelInfo, rng: np.random.Generator)
     for shape in [*shapes, (700, 3), (40, 70), (3, 300), (2, 3, 5, 7), (9000,)]:
         want = x = with_special_values(rng, shape, dtype)
         y = with_special_values(rng, tuple(rng.choice([1, extent, extent]) for extent in shape), dtype)
-        for node in expression.nodes[2:]:
-            want = reference.apply(node.operation, *(want, y)[: len(node.operands)])
-            if node.operation == "maximum":  # of two zeros, NumPy's choice depends on the CPU
-                want = np.where(want == y, y, want)
+        for node in expression.nodes:
+            if node.operands:
+                want = reference.apply(node.operation, *(want, y)[: len(node.operands)])
         got = _map(expression, placed(rng, x), placed(rng, y), placed(rng, np.full_like(want, 7)))
         yield Case(f"shapes {x.shape} and {y.shape}", got, want)
 

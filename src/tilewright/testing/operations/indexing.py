@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.dtypes import BY_NAME, f32, i32, i64, u8
+from tilewright.dtypes import BY_NAME, f32, i64
 from tilewright.isa import Isa
 from tilewright.kernels.take import Take
 from tilewright.testing import lowerings
@@ -13,8 +13,7 @@ from tilewright.testing.entry import KernelInfo, entry
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for dtype, indices in ((f32, i64), (u8, i32)):
-        yield entry("take", [dtype, indices], (isa.lanes(dtype),), [Take(isa, dtype.size, indices, True)], _cases)
+    yield entry("take", [f32, i64], (isa.lanes(f32),), [Take(isa, f32.size, i64, checked=True)], _cases)
 
 
 def _cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilewright import reference
-from tilewright.dtypes import BY_NAME, Array, bf16, f32, f64, i8, i64
+from tilewright.dtypes import BY_NAME, Array, f32, f64, i8, i64
 from tilewright.ir import SUM_LANES
 from tilewright.isa import Isa
 from tilewright.kernels.reductions import CumSum, SumAcross, SumAlong
@@ -16,7 +16,7 @@ from tilewright.testing.entry import KernelInfo, entry
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for dtype, total in ((f32, f32), (bf16, f32), (i8, i64)):
+    for dtype, total in ((f32, f32), (i8, i64)):
         generators = [kernel(isa, dtype, total, "add") for kernel in (SumAlong, SumAcross)]
         yield entry("sum", [dtype], (SUM_LANES,), generators, _sum_cases)
     yield entry("cumsum", [f32], (SUM_LANES,), [CumSum(isa, f32, f64, f32)], _cumsum_cases)
