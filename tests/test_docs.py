@@ -42,3 +42,9 @@ def test_the_reference_names_all_that_is_public():
     text = (ROOT / "docs/api.md").read_text("utf-8")
     for module in (tw, tw.layout, tw.models, tw.ncnn, tw.nn, tw.reference, tw.testing):
         assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_the_tutorial_names_all_of_the_language():
+    text = (ROOT / "docs/kernels.md").read_text("utf-8")
+    between = {"u16", "u32"}  # "`u8` to `u64`"
+    assert {name for name in tw.lang.__all__ if not re.search(rf"\b{name}\b", text)} == between

@@ -1,7 +1,7 @@
 """The suites for the reductions and layouts run on small inputs, and every contender's answer is right."""
 
 from tilewright.bench import OURS, Pace, Settings, suites
-from tilewright.bench.suites import layouts, minmax, square_abs, topk
+from tilewright.bench.suites import hamming, layouts, minmax, square_abs, topk
 
 
 class Brief(Settings):
@@ -41,3 +41,9 @@ def test_layouts(monkeypatch):
     monkeypatch.setattr(layouts, "_SIDES", (50,))
     monkeypatch.setattr(layouts, "_LAYOUTS", layouts._LAYOUTS[2::7])
     assert [table.contenders for table in run("layouts")] == [[OURS, "NumPy", "copy"]] * 2
+
+
+def test_hamming(monkeypatch):
+    monkeypatch.setattr(hamming, "_ENTRIES", 300)
+    [table] = run("hamming")
+    assert [table.worst_errors(name) for name in table.contenders] == [{"uniform": 0}] * 2

@@ -4,10 +4,11 @@ import numpy as np
 
 from tilewright.calls.control import forcing
 from tilewright.isa import ISAS, twin
+from tilewright.testing.comparison import compare
 from tilewright.testing.guard import guarded
 from tilewright.testing.registry import kernels, list_kernels
 
-__all__ = ["check_kernel", "guarded", "list_kernels"]
+__all__ = ["check_kernel", "compare", "guarded", "list_kernels"]
 
 
 def check_kernel(name: str, seed: int = 0, *, as_twin: bool = False) -> int:

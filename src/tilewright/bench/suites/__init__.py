@@ -18,6 +18,7 @@ NAMES = (
     "minmax",
     "topk",
     "square_abs",
+    "hamming",
     "layouts",
     "ncnn",
     "opencl",
