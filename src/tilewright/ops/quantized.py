@@ -1,7 +1,7 @@
 """`Quantized` and `quantize`."""
 
 import copyreg
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from tilewright.calls import ARRAY, Source, Trace, View, intercepted, operation
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import Array, f32, i8
 from tilewright.formats import NIBBLE_BLOCK, Format, interned
-from tilewright.ops import stored
+from tilewright.ops import entries, stored
 from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
 from tilewright.ops.format_checks import checked_bits, checked_format, checked_length
 from tilewright.ops.operand import Operand
@@ -104,6 +104,26 @@ class Quantized(Operand):
             values = intercepted(None, partial(_unrotate, values, self.rotated))
         return values
 
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def __getitem__(self, key: Any) -> "Quantized":
+        """As NumPy's, on any axis that no block or rotation runs along. Slices and integers give views."""
+        return self._of_parts(*entries.select(self._parts, self._format, key))
+
+    @staticmethod
+    def concatenate(operands: Iterable["Quantized"], axis: int = 0) -> "Quantized":
+        """Join some of one format, along an axis that their scales follow. No value changes."""
+        if isinstance(operands, Quantized) or not (operands := list(operands)):
+            raise ValueError("concatenate needs a list of at least one Quantized")
+        first = operands[0]
+        for x in operands:
+            if not isinstance(x, Quantized):
+                raise TypeError(f"an operand has type {type(x).__name__}; it must be a Quantized, so quantize it first")
+            if x._format != first._format:
+                raise ValueError(f"{first!r} and {x!r} differ in format; quantize them with the same options")
+        return first._of_parts(entries.join([x._parts for x in operands], first._format, axis), first._format)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if not (keys := stored.keys_of(self)):
             return Quantized, (self._codes, self._scales)
@@ -137,6 +157,15 @@ class Quantized(Operand):
                 raise ValueError(f"scales of shape {shape} do not broadcast to codes of shape {self.shape}")
         if self._offsets is not None and self._full_rank(self._offsets).shape != self._full_rank(self._scales).shape:
             raise ValueError(f"offsets have shape {self._offsets.shape}; they must have that of the scales, {shape}")
+
+    @property
+    def _parts(self) -> list[Array]:
+        return [self._full_rank(x) for x in (self._codes, self._scales, self._offsets) if x is not None]
+
+    @staticmethod
+    def _of_parts(parts: list[Array], format: Format) -> "Quantized":
+        codes, scales, *offsets = parts
+        return assemble(codes, scales, offsets[0] if offsets else None, format)
 
     def _full_rank(self, factors: Array) -> Array:
         return factors.reshape((1,) * (self._codes.ndim - factors.ndim) + factors.shape)
