@@ -8,6 +8,7 @@ import pytest
 
 from tilewright.models import defaults
 from tilewright.models.files import Files
+from tilewright.models.folder import Folder
 from tilewright.models.tokenizer import classes, read_tokenizer, reading, specs
 
 transformers = pytest.importorskip("transformers")
@@ -78,7 +79,7 @@ def test_the_ids_and_the_special_tokens_are_transformers(tmp_path, model_type, k
     for name, content in files.items():
         write(tmp_path, name, content)
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    ours = read_tokenizer(Files.of_folder(tmp_path))
+    ours = read_tokenizer(Files.of_paths("model", Folder(tmp_path).find))
     assert [ours.ids(text) for text in TEXTS] == theirs(TEXTS).input_ids
     pair = theirs(*TEXTS[:2], return_token_type_ids=True)
     assert ours.sequences([tuple(TEXTS[:2])], 99) == [(pair.input_ids, pair.token_type_ids)]
@@ -90,7 +91,7 @@ def test_spans_are_transformers(tmp_path):
     theirs = transformers.BertTokenizer.from_pretrained(tmp_path, truncation_side="left")
     pair = ("the moon " * 999, "a b")
     expected = theirs(*pair, truncation=True, max_length=12, return_offsets_mapping=True).offset_mapping
-    assert read_tokenizer(Files.of_folder(tmp_path)).spans(pair, 12, keeps_start=False) == expected
+    assert read_tokenizer(Files.of_paths("model", Folder(tmp_path).find)).spans(pair, 12, keeps_start=False) == expected
 
 
 def keys_read_by(function):

@@ -1,6 +1,8 @@
 """What the commands that load a whole model share."""
 
 import argparse
+from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 from tilewright.cli.output import progress
@@ -15,6 +17,6 @@ def load_model(source: str, args: argparse.Namespace) -> Any:
     from tilewright.models.loading import load_from
     from tilewright.models.source import find
 
-    path = find(source, args.revision)  # a download has a bar of its own
-    with progress() as announce:
-        return load_from(path, source, args.bits, announce)
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(progress()))  # it starts late, since a download has a bar of its own
+        return load_from(find(source, args.revision), source, args.bits, lambda tensor: bar()(tensor))

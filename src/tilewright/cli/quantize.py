@@ -41,11 +41,12 @@ def run(args: argparse.Namespace) -> None:
 
 def _names_a_model(text: str) -> bool:
     from tilewright.models.source import is_hub_name
+    from tilewright.storage.other_files import is_gguf
 
     path = Path(text)
-    return (
-        path.is_dir() or path.suffix in (".gguf", ".json") or ("/" in text and is_hub_name(text) and not path.exists())
-    )
+    if path.is_dir() or path.suffix in (".gguf", ".json"):
+        return True
+    return is_gguf(path) if path.is_file() else "/" in text and is_hub_name(text)
 
 
 def _quantize_model(args: argparse.Namespace) -> None:

@@ -1,9 +1,8 @@
 """The tensors of a checkpoint, in one safetensors file or in shards, read one at a time."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,20 +10,10 @@ import numpy as np
 from tilewright import storage
 from tilewright.dtypes import Array
 
-_WHOLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
-_OF_MODULES = f"[0-9]*_*/{_WHOLE}"  # where sentence-transformers keeps a Dense module's weights
-_OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # of a norm's parameters
-
-_NO_PICKLES = (
-    "Pickled weights, such as pytorch_model.bin, can run code and are never read; "
-    "load them with transformers and call save_pretrained"
-)
-
-_LARGE_BYTES = 64 << 20
-
-PATTERNS = (_WHOLE, "model-*-of-*.safetensors", _OF_MODULES)
 PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
+
+_OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # of a norm's parameters
+_LARGE_BYTES = 64 << 20
 
 
 class Tensors(Protocol):
@@ -79,30 +68,15 @@ class Checkpoint:
         return LargeMatrix(source, stored) if is_plain_matrix and entry.nbytes > _LARGE_BYTES else source.value(stored)
 
 
-@contextmanager
-def open_checkpoint(path: Path) -> Iterator[Checkpoint]:
-    """Opens a folder, a shard index or one file. Every header is checked now, so a cut shard is found at once."""
-    main = _main_file(path) if path.is_dir() else path
-    checkpoint = Checkpoint()
-    with ExitStack() as stack:
-        for shard in _shards(main) if main.suffix == ".json" else [main]:
-            if shard.suffix in PICKLE_SUFFIXES:
-                raise ValueError(f"{shard} is a pickle. {_NO_PICKLES}")
-            checkpoint.add(stack.enter_context(storage.reading(shard)))
-        for file in sorted(main.parent.glob(_OF_MODULES)):
-            checkpoint.add(stack.enter_context(storage.reading(file)), prefix=f"{file.parent.name}.")
-        yield checkpoint
+class Deferred:
+    """`Tensors` that are opened, and so downloaded, only once the model's small files have passed."""
 
+    def __init__(self, open_tensors: Callable[[], Tensors]) -> None:
+        self._opened = cache(open_tensors)
 
-def _main_file(folder: Path) -> Path:
-    for name in (_WHOLE, _INDEX):
-        if (folder / name).exists():
-            return folder / name
-    raise ValueError(f"{folder} has no {_WHOLE} or {_INDEX}. {_NO_PICKLES}")
+    @property
+    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return self._opened().shapes
 
-
-def _shards(index: Path) -> list[Path]:
-    places = storage.read_index(index)
-    if places is None:
-        raise ValueError(f"{index} has no weight_map, so it is not a shard index")
-    return sorted(set(places.values()))
+    def read(self, name: str) -> Any:
+        return self._opened().read(name)

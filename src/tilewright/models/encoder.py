@@ -15,6 +15,7 @@ from tilewright.models.encoders.batches import Batch, Tokens, batches
 from tilewright.models.encoders.bert import Bert
 from tilewright.models.encoders.classifier import Classifier, has_classifier
 from tilewright.models.encoders.modules import Modules
+from tilewright.models.encoders.sentence_settings import SentenceSettings
 from tilewright.models.encoders.texts import Cutter
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
@@ -35,27 +36,23 @@ class Encoder(Model):
     def __init__(self, files: Files, weights: Weights) -> None:
         super().__init__(files, weights)
         config = files.config()
+        self._settings = settings = SentenceSettings(files)
         network = FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
         self._network = network
         self._states = tw.program(network.forward)
 
-        settings = files.config("sentence_bert_config.json")
-        self._cutter = Cutter(settings, files.config("tokenizer_config.json"), network.longest, network.type_count)
-        if settings.flag("do_lower_case", False):
+        tokenizer_settings = files.config("tokenizer_config.json")
+        self._cutter = Cutter(settings.limit, tokenizer_settings, network.longest, network.type_count)
+        if settings.folds_case:
             self._tokenizer.fold_case()
-
-        sentence_config = files.config("config_sentence_transformers.json")
-        prompts = sentence_config.section("prompts")
-        self._prompts = {"query": "", "document": ""} | {name: prompts.get(name, str) for name in prompts}
-        self._default_prompt_name = sentence_config.choice("default_prompt_name", self._prompts, None)
 
         self._modules = Modules(files, weights, network.width)
         self._pooled = tw.program(partial(_pool, network, self._modules))
-        self.dimension = min(self._modules.dimension, sentence_config.size("truncate_dim", self._modules.dimension))
+        self.dimension = min(self._modules.dimension, settings.dimension or self._modules.dimension)
 
         self.labels: list[str] = []
         if has_classifier(config):
-            classifier = Classifier(network, config, sentence_config, weights)
+            classifier = Classifier(network, config, settings.of_model, weights)
             self._scores = tw.program(classifier.scores)
             self.labels = classifier.labels
 
@@ -93,12 +90,18 @@ class Encoder(Model):
     def predict(self, texts_or_pairs: Text | Iterable[str | Sequence[str]]) -> Any:
         """A reranker's score, or a classifier's row of logits, for each text or each (query, passage) pair.
 
-        One string, or one pair given as a tuple, gives one result.
+        One string, or one pair given as a tuple, gives one result. A model that `CrossEncoder` saved takes any two
+        strings for a pair, as it does there.
         """
         if not self.labels:
             raise ValueError(f"{self._files.name} has no head for sequence classification; use encode")
-        is_single = isinstance(texts_or_pairs, str) or _is_pair(texts_or_pairs)
-        items = [texts_or_pairs] if is_single else _as_list(texts_or_pairs, "texts_or_pairs")
+        items = [texts_or_pairs] if isinstance(texts_or_pairs, str) else _as_list(texts_or_pairs, "texts_or_pairs")
+        may_be_pair = isinstance(texts_or_pairs, tuple) or self._settings.is_cross_encoder
+        if may_be_pair and len(items) == 2 and isinstance(items[0], str):
+            items = [tuple(items)]
+            is_single = True
+        else:
+            is_single = isinstance(texts_or_pairs, str)
         prompt = self._choose_prompt(None, None)
         texts = [_prompted(prompt, item, f"item {index}") for index, item in enumerate(items)]
 
@@ -125,14 +128,10 @@ class Encoder(Model):
         return Tokens(ids)
 
     def _choose_prompt(self, prompt: str | None, name: str | None) -> str:
-        if prompt is not None:
-            if name is not None:
-                raise ValueError("give prompt or prompt_name, not both")
-            return check_text(prompt, "prompt")
-        name = self._default_prompt_name if name is None else check_text(name, "prompt_name")
-        if name is not None and name not in self._prompts:
-            raise ValueError(f"prompt_name is {name!r}, and the model's prompts are {list(self._prompts)}")
-        return "" if name is None else self._prompts[name]
+        prompt = self._settings.choose_prompt(prompt, name)
+        if prompt and len(next(self._cutter.sequences(self._tokenizer, [prompt])).ids) >= self.max_length:
+            raise ValueError(f"the prompt fills all {self.max_length} tokens that the model reads, and no text is read")
+        return prompt
 
     def _prompt_length(self, prompt: str) -> int:
         """The prompt's tokens, with the special ones before it."""
@@ -181,14 +180,11 @@ def _pool(network: Bert, modules: Modules, ids: Any, positions: Any, types: Any,
 
 
 def _as_list(items: Any, name: str) -> list[Any]:
-    """Whatever has an order that the results can follow."""
-    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | set | frozenset):
+    """Whatever has an order that the results can follow. A table would give the names of its columns."""
+    is_table = hasattr(type(items), "columns")
+    if is_table or not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | set | frozenset):
         raise TypeError(f"{name} has type {type(items).__name__}; it must be a list")
     return list(items)
-
-
-def _is_pair(item: object) -> bool:
-    return isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
 
 
 def _prompted(prompt: str, item: Any, name: str) -> Text:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, Self
 
 from tilewright.models.config import Config
@@ -25,18 +25,16 @@ class Files:
         self._configs: dict[str, Config] = {}
 
     @classmethod
-    def of_folder(cls, folder: Path, name: str | None = None) -> Self:
+    def of_paths(cls, name: str, find: Callable[[str], Path | None]) -> Self:
         def read(file: str) -> bytes | None:
-            path = inside(folder, file)
-            if path.is_symlink() and not path.exists():
-                raise ValueError(f"{path} is a link to a file that is gone; copy a cached model with `cp -rL`")
-            if not path.is_file():
+            path = find(file)
+            if path is None:
                 return None
             if path.stat().st_size > _LARGEST_FILE:
                 raise ValueError(f"{path} is larger than {_LARGEST_FILE // 2**20} MiB, which no file of its kind is")
             return path.read_bytes()
 
-        return cls(name or str(folder), read)
+        return cls(name, read)
 
     @classmethod
     def of_mapping(cls, name: str, contents: Mapping[str, bytes], *, is_saved: bool = False) -> Self:
@@ -75,6 +73,7 @@ class Files:
     def keep(self, file: str, outcome: dict[str, Any]) -> None:
         """Adds what was worked out from the other files, so that a later release need not read them the same way."""
         self.used[file] = json.dumps(outcome).encode()
+        self._configs.pop(file, None)
 
     def kept(self, file: str) -> dict[str, Any]:
         """What `keep` was given before the model was saved, or what a GGUF file's reader made. Empty if nothing was."""
@@ -82,11 +81,3 @@ class Files:
 
     def error(self, file: str, cause: str) -> ValueError:
         return ValueError(f"{self.name}/{file}: {cause}")
-
-
-def inside(folder: Path, file: str) -> Path:
-    """The path of a file that one of the model's own files names, which must not lead out of the folder."""
-    path = PureWindowsPath(file)  # it knows both kinds of separator, and drives
-    if path.anchor or ".." in path.parts:
-        raise ValueError(f"{folder} names the file {file!r}, which is outside that folder")
-    return folder / file

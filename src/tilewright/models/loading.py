@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import tilewright as tw
-from tilewright.models import decoders, encoders, saved
-from tilewright.models.checkpoint import PICKLE_SUFFIXES, open_checkpoint
+from tilewright.models import decoders, encoders, lora, saved, unread
+from tilewright.models.checkpoint import PICKLE_SUFFIXES, Deferred
 from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
 from tilewright.models.extra import needed
 from tilewright.models.files import Files
+from tilewright.models.folder import Folder
 from tilewright.models.model import Model
-from tilewright.models.source import find
+from tilewright.models.source import Source, find
+from tilewright.models.transformers_folder import TransformersFolder
 from tilewright.models.weights import Weights
+from tilewright.storage.other_files import is_gguf
 
 BITS = (4, 8, 16, 32)
 
@@ -28,7 +30,7 @@ _KINDS: dict[str, type[Model]] = {
 
 
 def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: str | None = None) -> Any:
-    """An `Encoder` or a `Decoder`, from a name on Hugging Face, a folder, or a `.gguf` file.
+    """An `Encoder` or a `Decoder`, from a name on Hugging Face, a folder, or a GGUF file.
 
     `bits` is the size of a weight: 4 or 8 for integers, and 16 or 32 for floats. By default a quantized source stays
     as it is, and any other becomes 8. `revision` is a branch, a tag or a commit on Hugging Face.
@@ -38,35 +40,61 @@ def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: s
     return load_from(find(source, revision), os.fspath(source), bits, announce=lambda tensor: None)
 
 
-def load_from(path: Path, name: str, bits: int | None, announce: Callable[[str], None]) -> Model:
-    """The model at `path`, which messages call `name`. `announce` is called before each tensor is converted."""
-    with _opened(path, name, bits, announce) as (files, weights):
-        return _kind(files)(files, weights)
+def load_from(source: Source, name: str, bits: int | None, announce: Callable[[str], None]) -> Model:
+    """The model that messages call `name`. `announce` is called before each tensor is converted."""
+    try:
+        with _opened(source, name, bits, announce) as (files, weights):
+            return _kind(files)(files, weights)
+    finally:
+        source.folder.check_unchanged()  # which would also be the cause of any other error
 
 
 @contextmanager
 def _opened(
-    path: Path, name: str, bits: int | None, announce: Callable[[str], None]
+    source: Source, name: str, bits: int | None, announce: Callable[[str], None]
 ) -> Iterator[tuple[Files, Weights]]:
-    if path.name == saved.SAVED_FILE or (path / saved.SAVED_FILE).exists():
-        files, weights = saved.from_contents(name, tw.load(path / saved.SAVED_FILE if path.is_dir() else path))
+    folder, file = source
+    file = file or _saved_file(folder)
+    path = folder.find(file) if file else None
+    if path and file == saved.SAVED_FILE:
+        files, weights = saved.from_contents(name, tw.load(path))
         if bits not in (None, weights.bits):
             raise ValueError(f"{name} was saved with {weights.bits} bits; for {bits}, load the model that it came from")
         yield files, weights
-    elif path.suffix.lower() == ".gguf" and not path.is_dir():
+    elif path and (path.suffix.lower() == ".gguf" or is_gguf(path)):
         with needed("tilewright.models.gguf").open_gguf(path, name) as (files, tensors):
             yield files, Weights(name, tensors, bits, announce)
+    elif file is None or (path and path.suffix in (".json", ".safetensors", *PICKLE_SUFFIXES)):
+        checkpoint = TransformersFolder(folder, file)
+        files = checkpoint.files
+        is_encoder = _kind(files) is Encoder
+        if is_encoder and files.text("modules.json") is None:
+            folder.confirm_absent("modules.json")
+        with ExitStack() as stack:
+            weights = Weights(name, Deferred(lambda: checkpoint.open_tensors(stack)), bits, announce)
+            yield files, weights
+            files.config().account(unread.CONFIG)
+            weights.account(unread.ENCODER_TENSORS if is_encoder else unread.DECODER_TENSORS)
     else:
-        if not path.is_dir() and path.suffix not in (".json", ".safetensors", *PICKLE_SUFFIXES):
-            raise ValueError(f"{name} is not a model: that is a folder, a shard index, or a .safetensors or .gguf file")
-        files = Files.of_folder(path, name) if path.is_dir() else Files.of_folder(path.parent)
-        _kind(files)  # a model that we cannot run is refused for that, whatever its weights are like
-        with open_checkpoint(path) as tensors:
-            yield files, Weights(name, tensors, bits, announce)
+        raise ValueError(f"{name} is not a model: that is a folder, a shard index, or a .safetensors or GGUF file")
+
+
+def _saved_file(folder: Folder) -> str | None:
+    """Nothing is ever saved beside a checkpoint, but a checkpoint may be written there later."""
+    if not folder.find(saved.SAVED_FILE):
+        return None
+    if mark := next(filter(folder.find, saved.CHECKPOINT_MARKS), None):
+        raise ValueError(
+            f"{folder.name} holds two models, {saved.SAVED_FILE} and a checkpoint with {mark}; "
+            "delete the one that is out of date, or name the .safetensors file to load"
+        )
+    return saved.SAVED_FILE
 
 
 def _kind(files: Files) -> type[Model]:
     if files.text("config.json") is None:
+        if files.text(lora.CONFIG_FILE) is not None:
+            raise ValueError(f"{files.name} holds only an adapter; copy its files into the folder of its base model")
         raise ValueError(f"{files.name} is not a model: it has no config.json or {saved.SAVED_FILE}")
     config = files.config()
     if "quantization_config" in config:

@@ -16,6 +16,7 @@ from tilewright.models.weights import Weights
 
 VERSION = 1
 SAVED_FILE = "tilewright.safetensors"
+CHECKPOINT_MARKS = ("config.json", "modules.json", "adapter_config.json")  # every checkpoint has one of these
 
 _FILE = "files/"
 _PART = "weights/"
@@ -45,7 +46,7 @@ def from_contents(name: str, contents: Mapping[str, Any]) -> tuple[Files, Weight
 def check_destination(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"cannot save to {folder}: it is a file, and a model is saved as a folder")
-    if (folder / "config.json").exists():
+    if any((folder / mark).exists() for mark in CHECKPOINT_MARKS):
         raise ValueError(f"cannot save to {folder}: it holds a checkpoint already; name another folder")
 
 

@@ -11,6 +11,7 @@ from tilewright.dtypes import Array, from_numpy
 from tilewright.models import convert
 from tilewright.models.checkpoint import Checkpoint, LargeMatrix, Tensors
 from tilewright.models.layers import Linear, Norm
+from tilewright.models.ledger import Ledger
 
 Shape = tuple[int, ...]
 
@@ -31,6 +32,7 @@ class Weights:
     announce: Callable[[str], None] = lambda name: None
     parts: dict[str, Any] = field(default_factory=dict)
     prefix: str = ""
+    copies: set[str] = field(default_factory=set)  # the names of tensors that only repeat another
 
     @classmethod
     def of_parts(cls, name: str, parts: dict[str, Any], bits: int) -> Self:
@@ -51,7 +53,15 @@ class Weights:
     def same(self, first: str, second: str) -> bool:
         """Whether the checkpoint holds two equal tensors of floats. A saved model never holds one twice."""
         names = (self.prefix + first, self.prefix + second)
-        return all(name in self.tensors.shapes for name in names) and np.array_equal(*map(self.tensors.read, names))
+        if all(name in self.tensors.shapes for name in names) and np.array_equal(*map(self.tensors.read, names)):
+            self.copies.add(names[1])
+        return names[1] in self.copies
+
+    def account(self, ledger: Ledger) -> None:
+        """Refuses each tensor that nothing has read, unless the ledger allows it. Call it last."""
+        for name in sorted(self.tensors.shapes.keys() - self._part_names() - self.copies):
+            if not ledger.allows(name):
+                raise ValueError(f"{self.name}: the tensor {name!r} is no part of the model that its config describes")
 
     def within(self, module: str) -> Self:
         """The weights under `module.`, if there are any: a model's names have such a prefix only if it has a head."""
@@ -155,4 +165,7 @@ class Weights:
         return tensor
 
     def _names(self) -> set[str]:
-        return {*self.tensors.shapes, *(name for key in self.parts for name in key.split(_JOINER))}
+        return {*self.tensors.shapes, *self._part_names()}
+
+    def _part_names(self) -> set[str]:
+        return {name for key in self.parts for name in key.split(_JOINER)}

@@ -43,6 +43,12 @@ def read_index(path: AnyPath) -> dict[str, Path] | None:
     return {name: Path(path).parent / shard for name, shard in places.items()}
 
 
+def is_gguf(path: AnyPath) -> bool:
+    """By its first bytes: some tools keep such a file under its hash."""
+    start = _start(path)
+    return start.startswith(b"GGUF") and not _starts_with_length(start)
+
+
 def _start(path: AnyPath) -> bytes:
     with Path(path).open("rb") as file:
         return file.read(256)

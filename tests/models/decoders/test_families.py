@@ -1,5 +1,7 @@
 """Each family, setting and kind of checkpoint gives transformers' logits, or is refused by name."""
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -87,12 +89,35 @@ def test_settings(random_model, family, settings):
         ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"type": "linear", "factor": 4.0}}),
         ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
         ("qwen2", {**QWEN_WINDOW, "max_window_layers": 1}, ["layer_types"], {}),
+        ("gpt2", {}, ["n_head"], {"num_attention_heads": 2}),
         ("mistral", {"sliding_window": 5}, [], {"layer_types": ["full_attention", "sliding_attention"]}),
     ],
     ids=str,
 )
 def test_configs_of_other_releases(random_model, family, built_with, without, settings):
     assert error(random_model(family, **built_with).edit(without=without, **settings)) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
+@pytest.mark.parametrize(
+    ("family", "modules"),
+    [("gpt2", ["c_attn", "c_proj"]), ("llama", ["embed_tokens", "v_proj"]), ("llama", ["lm_head"])],
+)
+def test_an_adapter_is_merged_into_only_one_of_a_tied_pair(random_model, add_adapter, family, modules):
+    folder = random_model(family, tie_word_embeddings=True)
+    add_adapter(folder.network, folder.path, {"target_modules": modules})
+    assert error(folder) < 1e-3
+
+
+def test_a_tensor_that_nothing_reads(reciting):
+    folder = change_tensors(reciting("EN"), lambda tensors: tensors | {"lm_head.bias": np.ones(300, np.float32)})
+    with pytest.raises(ValueError, match=r"the tensor 'lm_head\.bias' is no part of the model"):
+        folder.load()
+
+
+def test_a_saved_model_keeps_what_an_alias_said(random_model):
+    decoder = random_model("gpt2").edit(num_attention_heads=2).load()
+    assert np.array_equal(pickle.loads(pickle.dumps(decoder)).context().feed(IDS), decoder.context().feed(IDS))
 
 
 def test_the_two_forms_of_gelu_differ(random_model):

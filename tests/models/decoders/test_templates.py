@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from tilewright.models import budget
 from tilewright.models.files import Files
+from tilewright.models.folder import Folder
 from tilewright.models.templates import ChatTemplate
 from tilewright.models.tokenizer import read_tokenizer
 
@@ -64,7 +65,7 @@ def test_older_folders_list_templates_and_wrap_their_tokens(reciting):
 
 
 def rendered(folder, messages):
-    files = Files.of_folder(folder.path)
+    files = Files.of_paths("model", Folder(folder.path).find)
     return ChatTemplate(files, read_tokenizer(files)).render(messages)
 
 

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import shutil
 import sys
 import tracemalloc
 
@@ -11,7 +13,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import tilewright as tw
+from tilewright.models import checkpoint
 from tilewright.models.config import Config
+from tilewright.models.loading import load_from
+from tilewright.models.saved import SAVED_FILE
+from tilewright.models.source import find
 
 pytest.importorskip("tokenizers")
 
@@ -203,3 +209,58 @@ def test_random_damage_under_a_cap_on_memory_and_time(python, tiny_bert, tmp_pat
     """
     outcomes = python(script, timeout=600, TILEWRIGHT_NUM_THREADS=1, OPENBLAS_NUM_THREADS=1).stdout.splitlines()
     assert (len(outcomes), set(outcomes)) == (120, {"2", "refused 1"})
+
+
+@pytest.mark.parametrize(
+    "name", ["linear.weight", "bert.encoder.layer.2.output.dense.bias", QUERY.removeprefix("bert.")]
+)
+def test_a_tensor_that_nothing_reads(tiny_bert, name):
+    tensors = load_file(tiny_bert / "model.safetensors")
+    save_file(tensors | {name: tensors[QUERY]}, tiny_bert / "model.safetensors")
+    assert f"the tensor '{name}' is no part of the model" in refusal(tiny_bert)
+
+
+def test_a_checkpoint_that_was_written_over_a_saved_model(tiny_bert, tmp_path):
+    tw.models.load(tiny_bert, bits=32).save(folder := tmp_path / "saved")
+    shutil.copytree(tiny_bert, folder, dirs_exist_ok=True)
+    assert "holds two models" in refusal(folder)
+    assert tw.models.load(folder / "model.safetensors").nbytes < tw.models.load(folder / SAVED_FILE).nbytes
+
+
+@pytest.mark.parametrize("how", ["renamed over", "overwritten", "cut"])
+def test_a_checkpoint_that_changes_during_the_load(tiny_bert, monkeypatch, how):
+    file, newer = tiny_bert / "model.safetensors", tiny_bert / "newer"
+    save_file({name: 2 * tensor for name, tensor in load_file(file).items()}, newer)
+    os.utime(file, (0, 0))
+
+    def change(tensor):
+        if tensor == QUERY and how == "renamed over":
+            newer.replace(file)
+        elif tensor == QUERY:
+            file.write_bytes(newer.read_bytes()[: 2**14 if how == "cut" else None])
+
+    monkeypatch.setattr(checkpoint, "_LARGE_BYTES", 0)
+    with pytest.raises(ValueError, match=r"model\.safetensors changed while the model was loading"):
+        load_from(find(tiny_bert, None), "tiny", None, change)
+
+
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        ("config.json", {"per_layer_config": {"0": {"hidden_act": "relu"}}}),
+        ("config.json", {"configuration_files": ["config.5.0.0.json"]}),
+        ("config.json", {"is_causal": True}),
+        ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}),
+        ("sentence_bert_config.json", {"tokenizer_name_or_path": "another"}),
+        ("sentence_bert_config.json", {"model_args": {"variant": "fp16"}}),
+        (
+            "sentence_bert_config.json",
+            {"modality_config": {"text": {"method": "forward", "method_output_name": ["hidden_states", -2]}}},
+        ),
+    ],
+    ids=str,
+)
+def test_a_setting_that_nothing_reads(tiny_bert, edit, file, setting):
+    edit(tiny_bert / file, **setting)
+    assert re.search(f"{file}.*{next(iter(setting))}.* not supported", refusal(tiny_bert))

@@ -1,6 +1,7 @@
 """`encode` and `predict`, against sentence-transformers in float32."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -78,6 +79,22 @@ def test_pooling_as_older_releases_wrote_it(checkpoint, compare, edit):
     edit(folder / "1_Pooling/config.json", word_embedding_dimension=80, **flags)
     edit(folder / "sentence_bert_config.json", max_seq_length=20, do_lower_case=False)
     assert compare(folder).dimension == 160
+
+
+def test_the_transformer_in_a_folder_of_its_own_as_the_first_releases_saved_it(with_modules, compare, edit):
+    folder = with_modules(lambda modules: [modules.Pooling(80, "cls"), modules.Dense(80, 24)])
+    modules = json.loads((folder / "modules.json").read_text())
+    modules[0]["path"] = "0_Transformer"
+    modules[2]["path"] = (folder / "2_Dense").rename(folder / "projection").name
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "sentence_bert_config.json").unlink()
+    (inner := folder / "0_Transformer").mkdir()
+    for file in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        (folder / file).rename(inner / file)
+    edit(inner / "sentence_roberta_config.json", max_seq_length=9)
+    encoder = compare(folder)
+    assert encoder.max_length == 9
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoder)).encode(TEXTS), encoder.encode(TEXTS))
 
 
 def test_modules_after_the_pooling_survive_saving(with_modules, compare, tmp_path):
@@ -219,6 +236,8 @@ def test_a_reranker_as_sentence_transformers_saves_it(sentence_transformers, che
     reranker = sentence_transformers.CrossEncoder(original, max_length=12, activation_fn=torch.nn.Identity())
     reranker.save(str(tmp_path / "saved"), create_model_card=False)
     assert compare_scores(tmp_path / "saved", [TEXTS[:2], TEXTS[2:4]]).max_length == 12
+    for pair in (["the moon", "stale bread"], np.array(["the moon", "stale bread"])):
+        compare_scores(tmp_path / "saved", pair)
 
 
 def test_a_classifiers_logits_and_labels(transformers, checkpoint, family):

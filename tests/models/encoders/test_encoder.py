@@ -20,6 +20,12 @@ WORDS = ["bread", "stale", "moon", "tides", "café", "."]
 TEXTS = [" ".join(np.random.default_rng(count).choice(WORDS, count % 45)) for count in range(60)]
 
 
+class Table(list):
+    """Like a data frame, it iterates over the names of its columns."""
+
+    columns = property(list.copy)
+
+
 @pytest.fixture
 def encoder(tiny_bert):
     return tw.models.load(tiny_bert)
@@ -129,6 +135,10 @@ def test_progress_goes_to_standard_error(encoder, capsys):
         (lambda model: model.encode(["a", None]), TypeError, "text 1 has type NoneType; it must be a str"),
         (lambda model: model.encode(b"moon"), TypeError, "texts has type bytes"),
         (lambda model: model.encode({"a", "b"}), TypeError, "texts has type set"),
+        (lambda model: model.encode({"text": ["a"]}), TypeError, "texts has type dict"),
+        (lambda model: model.encode(Table(["text"])), TypeError, "texts has type Table"),
+        (lambda model: model.predict(Table(["query", "passage"])), TypeError, "texts_or_pairs has type Table"),
+        (lambda model: model.encode("a", prompt="moon " * 38), ValueError, "the prompt fills all 40 tokens"),
         (lambda model: model.encode("a\ud800"), ValueError, "text 0 is not valid Unicode: character 1"),
         (lambda model: model.encode("a", prompt="b", prompt_name="query"), ValueError, "not both"),
         (lambda model: model.predict([("a", "b", "c")]), ValueError, "item 0 has 3 parts"),

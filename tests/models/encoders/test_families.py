@@ -108,3 +108,50 @@ def test_a_setting_that_we_lack_is_refused_by_name(tiny_bert, edit, setting):
     edit(tiny_bert / "config.json", **setting)
     with pytest.raises(ValueError, match=f"config.json: .*{next(iter(setting))}.* not supported"):
         tw.models.load(tiny_bert)
+
+
+def test_the_config_names_the_weights_and_a_setting_by_its_alias(checkpoint, compare, edit):
+    tensors = load_file(file := (folder := checkpoint("distilbert")) / "model.safetensors")
+    save_file({name: 1.5 * tensor for name, tensor in tensors.items()}, file.with_stem("newer"), {"format": "pt"})
+    edit(folder / "config.json", transformers_weights="newer.safetensors", num_attention_heads=2)
+    compare(folder)
+
+
+@pytest.mark.parametrize("head", ["", "ForMaskedLM"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": ["query", "dense"], "bias": "all", "alpha_pattern": {"layer.1.attention.self.query": 40}},
+        {"target_modules": ["word_embeddings", "value"], "use_rslora": True, "rank_pattern": {"value": 2}},
+    ],
+    ids=["linear", "table"],
+)
+def test_an_adapter_is_merged(transformers, checkpoint, add_adapter, head, options):
+    """With a head, the checkpoint's names have a prefix that the adapter's lack."""
+    import torch
+
+    adapted = add_adapter(transformers.AutoModel.from_pretrained(folder := checkpoint("bert", head)), folder, options)
+    if head:  # which has no pooler
+        tensors = load_file(file := folder / "adapter_model.safetensors")
+        save_file({name: tensor for name, tensor in tensors.items() if "pooler" not in name}, file)
+    [ids] = sequences(20)
+    expected = adapted(torch.tensor(ids[None])).last_hidden_state[0].detach()
+    np.testing.assert_allclose(tw.models.load(folder, bits=32).hidden_states([ids])[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"peft_type": "IA3"}, 'peft_type is "IA3"'),
+        ({"use_dora": True}, "use_dora is true"),
+        ({"init_lora_weights": "pissa"}, 'init_lora_weights is "pissa"'),
+        ({"alpha_pattern": {".*": 2}}, "a regular expression"),
+        ({}, "factors for 'classifier.weight' fit no tensor"),
+    ],
+)
+def test_other_adapters_are_refused(tiny_bert, edit, setting, cause):
+    edit(tiny_bert / "adapter_config.json", **{"peft_type": "LORA"} | setting)
+    factors = {f"base_model.model.classifier.lora_{name}.weight": np.eye(2) for name in "AB"}
+    save_file(factors, tiny_bert / "adapter_model.safetensors")
+    with pytest.raises(ValueError, match=f"adapter_config.json: .*{cause}"):
+        tw.models.load(tiny_bert)

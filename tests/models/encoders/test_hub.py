@@ -2,47 +2,59 @@
 
 import hashlib
 import json
-import shutil
 import threading
-from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
+
+import tilewright as tw
+from tilewright.cli import main
 
 pytest.importorskip("tokenizers")
-pytest.importorskip("huggingface_hub")
-
-COMMIT = "1" * 40
+client = pytest.importorskip("huggingface_hub")
 
 
 class Hub(BaseHTTPRequestHandler):
-    """It has one model, us/tiny, with one branch. Once us/unplug is asked for, it drops every connection."""
+    """It has one model, us/tiny, with one branch. A mirror lists nothing, and gives no reason for a 404."""
 
     def do_GET(self):
         server = self.server
-        server.is_unplugged |= "us/unplug" in self.path
-        if server.is_unplugged:
+        if server.state == "stalled":
+            server.stopped.wait(60)
+            server.outwaited = True
+        if server.state != "up":
             return
         path = self.path.partition("?")[0]
+        revision, _, file = path.partition("/resolve/")[2].partition("/")
         if "us/tiny" not in path:
-            self.answer(b"", 404, {"X-Error-Code": "RepoNotFound"})
-        elif "/resolve/" in path:
-            server.fetched.add(name := path.partition(f"{COMMIT}/")[2])
-            self.answer(data := server.files[name], 200, {"ETag": hashlib.sha1(data).hexdigest()})
+            self.refuse("RepoNotFound")
+        elif "/api/" in path and server.is_mirror:
+            self.refuse("")
         elif "/tree/" in path:
-            entries = [{"type": "file", "path": k, "size": len(v), "oid": COMMIT} for k, v in server.files.items()]
+            entries = [{"type": "file", "path": k, "size": len(v), "oid": "0" * 40} for k, v in server.files.items()]
             self.answer(json.dumps(entries).encode())
-        elif path.endswith(("/tiny", "/main")):
+        elif "/api/" in path:
             siblings = [{"rfilename": name} for name in server.files]
-            self.answer(json.dumps({"id": "us/tiny", "sha": COMMIT, "siblings": siblings}).encode())
+            self.answer(json.dumps({"id": "us/tiny", "sha": server.commit, "siblings": siblings}).encode())
+        elif revision not in ("main", server.commit):
+            self.refuse("RevisionNotFound")
+        elif file not in server.files:
+            self.refuse("EntryNotFound")
         else:
-            self.answer(b"", 404, {"X-Error-Code": "RevisionNotFound"})
+            server.fetched.add(file)
+            self.answer(data := server.files[file], {"ETag": hashlib.sha1(data).hexdigest()})
 
     do_HEAD = do_GET
 
-    def answer(self, body, status=200, headers=()):
+    def refuse(self, code):
+        self.answer(b"", {} if self.server.is_mirror else {"X-Error-Code": code}, 404)
+
+    def answer(self, body, headers=(), status=200):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, **dict(headers)}.items():
+        commit = {} if status == 404 and self.server.is_mirror else {"X-Repo-Commit": self.server.commit}
+        for name, value in {"Content-Length": len(body), **commit, **dict(headers)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
@@ -53,50 +65,109 @@ class Hub(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tiny_bert):
+def hub(tiny_bert, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files = {file.name: file.read_bytes() for file in tiny_bert.iterdir()}
-        server.files |= {"pytorch_model.bin": b"large", "onnx/config.json": b"{}"}
-        server.fetched = set()
-        server.is_unplugged = False
+        files = {file.name: file.read_bytes() for file in tiny_bert.iterdir()}
+        files |= {"pytorch_model.bin": b"large", "onnx/config.json": b"{}"}
+        vars(server).update(files=files, fetched=set(), commit="1" * 40, state="up", is_mirror=False, outwaited=False)
+        server.stopped = threading.Event()
+        address = f"http://127.0.0.1:{server.server_port}"
+        for name, value in {
+            "ENDPOINT": address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_ETAG_TIMEOUT": 10**6,
+        }.items():
+            monkeypatch.setattr(client.constants, name, value)
+        monkeypatch.setattr(client.hf_api.api, "endpoint", address)
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.setenv(name, "127.0.0.1")
+        client.close_session()  # which read the proxies
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
+        server.stopped.set()
         server.shutdown()
+        client.close_session()
 
 
-def test_names_downloads_and_loading_with_no_network(python, hub, tmp_path):
-    script = f"""
-        from tilewright.cli import main
-        def attempt(name, **options):
-            try:
-                print(tw.models.load(name, **options).encode("moon").tobytes().hex())
-            except OSError as error:
-                print(type(error).__name__, error)
-        attempt("us/tiny")
-        attempt("us/tunny")
-        attempt("us/tiny", revision="v2")
-        attempt("us/unplug")
-        attempt("us/tiny")
-        main(["quantize", "us/tiny", {str(tmp_path / "saved")!r}])
-        attempt({str(tmp_path / "saved")!r})
-    """
-    run = partial(
-        python,
-        HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
-        HF_HOME=tmp_path / "home",
-        HF_HUB_DISABLE_TELEMETRY=1,
-        NO_PROXY="127.0.0.1",
-        no_proxy="127.0.0.1",
-        **dict.fromkeys(["HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"]),
-    )
-    done = run(script)
-    online, wrong_name, wrong_revision, no_network, offline, _, _, saved = done.stdout.splitlines()
-    assert len(online) == 80 * 8 and online == offline == saved
-    assert wrong_name == "FileNotFoundError us/tunny is neither a folder nor a model that you can see on Hugging Face"
-    assert wrong_revision == "FileNotFoundError us/tiny has no revision 'v2' on Hugging Face"
-    assert no_network.startswith("OSError us/unplug is not a folder or in the cache, and Hugging Face did not give it")
+def moon(source="us/tiny", **options):
+    return tw.models.load(source, **options).encode("moon")
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_name_loads_and_then_needs_no_network(hub, tiny_bert, tmp_path, is_mirror):
+    hub.is_mirror = is_mirror
+    assert_array_equal(moon(), expected := moon(tiny_bert))
     assert hub.fetched == {"config.json", "model.safetensors", "vocab.txt"}
-    assert done.stderr == ""
+    with pytest.raises(FileNotFoundError, match="us/tunny is neither a folder nor a model that you can see"):
+        moon("us/tunny")
+    hub.state = "down"
+    assert_array_equal(moon(), expected)
+    main(["quantize", "us/tiny", str(tmp_path / "saved")])
+    assert_array_equal(moon(tmp_path / "saved"), expected)
 
-    shutil.rmtree(tmp_path / "home/hub/models--us--tiny/trees")  # as transformers leaves the cache
-    assert run(script).stdout.startswith("OSError us/tiny may be only partly in the cache")
+
+def test_a_wrong_revision_and_no_network(hub):
+    with pytest.raises(FileNotFoundError, match="us/tiny has no revision 'v2' on Hugging Face"):
+        moon(revision="v2")
+    hub.state = "down"
+    with pytest.raises(OSError, match="us/tiny is not a folder or in the cache, and Hugging Face did not give it"):
+        moon()
+
+
+@pytest.mark.parametrize("setting", [{"model_type": "t5"}, {"hidden_act": "mish"}])
+def test_what_we_lack_is_refused_before_the_weights_are_fetched(hub, setting):
+    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | setting).encode()
+    with pytest.raises(ValueError, match="which is not supported"):
+        moon()
+    assert "model.safetensors" not in hub.fetched
+
+
+def test_a_server_that_stalls(hub, monkeypatch):
+    expected = moon()
+    monkeypatch.setattr("tilewright.models.hub._PATIENCE", 0.1)
+    hub.state = "stalled"
+    assert_array_equal(moon(), expected)
+    assert not hub.outwaited
+
+
+def test_a_new_commit_replaces_the_cached_one(hub):
+    assert moon().shape == (80,)
+    hub.commit = "2" * 40
+    hub.files["config_sentence_transformers.json"] = b'{"truncate_dim": 9}'
+    assert moon().shape == (9,)
+    hub.state = "down"
+    assert moon().shape == (9,)
+
+
+@pytest.mark.parametrize("knowledge", ["none", "a note", "a listing"])
+def test_a_cache_that_another_library_filled(hub, tiny_bert, knowledge):
+    for file in ("config.json", "model.safetensors", "vocab.txt"):
+        client.hf_hub_download("us/tiny", file)
+    if knowledge == "a note":
+        with pytest.raises(client.errors.EntryNotFoundError):
+            client.hf_hub_download("us/tiny", "modules.json")
+    elif knowledge == "a listing":
+        client.snapshot_download("us/tiny", allow_patterns="config.json")
+    hub.state = "down"
+    if knowledge == "none":
+        with pytest.raises(OSError, match=r"may be only partly in the cache, .* its modules\.json"):
+            moon()
+    else:
+        assert_array_equal(moon(), moon(tiny_bert))
+
+
+def test_shards_with_any_names(hub, tiny_bert):
+    places = dict.fromkeys(load_file(tiny_bert / "model.safetensors"), "parts/all.safetensors")
+    hub.files["parts/all.safetensors"] = hub.files.pop("model.safetensors")
+    hub.files["model.safetensors.index.json"] = json.dumps({"weight_map": places}).encode()
+    assert_array_equal(moon(), moon(tiny_bert))
+
+
+def test_a_saved_model(hub, tiny_bert, tmp_path):
+    tw.models.load(tiny_bert).save(tmp_path / "saved")
+    hub.files = {file.name: file.read_bytes() for file in (tmp_path / "saved").iterdir()}
+    assert_array_equal(moon(), moon(tiny_bert))

@@ -1,12 +1,13 @@
 """What sentence-transformers does after the transformer, as a folder's modules.json lists it: pooling, then steps."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.dtypes import Array
 from tilewright.models.config import Config
 from tilewright.models.files import Files
+from tilewright.models.ledger import Ledger
 from tilewright.models.weights import Weights
 
 # Our name for each way to pool, by its name in a config, and by the flag that older configs set for it.
@@ -36,6 +37,24 @@ _TORCH_ACTIVATIONS = {
 }
 _POOLED = "sentence_embedding"
 
+WEIGHTED_MODULES = ("Dense", "LayerNorm")
+LEDGER = Ledger({"(word_)?embedding_dimension|in_features": "the module before it gives the size"})
+
+
+class Module(NamedTuple):
+    kind: str  # a class from outside sentence-transformers keeps its whole path, and so matches none of ours
+    path: str
+
+
+def listed_modules(files: Files) -> list[Module]:
+    modules = []
+    for fields in files.json("modules.json", list):
+        entry = Config(f"{files.name}/modules.json", fields if isinstance(fields, dict) else {})
+        kind = entry.get("type", str)
+        kind = kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind
+        modules.append(Module(kind, entry.get("path", str, "")))
+    return modules
+
 
 class Modules:
     """The `poolings`' results, side by side, go through `finish`. A folder that lists no modules gets the mean."""
@@ -46,13 +65,10 @@ class Modules:
         self.dimension = width
         self._steps: list[Callable[[Any], Any]] = []
 
-        for index, fields in enumerate(files.json("modules.json", list)):
-            module = Config(f"{files.name}/modules.json", fields if isinstance(fields, dict) else {})
-            kind = _kind(module)
-            path = module.get("path", str, "")
+        for index, (kind, path) in enumerate(listed_modules(files)):
             match index, kind:
                 case 0, "Transformer":
-                    module.choice("path", [""], "")
+                    pass
                 case 1, "Pooling":
                     self._read_pooling(_settings(files, path))
                 case _, "Dense" if index > 1:
@@ -65,9 +81,10 @@ class Modules:
                 case _, "Dropout" if index > 1:
                     pass
                 case _:
-                    raise module.error(
+                    raise files.error(
+                        "modules.json",
                         f"module {index} is {kind!r}, which is not supported; tilewright has a Transformer, "
-                        "then Pooling, then any of Dense, LayerNorm, Normalize and Dropout"
+                        "then Pooling, then any of Dense, LayerNorm, Normalize and Dropout",
                     )
 
     def finish(self, pooled: Array) -> Array:
@@ -86,6 +103,7 @@ class Modules:
         self.pools_prompt = settings.flag("include_prompt", True)
         if "weightedmean" in modes and not self.pools_prompt:
             raise settings.error("the pooling 'weightedmean' is not supported without include_prompt")
+        settings.account(LEDGER)
         self.dimension *= len(modes)
 
     def _read_dense(self, settings: Config, weights: Weights) -> None:
@@ -95,6 +113,7 @@ class Modules:
         outputs = settings.size("out_features")
         linear = weights.linear({"linear": outputs}, self.dimension, bias=settings.flag("bias", True))
         self._steps.append(lambda x: linear(x, activation=activation))
+        settings.account(LEDGER)
         self.dimension = outputs
 
     def _read_layer_norm(self, weights: Weights) -> None:
@@ -113,12 +132,6 @@ def torch_activation(settings: Config, key: str, default: str | None) -> str | N
             f"{key} is {path!r}, which is not supported; tilewright has {', '.join(_TORCH_ACTIVATIONS)}"
         )
     return _TORCH_ACTIVATIONS[name]
-
-
-def _kind(module: Config) -> str:
-    """A module's class. One from outside sentence-transformers keeps its whole path, and so matches none of ours."""
-    path: str = module.get("type", str)
-    return path.rpartition(".")[2] if path.startswith("sentence_transformers.") else path
 
 
 def _settings(files: Files, path: str) -> Config:

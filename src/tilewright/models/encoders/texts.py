@@ -12,18 +12,13 @@ from tilewright.models.tokenizer import Text, Tokenizer
 _CHUNK_CHARACTERS = 2**17
 _CHUNK_TEXTS = 2**10
 
-_UNSUPPORTED = ("config_args", "config_kwargs", "tokenizer_args", "processor_kwargs", "processing_kwargs")
-
 
 class Cutter:
-    """`settings` is sentence-transformers' config of the transformer, and `tokenizer_settings` the tokenizer's own."""
+    """`limit` is sentence-transformers' own, which overrules the one in `tokenizer_settings`."""
 
-    def __init__(self, settings: Config, tokenizer_settings: Config, longest: int, type_count: int) -> None:
-        for key in _UNSUPPORTED:
-            if settings.get(key, dict, {}):
-                raise settings.error(f"{key} is not supported")
+    def __init__(self, limit: int | None, tokenizer_settings: Config, longest: int, type_count: int) -> None:
         tokenizer_limit = tokenizer_settings.number("model_max_length", longest)  # 1e30 stands for none
-        self.limit = min(longest, settings.size("max_seq_length", int(tokenizer_limit)))
+        self.limit = min(longest, limit or int(tokenizer_limit))
         self._keeps_start = tokenizer_settings.choice("truncation_side", ["right", "left"], "right") == "right"
         self._has_types = type_count > 1 and _gives_types(tokenizer_settings)
 
