@@ -239,3 +239,8 @@ def test_damaged_files_load_or_are_refused_under_caps_on_memory_and_time(tmp_pat
     fuzzer = Path(__file__).parents[3] / "tools/fuzz_files.py"
     out = subprocess.check_output([sys.executable, fuzzer, reader, "--rounds=300", "--folder", tmp_path], text=True)
     assert 30 < int(re.search(r"(\d+) loaded", out)[1]) < 200
+
+
+def test_a_file_is_known_by_its_first_bytes(random_model):
+    path = write(folder := random_model())
+    assert error(folder, path.rename(path.with_name("sha256-0123")), bits=32) < 1e-3
