@@ -59,6 +59,13 @@ def isa(request):
         yield request.param
 
 
+@pytest.fixture(params=list({isa.target: isa for isa in reversed(EVERY_ISA)}.values()), ids=lambda isa: isa.name)
+def vector_isa(request):
+    """For a test that no dot bears on: the newest of the sets that have the same vectors."""
+    with forcing(request.param):
+        yield request.param
+
+
 @pytest.fixture
 def every_isa():
     return EVERY_ISA

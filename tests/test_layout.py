@@ -112,7 +112,7 @@ def test_any_out_is_filled_by_the_rule(rows, width, transposed, seed):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_nothing_is_touched_past_either_end(isa, transposed):
+def test_nothing_is_touched_past_either_end(vector_isa, transposed):
     for shape in [(1, 1), (7, 3), (32, 32), (33, 65), (300, 530)]:
         want = reference.interleave_blocked(x := bits(shape), 8, 4, transposed)
         for at_end in (True, False):

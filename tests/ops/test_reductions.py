@@ -47,7 +47,7 @@ def test_known_answers(minmax, x, pair):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_no_nan_is_lost(isa, dtype):
+def test_no_nan_is_lost(vector_isa, dtype):
     for length in range(1, 131):
         for nan in (np.nan, -np.nan):
             x = values((length, length), dtype)
@@ -65,7 +65,7 @@ def test_every_16_bit_pattern(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("zero", [0.0, -0.0])
-def test_one_zero_among_those_of_the_other_sign(isa, dtype, zero):
+def test_one_zero_among_those_of_the_other_sign(vector_isa, dtype, zero):
     x = np.full((140, 140), zero, dtype)
     assert_same(tw.minmax(x), x[0, :2])
     np.fill_diagonal(x, -zero)
@@ -75,7 +75,7 @@ def test_one_zero_among_those_of_the_other_sign(isa, dtype, zero):
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("at_end", [True, False])
-def test_nothing_is_read_past_either_end(isa, dtype, at_end):
+def test_nothing_is_read_past_either_end(vector_isa, dtype, at_end):
     for length in (1, 3, 15, 17, 63, 65, 257, 4099):
         x = values((3, length), dtype)
         for axis in (None, 0, 1):

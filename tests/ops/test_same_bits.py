@@ -53,7 +53,7 @@ def test_float_sums_across_threads():
         ((-1, 6), "float64", "float16"),
     ],
 )
-def test_activations_over_all_floats(isa, activation, c_type, out_type):
+def test_activations_over_all_floats(vector_isa, activation, c_type, out_type):
     rng = np.random.default_rng(0)
     anything = rng.integers(0, 1 << 32, 20_000, np.uint32).view(np.float32)
     with np.errstate(all="ignore"):

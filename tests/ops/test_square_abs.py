@@ -20,13 +20,13 @@ def test_known_answers(square_abs):
 
 
 @pytest.mark.parametrize(("sample", "power"), [((-32768, -32768), 2**31), ((32767, 32767), 2147352578), ((3, 4), 25)])
-def test_extremes_in_the_body_and_the_tail(isa, sample, power):
+def test_extremes_in_the_body_and_the_tail(vector_isa, sample, power):
     for length in (1, 64, 75):
         assert_same(tw.square_abs(np.int16([sample] * length)), np.uint32([power] * length))
 
 
 @pytest.mark.parametrize("at_end", [True, False])
-def test_nothing_is_touched_past_either_end(isa, at_end):
+def test_nothing_is_touched_past_either_end(vector_isa, at_end):
     for length in (*range(1, 70), 1023, 1025, 16385):
         x, out = samples(length), guarded(np.zeros(length, np.uint32), at_end=at_end)
         assert tw.square_abs(guarded(x, at_end=at_end), out=out) is out
@@ -55,7 +55,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_in_and_out(isa, view):
+def test_views_in_and_out(vector_isa, view):
     x = VIEWS[view](samples(3, 4, 1100))
     want = reference.square_abs(x)
     assert_same(tw.square_abs(x), want)

@@ -55,7 +55,7 @@ def test_every_type(dtype):
                 assert_top(x, k, axis, placed(rng, x))
 
 
-def test_the_first_nan_or_equal_wins_wherever_it_is(isa):
+def test_the_first_nan_or_equal_wins_wherever_it_is(vector_isa):
     for length in (1, 2, 15, 16, 17, 70, 128, 129, 200):
         for best in (NAN, -NAN, 2):
             x = np.triu(np.full((length, length), best, np.float32))
@@ -65,7 +65,7 @@ def test_the_first_nan_or_equal_wins_wherever_it_is(isa):
 
 
 @pytest.mark.parametrize("misalignment", [0, 1, 37])
-def test_places_past_what_a_byte_can_count(isa, misalignment):
+def test_places_past_what_a_byte_can_count(vector_isa, misalignment):
     x = np.zeros(70_000, np.uint8)[misalignment:]
     for place in range(len(x) - 1, 0, -127):
         x[place] = 1
