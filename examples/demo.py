@@ -20,7 +20,6 @@ PASSAGES = [
 ]
 ROUNDS = 7
 ROUND_SECONDS = 0.05
-AGREEMENT = 1.2  # the most by which rounds may differ
 UNSTEADY = "no figure: its rounds disagree, as they do on a busy machine"
 
 
@@ -35,9 +34,10 @@ def one_round(call: Callable[[], object]) -> float:
 
 
 def agreed(rounds: Sequence[float]) -> float | None:
-    """Other programs only add time. So most rounds must be near the fastest, and their median is the figure."""
-    near = [seconds for seconds in rounds if seconds <= AGREEMENT * min(rounds)]
-    return statistics.median(near) if 2 * len(near) > len(rounds) else None
+    """Their median, if most are within 15% of it. Other programs only add time, so none may be much faster."""
+    median = statistics.median(rounds)
+    near = sum(abs(seconds / median - 1) <= 0.15 for seconds in rounds)
+    return median if 2 * near > len(rounds) and median <= 1.5 * min(rounds) else None
 
 
 def race(*calls: Callable[[], object]) -> list[float | None]:

@@ -24,7 +24,7 @@ def test_a_figure_is_shown_only_if_most_rounds_agree_on_it(capsys):
         ([4e-3] * 7, ours),
         ([4e-3, 0.251, 4e-3, 0.3, 4e-3, 4e-3, 9e-3], ours),
         ([0.251, 4e-3, 0.251, 0.251, 4e-3, 0.251, 0.251], ours),
-        ([4e-3] * 7, [1e-3 * n for n in range(1, 8)]),
+        ([4e-3] * 7, [1e-3, 1e-3, 1e-3, 1.4e-3, 2e-3, 2e-3, 2e-3]),
     ]
     rounds = (seconds for row in rows for pair in zip(*row, strict=True) for seconds in pair)
     show_product.__globals__["one_round"] = lambda call: next(rounds)
