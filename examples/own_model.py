@@ -1,4 +1,4 @@
-"""A model of your own, written with `tw.nn` and run as one native call with `tw.program`.
+"""A model of your own, written with `tw.nn`, and fused into one native call with `tw.program`.
 
     python examples/own_model.py
 
@@ -39,9 +39,9 @@ def build(weights):
         for layer in range(LAYERS):
             qkv = (tw.nn.rms_norm(x) @ packed[f"{layer}.qkv"]).reshape(-1, 3, HEADS, WIDTH // HEADS)
             attended = tw.nn.attention(qkv[:, 0], qkv[:, 1], qkv[:, 2], lengths=lengths)
-            x = tw.gemm(attended.reshape(-1, WIDTH), packed[f"{layer}.mix"], residual=x)
-            inner = tw.gemm(tw.nn.rms_norm(x), packed[f"{layer}.up"], activation="gelu")
-            x = tw.gemm(inner, packed[f"{layer}.down"], residual=x)
+            x = x + attended.reshape(-1, WIDTH) @ packed[f"{layer}.mix"]
+            inner = tw.nn.activate(tw.nn.rms_norm(x) @ packed[f"{layer}.up"], "gelu")
+            x = x + inner @ packed[f"{layer}.down"]
         return tw.nn.softmax(tw.nn.pool(tw.nn.rms_norm(x), lengths, "mean") @ packed["head"])
 
     return forward

@@ -7,7 +7,7 @@ def test_a_profile_counts_each_kernel_and_changes_no_result():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((64, 256), np.float32)
     w = tw.pack(tw.quantize(rng.standard_normal((256, 256)), "column"))
-    program = tw.program(lambda x: tw.nn.softmax(x @ w @ w))
+    program = tw.program(lambda x: tw.nn.softmax(x.reshape(-1, 256) @ w @ w))
     want = program(x)
     with tw.profile() as report:
         results = [program(x) for _ in range(5)]

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import math
 import pickle
 import tracemalloc
 import weakref
@@ -84,7 +85,7 @@ def test_one_recording_gives_the_same_bits_for_any_rows_strides_and_threads(name
     assert len(runs) == 1
 
 
-def test_other_types_later_axes_numbers_and_sets_record_again():
+def test_other_types_numbers_and_sets_record_again():
     program, runs = counted(lambda x, factor=1: x * factor)
     for x in (floats(3, 4), floats(3, 5), floats(3), floats(3, 4).astype(ml_dtypes.bfloat16), floats(9, 4)):
         assert_same(program(x), x * 1)
@@ -92,7 +93,53 @@ def test_other_types_later_axes_numbers_and_sets_record_again():
         assert program(x, factor=factor).tobytes() == (x * factor).tobytes()
     with tw.use_isa("portable"):
         program(x)
-    assert len(runs) == 4 + 4 + 1
+    assert len(runs) == 3 + 4 + 1
+
+
+def test_any_axis_may_change():
+    def function(x):
+        batch, tokens, width = x.shape
+        centered = x - x.max(-1, keepdims=True)
+        halves = np.concatenate([centered[..., width // 2 :], -x[..., : width // 2]], -1)
+        return halves.transpose(1, 0, 2).reshape(tokens, batch * width)[1:] / tokens, batch * tokens - 1
+
+    program, runs = counted(function)
+    for shape in RNG.integers(1, 7, (30, 3)):
+        x = floats(*shape)
+        assert_same(program(x), function(x))
+    assert len(runs) == 1
+
+
+USES_OF_A_NUMBER = {
+    "a loop": lambda x: sum(x[:, column] for column in range(x.shape[1])),
+    "rows": lambda x: [row + len(x) for row in x.T],
+    "a float": lambda x: x * x.shape[1] ** -0.5 / math.sqrt(x.shape[1]),
+    "NumPy": lambda x: x * np.arange(x.shape[1]) + np.prod(x.shape[1:]) + np.where(True, GAIN[:1], x.shape[1]),
+    "a held array": lambda x: x + GAIN[: x.shape[1]] * x.shape[1],
+    "a key": lambda x: (x * {2: 1, 3: 5, 5: 7}[x.shape[1]], f"{x.shape[1]:02}", x.shape[1].bit_length()),
+    "an option": lambda x: tw.gemm(x, MATRIX[: x.shape[1]], alpha=x.shape[1]),
+    "a length that a lowering fixed": lambda x: x[:, 3::-1].shape[1] + 0,
+}
+
+
+@pytest.mark.parametrize("name", USES_OF_A_NUMBER)
+def test_a_length_as_a_number_is_guarded(name):
+    program, runs = counted(USES_OF_A_NUMBER[name])
+    for width in (2, 3, 2, 5, 3):
+        x = floats(4, width)
+        assert_same(program(x), USES_OF_A_NUMBER[name](x))
+    assert len(runs) == 3
+
+
+def test_a_comparison_guards_only_its_answer():
+    def function(x):
+        return x[: min(x.shape[0], 4)] * (2 if x.shape[0] % 2 else 3)
+
+    program, runs = counted(function)
+    for rows in range(12):
+        x = floats(rows, 2)
+        assert_same(program(x), function(x))
+    assert len(runs) == 4
 
 
 def test_first_axes_may_differ_and_objects_may_be_arguments():
@@ -135,11 +182,11 @@ def test_an_output_that_overlaps_an_input_only_in_a_later_call():
 @pytest.mark.parametrize(
     "function",
     [
-        *(np.exp, np.sum, np.asarray, len, list, float, bool, abs, pickle.dumps),
-        *(lambda x: x if x else 0, lambda x: x if x.shape[0] > 1 else 0, lambda x: [x] * x.shape[0]),
-        *(lambda x: x[0], lambda x: x[1:], lambda x: x[:, [0, 1]], lambda x: x[:, : x.shape[0]]),
-        *(lambda x: x - 1, lambda x: x / 2, lambda x: x == x, lambda x: x.T, lambda x: x.astype("f2")),
-        *(lambda x: x * x.shape[0], lambda x: tw.gemm(x, UP, alpha=tw.max(x)), lambda x: tw.Quantized(x, 1.0)),
+        *(np.sort, np.arctan, np.asarray, np.linalg.norm, np.add.reduce, float, bool, pickle.dumps),
+        *(lambda x: x if x else 0, lambda x: x[x > 0], lambda x: x[[0], [1]], lambda x: x.tolist()),
+        *(lambda x: x.sum(where=True), lambda x: np.add(x, x, dtype="f8"), lambda x: x.reshape(-1, order="F")),
+        *(lambda x: GAIN[x.argmax(1)], lambda x: np.add(GAIN, x[0], out=GAIN)),
+        *(lambda x: tw.gemm(x, UP, alpha=tw.max(x)), lambda x: tw.Quantized(x, 1.0)),
         lambda x: tw.quantize(x, "row").dequantize(),
         lambda x: tw.quantize(x, "row").codes @ np.ones((48, 2), np.int8),
     ],

@@ -22,6 +22,7 @@ class Kind:
     is_written: bool = False
     gives_tensors: bool = False  # a tensor is read as an array, and the result is then a tensor too
     takes_terms: bool = False  # in a deferred lowering, it may be an array that is not yet computed
+    takes_rows: bool = False  # in a program, it may be a norm that is not yet computed
     ready: tuple[type, ...] = ()  # types that `convert` would give back as they are
 
     def is_ready(self, given: type) -> bool:

@@ -199,7 +199,7 @@ def operation(deferred: Lowering | None = None, /, **kinds: Kind) -> Callable[[L
     """Make a function of `lowering(trace, *arguments)`. Arguments that are given no kind are options.
 
     With `deferred`, a program can fuse the operation. It takes the same arguments bar `out` and makes the same checks,
-    but gives the result as a term, which is not yet computed. Its arguments of the kind `TERM` may be terms too.
+    but gives a `Term` or a `Normed`, which is not yet computed. Its arguments of the kind `TERM` may be terms too.
     """
 
     def decorate(lowering: Lowering) -> Callable[..., Any]:

@@ -1,7 +1,9 @@
 """How a prepared call reads Python objects: arrays, numbers, options, and objects that hold them."""
 
 import operator
+import weakref
 from collections.abc import Callable, Hashable
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -126,6 +128,26 @@ class Source:
             script.is_reusable = False  # it may change and still be the same object
         return value
 
+    def identity(self) -> Callable[[], object]:
+        """Later calls must have the same object. The result gives it back, and is a weak reference if it can be."""
+        value, script = self.value, self.trace.script
+        is_weak = type(value).__weakrefoffset__ != 0
+        reference = weakref.ref(value) if is_weak else lambda: value
+        if self._register:
+            found = (
+                script.once(Op.APPLY, script.refer_to(operator.call), script.refer_to(reference)) if is_weak else None
+            )
+            script.once(Op.GUARD_EQUAL, self._register, found or script.refer_to(value))
+        return reference
+
+    def guard_length(self) -> None:
+        """Of a dict."""
+        self._guard_type()
+        if self._register:
+            script = self.trace.script
+            length = script.once(Op.APPLY, script.refer_to(len), self._register)
+            script.once(Op.GUARD_EQUAL, script.once(Op.INTEGER, length), len(self.value))
+
     def _part(self, op: Op, key: str | int, value: object) -> "Source":
         if self._register is None:
             return Source(self.trace, value)
@@ -133,6 +155,9 @@ class Source:
         script = self.trace.script
         if isinstance(self.value, tuple):  # which holds its items for as long as the call lasts
             return Source(self.trace, value, script.once(Op.LOAD, self._register, capi.TUPLE_ITEMS + 8 * int(key)))
+        hooks = (type(self.value).__getattribute__ if op is Op.ATTRIBUTE else self.value.__getitem__, key.__hash__)
+        if any(isinstance(hook, FunctionType | MethodType) for hook in hooks):
+            script.is_reusable = False  # no Python may run while other calls are being tried
         return Source(self.trace, value, script.once(op, self._register, script.refer_to(key)))
 
     def _load(self, offset: int, value: int) -> int:

@@ -29,10 +29,15 @@ class Trace:
         self.isa = current_isa()
         self.script = Script()
         self.launches: list[Launch] = []
+        self.is_rehearsing = False  # then a lowering only checks its arguments and shapes its result
         self.script.once(Op.GUARD_EQUAL, Register(ISA_REGISTER), self.script.refer_to(forced_isa.get()))
 
     def arguments(self, args: tuple[Any, ...]) -> list[Source]:
         return Source(self, args, Register(ARGUMENTS_REGISTER)).items()
+
+    def held(self, thing: object) -> Source:
+        """An object that the prepared call holds on to, and whose parts it reads afresh each time."""
+        return Source(self, thing, self.script.once(Op.ADD, self.script.refer_to(thing)))
 
     def constant(self, array: Array) -> View:
         """An array that the prepared call holds on to."""
@@ -91,6 +96,8 @@ class Trace:
 
         Whatever the strides and overlaps, the kernel gets what its signature promises it, through copies if need be.
         """
+        if self.is_rehearsing:
+            return
         kernel = _first_equal(kernel)
         arguments = {name: value for name, value in arguments.items() if value is not None}
         kernel.parameters.check(type(kernel).__name__, arguments)

@@ -42,13 +42,13 @@ def rms_normed(trace: Trace, x: View, weight: View | None, eps: Real, out: View 
     return _normed(trace, RmsNorm, x, eps, out, weight=weight)
 
 
-@operation(x=ARRAY, weight=optional(ARRAY), bias=optional(ARRAY), eps=REAL, out=OUTPUT)
+@operation(layer_normed, x=ARRAY, weight=optional(ARRAY), bias=optional(ARRAY), eps=REAL, out=OUTPUT)
 def _layer_norm(trace: Trace, x: View, weight: View | None, bias: View | None, eps: Real, out: View | None) -> View:
     out = _result_for_rows(trace, x, out)
     return layer_normed(trace, x, weight, bias, eps, out).computed(trace, out)
 
 
-@operation(x=ARRAY, weight=optional(ARRAY), eps=REAL, out=OUTPUT)
+@operation(rms_normed, x=ARRAY, weight=optional(ARRAY), eps=REAL, out=OUTPUT)
 def _rms_norm(trace: Trace, x: View, weight: View | None, eps: Real, out: View | None) -> View:
     out = _result_for_rows(trace, x, out)
     return rms_normed(trace, x, weight, eps, out).computed(trace, out)

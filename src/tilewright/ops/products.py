@@ -58,6 +58,7 @@ def _as_addend(x: Any, name: str) -> Array | float:
     return float(x) if type(x) in (int, float) else as_array(x, name)
 
 
+_ROWS = replace(OPERAND, takes_rows=True)
 _ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensors=True)
 
 
@@ -99,13 +100,13 @@ def gemm_term(
     return astype(y, dtype)
 
 
-@operation(matmul_term, a=OPERAND, b=OPERAND, out=OUTPUT)
+@operation(matmul_term, a=_ROWS, b=OPERAND, out=OUTPUT)
 def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
     term = matmul_term(trace, a, b, out_dtype, out)
     return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 
-@operation(gemm_term, a=OPERAND, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
+@operation(gemm_term, a=_ROWS, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
 def _gemm(
     trace: Trace,
     a: Factor,

@@ -1,7 +1,7 @@
 """`program`: a function of many operations, run as one native call.
 
-The function runs once, on `Recorded` values, and leaves a `Tape` of its operations. Playing the tape runs their
-lowerings on one trace, which gives one prepared call. Arguments that miss its guards play the tape again.
+The function runs once, on `Recorded` values, and leaves a graph. Lowering the graph gives one prepared call. Arguments
+that miss its guards lower the graph again, and those that miss the graph's own guards record the function again.
 """
 
 from tilewright.programs.profiles import profile

@@ -1,8 +1,8 @@
-"""`profile`: where the time of operations and programs goes, kernel by kernel."""
+"""Kernel by kernel: where the time of operations and programs goes, and what a program launches."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from tilewright.calls.operation import Callee
 from tilewright.calls.script import Prepared
 from tilewright.calls.symbols import is_constant
 from tilewright.dtypes import Array
+from tilewright.graph import Graph, Node
 from tilewright.isa import baseline
 from tilewright.kernels.stopwatch import Lap
 
@@ -94,6 +95,18 @@ class _TimedTrace(Trace):
 
 def _new_tally() -> Array:
     return np.zeros(2, np.int64)
+
+
+def table_of_launches(graph: Graph, launches: Sequence[Launch], makers: Sequence[Node]) -> str:
+    """Each launch's kernel, beside the steps of the function that it takes."""
+    steps: dict[Node, list[str]] = defaultdict(list)
+    for node in graph.nodes:
+        steps[graph.fused_into.get(node, node)].append(node.operator.name)
+    rows = [("", "steps", "kernel")]
+    for number, (launch, node) in enumerate(zip(launches, makers, strict=True), 1):
+        rows.append((str(number), ", ".join(steps.pop(node, ["(the same)"])), _describe(launch)))
+    number_width, steps_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{number:>{number_width}}  {steps:<{steps_width}}  {kernel}" for number, steps, kernel in rows)
 
 
 def _describe(launch: Launch) -> str:

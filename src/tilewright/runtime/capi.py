@@ -13,7 +13,7 @@ PYTHON_API = (
     *("PyErr_CheckSignals", "PyErr_Clear", "PyErr_Format", "PyErr_NoMemory", "PyExc_IndexError", "PyExc_ValueError"),
     *("PyEval_RestoreThread", "PyEval_SaveThread", "PyMem_RawFree", "PyMem_RawMalloc"),
     *("PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong", "PyTuple_New", "PyTuple_SetItem"),
-    *("PyObject_CallObject", "PyObject_GetAttr", "PyObject_GetItem"),
+    *("PyObject_CallObject", "PyObject_CallOneArg", "PyObject_GetAttr", "PyObject_GetItem"),
     *("Py_DecRef", "Py_IncRef", "_Py_NotImplementedStruct"),
     *("PyThread_acquire_lock", "PyThread_allocate_lock", "PyThread_release_lock", "PyThread_start_new_thread"),
 )

@@ -33,6 +33,7 @@ class Op(IntEnum):
     GUARD_AT_MOST = auto()
     ATTRIBUTE = auto()  # getattr(x, y)
     ITEM = auto()  # x[y]
+    APPLY = auto()  # x(y), for a function that is written in C
     INTEGER = auto()  # the value of the Python int x
 
     BEGIN = auto()  # the address of an arena of x bytes

@@ -45,6 +45,7 @@ _VIOLATIONS: dict[Op, Callable[[Value, Value], Value]] = {
     Op.GUARD_LESS: lambda x, y: x >= y,
     Op.GUARD_AT_MOST: lambda x, y: x > y,
 }
+_GETTERS = {Op.ATTRIBUTE: "PyObject_GetAttr", Op.ITEM: "PyObject_GetItem", Op.APPLY: "PyObject_CallOneArg"}
 
 
 @cache
@@ -150,7 +151,7 @@ class _Attempt:
     def _read_objects(self, case: Any, leave: Exit, target: Value, x: Value, y: Value) -> None:
         """None of this runs Python code, so the list of prepared calls stays as it is until BEGIN."""
         fn = self.fn
-        for op, getter in ((Op.ATTRIBUTE, "PyObject_GetAttr"), (Op.ITEM, "PyObject_GetItem")):
+        for op, getter in _GETTERS.items():
             with case(op):
                 found = fn.call(getter, Ptr(), Pointer.at(x), Pointer.at(y)).address
                 with fn.when(found.eq(0)):

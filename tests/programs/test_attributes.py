@@ -1,0 +1,142 @@
+"""A program sees the attributes that its function would, and keeps no object alive."""
+
+import dataclasses
+import gc
+import types
+import weakref
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+X = np.ones(3, np.float32)
+
+
+class Slotted:
+    __slots__ = ("factor",)
+
+
+@dataclasses.dataclass
+class Options:
+    eps: float
+
+
+def helper(model):
+    return model.helped
+
+
+class Scale:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, x):
+        return x * self.gain
+
+
+class Model:
+    default = 1.0
+
+    def __init__(self):
+        self.gain, self.helped, self._hidden = X * 2, X * 3, X * 5
+        self.layers = [Scale(X * 7)]
+        self.table = OrderedDict(first=X * 11)
+        self.slotted, self.options, self.space = Slotted(), Options(0.5), types.SimpleNamespace(flag=False)
+        self.slotted.factor = 13
+        self.runs = 0
+        self.unread = 0
+
+    @property
+    def hidden(self):
+        return self._hidden
+
+    def plain(self, x):
+        self.runs += 1
+        x = x * (self.gain + 1) * helper(self) * self.hidden * self.default * self.slotted.factor + self.options.eps
+        for layer in self.layers:
+            x = layer(x)
+        for bias in self.table.values():
+            x = x + bias
+        return -x if self.space.flag else x
+
+    forward = tw.program(plain)
+
+
+CHANGES = {
+    "an array": lambda model: setattr(model, "gain", X * 17),
+    "through a function": lambda model: setattr(model, "helped", X * 17),
+    "behind a property": lambda model: setattr(model, "_hidden", X * 17),
+    "over the class's": lambda model: setattr(model, "default", 17.0),
+    "a slot": lambda model: setattr(model.slotted, "factor", 17),
+    "a number": lambda model: setattr(model.options, "eps", 17.0),
+    "a flag": lambda model: setattr(model.space, "flag", True),
+    "a layer's": lambda model: setattr(model.layers[0], "gain", X * 17),
+    "another layer": lambda model: model.layers.append(Scale(17)),
+    "an item": lambda model: model.table.update(first=X * 17),
+    "another item": lambda model: model.table.update(second=X * 17),
+}
+WAYS = {
+    "decorated": lambda model: model.forward,
+    "bound": lambda model: tw.program(model.plain),
+    "closed over": lambda model: tw.program(lambda x: model.plain(x)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_rebound_attribute_records_again(change, way):
+    model = Model()
+    program = WAYS[way](model)
+    before = program(X)
+    model.unread = model.new = 1
+    assert np.array_equal(program(X), before)
+    CHANGES[change](model)
+    after = program(X)
+    assert np.array_equal(program(X[:1]), after)
+    assert model.runs == 2
+    assert np.array_equal(after, model.plain(X))
+    assert not np.array_equal(after, before)
+
+
+def test_a_name_that_is_computed():
+    program = tw.program(lambda model, x: x * getattr(model, f"gain{1 + 1}"))
+    model = Model()
+    for gain in (2, 3):
+        model.gain2 = X * gain
+        assert program(model, X)[0] == gain
+
+
+def test_a_torch_module():
+    torch = pytest.importorskip("torch")
+
+    class Gain(torch.nn.Module):
+        @tw.program
+        def forward(self, x):
+            return x * self.gain
+
+    module = Gain()
+    for gain in (2.0, 3.0):
+        module.gain = torch.nn.Parameter(torch.full((3,), gain))
+        assert module(torch.ones(3))[0] == gain
+
+
+def test_neither_an_instance_nor_its_old_arrays_are_kept():
+    gc.disable()
+    try:
+        model = Model()
+        model.forward(X)
+        old = weakref.ref(model.helped)
+        model.helped = X * 17
+        model.forward(X)
+        assert old() is None
+        dropped = [weakref.ref(thing) for thing in (model, model.helped, model.layers[0], model.layers[0].gain)]
+        del model
+        assert [reference() for reference in dropped] == [None] * 4
+    finally:
+        gc.enable()
+
+
+def test_an_instance_at_a_dead_ones_address_is_another():
+    program = tw.program(Scale.__call__)
+    assert [program(Scale(X * gain), X)[0] for gain in range(20)] == list(range(20))
