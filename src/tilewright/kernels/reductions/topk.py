@@ -9,7 +9,7 @@ Steps 1 and 3 run at the speed of memory. Where k is a large share of the line, 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DType, i32, i64
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, round_up, select
@@ -19,7 +19,7 @@ from tilewright.kernels.reductions.ranking import Ranking
 from tilewright.kernels.reductions.sort import Pairs, Sort
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
-from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
+from tilewright.runtime.tasks import Split, cut_into_tasks, stretches_of
 
 _STAGED_LINES = 16  # are transposed together, so that a cache line of a strided input is fetched once
 
@@ -67,8 +67,11 @@ class TopK(Kernel):
         return cut_into_tasks(machine, grid, nanoseconds, scratch_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with units_of(job, index) as unit:
-            self._reduce(fn, args, Segment.of(args, *unit), scratch)
+        with stretches_of(job, index) as place:
+            segment = Segment.of(args, *place)
+            with fn.loop(0, segment.lines, _STAGED_LINES) as first:
+                lines = minimum(segment.lines - first, _STAGED_LINES)
+                self._reduce(fn, args, replace(segment, first_line=segment.first_line + first, lines=lines), scratch)
 
     def _reduce(self, fn: Function, args: Arguments, segment: Segment, scratch: Pointer) -> None:
         space = self._workspace(scratch, segment.length)
