@@ -39,6 +39,15 @@ def early_break(fn, args, row):
             break  # here
 
 
+def no_with(fn, args, row):
+    fn.when(args.n > 1)  # here
+    args.total[row] = 1
+
+
+def whole_array(fn, args, row):
+    args.total = args.x[row, 0]  # here
+
+
 def in_a_helper(fn, args, row):
     def halve(x):
         return x // 2  # here
@@ -50,6 +59,9 @@ def in_a_helper(fn, args, row):
 MISTAKES = [
     (no_count, IndexError, "may pass the end of y"),
     (no_var, TypeError, "make it a Var"),
+    (whole_array, TypeError, "cannot be assigned to"),
+    (lambda fn, args, row: args.y.at(row, 0).store(0, args.n), TypeError, "fills one element"),  # here
+    (lambda fn, args, row: row.to(np.int32), TypeError, "not a type of the language"),  # here
     (in_a_helper, TypeError, "float32 has no //"),
     (lambda fn, args, row: args.x.at(row, 0).store(1), TypeError, "x is an In"),  # here
     (lambda fn, args, row: args.x[0], IndexError, "takes 2 indices, not 1"),  # here
@@ -75,9 +87,9 @@ def test_the_traceback_ends_at_the_mistake(body, kind, message):
     assert traceback.extract_tb(error.tb)[-1].line.endswith("# here")
 
 
-@pytest.mark.parametrize("body", [early_return, early_break])
-def test_python_cannot_jump_out_of_generated_code(body):
-    with pytest.raises(SyntaxError, match="would leave this block") as error:
+@pytest.mark.parametrize("body", [early_return, early_break, no_with])
+def test_a_block_is_entered_and_left_only_by_with(body):
+    with pytest.raises(SyntaxError, match=r"would leave this block|needs `with`") as error:
         run(body)
     assert error.value.text.endswith("# here\n")
 

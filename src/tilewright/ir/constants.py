@@ -32,6 +32,11 @@ def spread_integer(dtype: DType, number: int, lanes: int) -> ll.Constant:
     return constant(dtype, [number] * lanes)
 
 
+def check_type(dtype: object) -> None:
+    if not isinstance(dtype, DType):
+        raise TypeError(f"{dtype!r} is not a type of the language, such as f32 or i64")
+
+
 def limits(dtype: DType) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
     least = -(1 << dtype.bits - 1) if dtype.kind == "int" else 0

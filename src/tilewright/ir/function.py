@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 from llvmlite import ir as ll
 
 from tilewright.dtypes import DType, boolean, i32, i64, u8
-from tilewright.ir.constants import constant, llvm_type, spread_integer
+from tilewright.ir.constants import check_type, constant, llvm_type, spread_integer
 from tilewright.ir.memory import POINTER, Pointer, Ptr
 from tilewright.ir.scopes import Scopes, is_computed_from, rejoin
 from tilewright.ir.values import Operand, Value, clamp, maximum
@@ -107,10 +107,12 @@ class Function:
 
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
+        check_type(dtype)
         return self.target.vector_bytes // dtype.size
 
     def const(self, dtype: DType, number: float | Sequence[float], lanes: int = 1) -> Value:
         """A number in every lane, or a sequence with one for each."""
+        check_type(dtype)
         if isinstance(number, int):
             return Value(self, spread_integer(dtype, number, lanes), dtype, lanes)
         numbers = number if isinstance(number, Sequence) else [number] * lanes

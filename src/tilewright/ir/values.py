@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar
 from llvmlite import ir as ll
 
 from tilewright.dtypes import SIGNED, UNSIGNED, DType, bf16, boolean, f16, f32, f64, i32, i64
-from tilewright.ir.constants import as_mask, llvm_type
+from tilewright.ir.constants import as_mask, check_type, llvm_type
 
 if TYPE_CHECKING:
     from tilewright.ir.function import Function
@@ -154,10 +154,12 @@ class Value:
         A float becomes an integer by truncating toward zero and saturating, and NaN becomes 0. `in_range` saves the
         saturating: it promises that every lane fits, or else is dropped by a `select`.
         """
+        check_type(dtype)
         return self if dtype is self.dtype else conversions.convert(self, dtype, in_range=in_range)
 
     def view(self, dtype: DType) -> Value:
         """The same bits as another type, in as many lanes as they fill."""
+        check_type(dtype)
         lanes, rest = divmod(self.lanes * self.dtype.bits, dtype.bits)
         if rest:
             raise TypeError(f"{self} is no whole number of {dtype}")

@@ -1,6 +1,7 @@
 """A user's view of a kernel's arrays. It refuses the accesses that would pass unseen, or crash far from their cause."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 
 from tilewright.dtypes import DType
@@ -22,6 +23,9 @@ class CheckedArguments:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"the signature has no {name!r}, only {', '.join(vars(self))}")
 
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise TypeError(f"args.{name} cannot be assigned to: store in an array's elements, as in args.y[i] = value")
+
 
 @dataclass(frozen=True)
 class _Array:
@@ -41,10 +45,10 @@ class _Array:
         if len(index) != len(self.shape):
             raise IndexError(f"{name} has the axes ({axes}), and so takes {len(self.shape)} indices, not {len(index)}")
         for position in index:
-            if not isinstance(position, Value | int):
+            if not isinstance(position, Value | Integral):
                 advice = "loop over a run from its .start to its .stop, and read a vector with .at(...).load(lanes)"
                 raise TypeError(f"an index of {name} is one integer, not a {type(position).__name__}: {advice}")
-            if isinstance(position, int) and position < 0:
+            if isinstance(position, Integral) and position < 0:
                 raise IndexError(f"an index of {name} is {position}; indices do not count from the end")
         fn = self._tensor.data.fn
         return _ArrayPointer(self._parameter, self._tensor.at(*map(fn.index, index)))
@@ -79,7 +83,10 @@ class _ArrayPointer(Pointer):
     def store(self, value: Operand, count: Value | None = None) -> None:
         if isinstance(self._array, In):
             raise TypeError(f"{self._array.name} is an In, which is only read")
-        self._check_vector(value.lanes if isinstance(value, Value) else 1, count)
+        lanes = value.lanes if isinstance(value, Value) else 1
+        if lanes == 1 and count is not None:
+            raise TypeError("a scalar fills one element, whatever the count: use fn.const with lanes, or .repeat()")
+        self._check_vector(lanes, count)
         self._unchecked.store(value, count)
 
     def _check_vector(self, lanes: int, count: Value | None) -> None:

@@ -23,29 +23,36 @@ def end_at_users_line(error: BaseException) -> None:
         last.tb_next = None
 
 
-def refuse_jumps(function: FunctionType) -> None:
-    """A `return` under `fn.when` would drop the code after it, whatever the condition. Only source shows it.
+def check_blocks(function: FunctionType) -> None:
+    """A `return` under `fn.when` would drop the code after it, and a block with no `with` would do nothing.
 
-    A function that has no source, as at the plain prompt, is passed.
+    Only the source shows those. A function that has none, as at the plain prompt, is passed.
     """
     code = function.__code__
     lines = linecache.getlines(code.co_filename, function.__globals__)
     own_lines = {line for _, _, line in code.co_lines()}
-    for jump in _jumps_in_source("".join(lines)):
-        if jump.lineno in own_lines:
-            word = type(jump).__name__.lower()
-            message = (
-                f"`{word}` would leave this block while code is generated, not when it runs: use fn.when or select"
-            )
-            raise SyntaxError(message, (code.co_filename, jump.lineno, jump.col_offset + 1, lines[jump.lineno - 1]))
+    for node, message in _mistakes_in("".join(lines)):
+        if node.lineno in own_lines:
+            raise SyntaxError(message, (code.co_filename, node.lineno, node.col_offset + 1, lines[node.lineno - 1]))
 
 
 @lru_cache(16)
-def _jumps_in_source(source: str) -> list[ast.stmt]:
+def _mistakes_in(source: str) -> list[tuple[ast.stmt, str]]:
     try:
-        return list(_jumps(ast.parse(source), ()))
+        tree = ast.parse(source)
     except SyntaxError:  # the file is being edited
         return []
+    leaves = "would leave this block while code is generated, not when it runs: use fn.when or select"
+    jumps = [(node, f"`{type(node).__name__.lower()}` {leaves}") for node in _jumps(tree, ())]
+    return jumps + [(node, "this opens a block, and needs `with`") for node in _blocks_without_with(tree)]
+
+
+def _blocks_without_with(tree: ast.AST) -> Iterator[ast.stmt]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Expr(ast.Call(callee)) | ast.For(iter=ast.Call(callee)):
+                if ast.unparse(callee) in ("fn.loop", "fn.when", "fn.forever"):
+                    yield node
 
 
 def _jumps(node: ast.AST, refused: tuple[type[ast.stmt], ...]) -> Iterator[ast.stmt]:

@@ -14,7 +14,7 @@ from tilewright.ir.constants import limits
 from tilewright.isa import Isa
 from tilewright.lang.declaration import Declaration
 from tilewright.lang.generator import UserKernel
-from tilewright.lang.mistakes import end_at_users_line, refuse_jumps
+from tilewright.lang.mistakes import check_blocks, end_at_users_line
 from tilewright.lang.reads import Reads
 from tilewright.runtime import In, Out, Scalar
 
@@ -72,7 +72,7 @@ class UserOperation:
         """An operation with no prepared calls, for what the body reads now."""
         declaration, reads = self.declaration, Reads(self._body)
         for function in reads.functions:
-            refuse_jumps(function)
+            check_blocks(function)
         kinds = dict.fromkeys(declaration.arguments, INTEGER)
         kinds |= {array.name: ARRAY for array in declaration.inputs}
         kinds |= {scalar.name: REAL for scalar in declaration.scalars if scalar.dtype.is_float}
