@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Memory:
     is_written: bool = False
 
 
+@final
 @dataclass(frozen=True, eq=False, slots=True)
 class View:
     memory: Memory

@@ -157,7 +157,7 @@ class Pointer:
         # `builder.store_atomic` would ask an opaque pointer for its type.
         builder._insert(ll.StoreAtomicInstr(builder.block, raw, self._llvm, "release", self.dtype.size))
 
-    def atomic(self, operation: Literal["xchg", "add"], value: Operand) -> Value:
+    def atomic(self, operation: Literal["xchg", "add", "max"], value: Operand) -> Value:
         """Apply the operation, and give the element as it was before."""
         old = self.fn._builder.atomic_rmw(operation, self._llvm, self._scalar(value)._llvm, "seq_cst")
         return Value(self.fn, old, self.dtype)

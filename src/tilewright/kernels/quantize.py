@@ -19,13 +19,13 @@ def absmax_of(values: Pointer, length: Value, lanes: int) -> Value:
     return absmax.value.reduce("max")
 
 
-def scale_of(absmax: Value) -> Value:
-    return select(absmax < _INFINITY, select(absmax < _LEAST_ABSMAX, 0.0, absmax.view(f32) / 127.0), float("nan"))
+def scale_of(absmax: Value, reach: float = 127.0) -> Value:
+    return select(absmax < _INFINITY, select(absmax < _LEAST_ABSMAX, 0.0, absmax.view(f32) / reach), float("nan"))
 
 
-def multiplier_of(absmax: Value) -> Value:
+def multiplier_of(absmax: Value, reach: float = 127.0) -> Value:
     """0 where the codes are to be 0."""
-    return select((absmax >= _LEAST_ABSMAX) & (absmax < _INFINITY), 127.0 / absmax.view(f32), 0.0)
+    return select((absmax >= _LEAST_ABSMAX) & (absmax < _INFINITY), reach / absmax.view(f32), 0.0)
 
 
 def encode(x: Value, multiplier: Value) -> Value:

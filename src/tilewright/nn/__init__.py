@@ -1,8 +1,10 @@
-"""A transformer's operations. They take any floats, compute in float32, and give the same bits on every CPU."""
+"""The operations of neural networks. They take any floats, and compute in float32."""
 
 from tilewright.nn.activations import activate, gated
 from tilewright.nn.attention import attention, cached_attention
 from tilewright.nn.cache import Cache, Step, extending
+from tilewright.nn.convolution import conv, integer_conv
+from tilewright.nn.filters import Filter, pack_filter
 from tilewright.nn.norms import layer_norm, normalize, rms_norm, softmax
 from tilewright.nn.pooling import pool
 from tilewright.nn.rotary import rotary, rotary_angles
@@ -10,15 +12,19 @@ from tilewright.nn.tables import embedding
 
 __all__ = [
     "Cache",
+    "Filter",
     "Step",
     "activate",
     "attention",
     "cached_attention",
+    "conv",
     "embedding",
     "extending",
     "gated",
+    "integer_conv",
     "layer_norm",
     "normalize",
+    "pack_filter",
     "pool",
     "rms_norm",
     "rotary",

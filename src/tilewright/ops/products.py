@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
@@ -16,7 +14,7 @@ from tilewright.ops.elementwise import activate, apply
 from tilewright.ops.evaluation import evaluate
 from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Normed, Prepacked
 from tilewright.ops.multiply import multiply
-from tilewright.ops.options import float_result
+from tilewright.ops.options import asked_type, float_result
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.ops.terms import Term, astype, constant
 
@@ -59,7 +57,7 @@ def _as_addend(x: Any, name: str) -> Array | float:
 
 
 _ROWS = replace(OPERAND, takes_rows=True)
-_ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensors=True)
+ADDEND = Kind(_as_addend, Source.array_or_float, is_optional=True, gives_tensors=True)
 
 
 def matmul_term(trace: Trace, a: Factor, b: Factor, out_dtype: Any = None, out: View | None = None) -> Term:
@@ -88,15 +86,15 @@ def gemm_term(
             "use matmul, or give them scales with Quantized"
         )
     y, dtype = _sums(trace, left, right, out, out_dtype)
-    addend = None if c is None else _addend(c, "c", y.shape)
-    if addend and abs(beta) <= _ROUNDS_TO_ZERO:
-        addend = None
-    if alpha != 1.0 or (addend and beta != 1.0):  # both or neither, so that fewer kernels are compiled
+    added = None if c is None else addend(c, "c", y.shape)
+    if added and abs(beta) <= _ROUNDS_TO_ZERO:
+        added = None
+    if alpha != 1.0 or (added and beta != 1.0):  # both or neither, so that fewer kernels are compiled
         y = apply("multiply", y, constant(alpha, f32))
-        addend = addend and apply("multiply", constant(beta, f32), addend)
-    y = activate(apply("add", y, addend) if addend else y, activation)
+        added = added and apply("multiply", constant(beta, f32), added)
+    y = activate(apply("add", y, added) if added else y, activation)
     if residual is not None:
-        y = apply("add", y, _addend(residual, "residual", y.shape))
+        y = apply("add", y, addend(residual, "residual", y.shape))
     return astype(y, dtype)
 
 
@@ -106,7 +104,7 @@ def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any
     return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 
-@operation(gemm_term, a=_ROWS, b=OPERAND, c=_ADDEND, alpha=REAL, beta=REAL, residual=_ADDEND, out=OUTPUT)
+@operation(gemm_term, a=_ROWS, b=OPERAND, c=ADDEND, alpha=REAL, beta=REAL, residual=ADDEND, out=OUTPUT)
 def _gemm(
     trace: Trace,
     a: Factor,
@@ -162,7 +160,7 @@ def _sides(a: Factor, b: Factor) -> tuple[_Side, _Side]:
 
 def _sums(trace: Trace, left: _Side, right: _Side, out: View | None, out_dtype: Any) -> tuple[Term, DType]:
     """With the type that they are to end in."""
-    shape = _result_shape(left.factor.shape, right.factor.shape)
+    shape = result_shape(left.factor.shape, right.factor.shape)
     dtype = _result_type(left, right, out, out_dtype)
     recipe = _recipe(trace, left, right, dtype)
 
@@ -172,7 +170,7 @@ def _sums(trace: Trace, left: _Side, right: _Side, out: View | None, out_dtype: 
     return terms.sums(f32 if dtype.is_float else dtype, shape, launch), dtype
 
 
-def _result_shape(a: Shape, b: Shape) -> Shape:
+def result_shape(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise ValueError(f"a has shape {a} and b has shape {b}; each needs at least one axis")
     if a[-1] != (k := b[-2:][0]):
@@ -185,20 +183,12 @@ def _result_shape(a: Shape, b: Shape) -> Shape:
 
 
 def _result_type(left: _Side, right: _Side, out: View | None, out_dtype: Any) -> DType:
-    allowed = (i32, i64) if left.is_plain_integer else FLOATS
-    asked = [] if out is None else [element_type(out.dtype, "out", allowed)]
-    if out_dtype is not None:
-        name = str(out_dtype).removeprefix("torch.") if type(out_dtype).__module__ == "torch" else out_dtype
-        named = [dtype.numpy for dtype in FLOATS if isinstance(name, str) and name == dtype.name]
-        asked.append(element_type(named[0] if named else np.dtype(name), "out_dtype", allowed))
-    if len(set(asked)) > 1:
-        raise TypeError(f"out is {asked[0]} and out_dtype is {asked[1]}; they must agree")
-    if asked:
-        return asked[0]
-    return i32 if left.is_plain_integer else float_result(left.dtype, right.dtype)
+    if left.is_plain_integer:
+        return asked_type(out and out.dtype, out_dtype, (i32, i64)) or i32
+    return asked_type(out and out.dtype, out_dtype, FLOATS) or float_result(left.dtype, right.dtype)
 
 
-def _addend(x: View, name: str, shape: Shape) -> Term:
+def addend(x: View, name: str, shape: Shape) -> Term:
     if not isinstance(x, View):
         raise TypeError(f"{name} must be an array of numbers")
     element_type(x.dtype, name, QUANTIZABLE)

@@ -37,6 +37,8 @@ KEYS = {
     "rotated": Key(2, lambda axis: type(axis) is int),
     "offsets": Key(2, _is_true, is_array=True),
     "input_scales": Key(2, _is_true, is_array=True),
+    "window": Key(3, _are_sizes),
+    "groups": Key(3, lambda groups: type(groups) is int),
 }
 NEWEST = max(key.version for key in KEYS.values())
 

@@ -3,6 +3,7 @@
 from tilewright.reference.activations import activate, gated, gelu, gelu_rough, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
+from tilewright.reference.conv import float_conv, integer_conv, quantized_conv, requantize, windows
 from tilewright.reference.elementwise import apply, astype
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
@@ -33,12 +34,14 @@ __all__ = [
     "cumsum",
     "dequantize_blocks",
     "epilogue",
+    "float_conv",
     "float_matmul",
     "gated",
     "gelu",
     "gelu_rough",
     "gelu_tanh",
     "grouped_matmul",
+    "integer_conv",
     "integer_matmul",
     "interleave4x4",
     "interleave_blocked",
@@ -49,8 +52,10 @@ __all__ = [
     "pool",
     "quantize",
     "quantize_blocks",
+    "quantized_conv",
     "quantized_matmul",
     "reduce",
+    "requantize",
     "reshape_lhs",
     "reshape_rhs",
     "rms_norm",
@@ -65,4 +70,5 @@ __all__ = [
     "topk",
     "unrotate",
     "weights_matmul",
+    "windows",
 ]

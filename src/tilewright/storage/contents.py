@@ -94,7 +94,9 @@ def _listing(fields: object, version: int) -> Listing:
         raise ValueError("it must have both 'bits' and 'shape', or neither")
     if "input_scales" in keys and packed is None:
         raise ValueError("it has 'input_scales', and is not packed")
-    is_array = len(tensors) == 1 and not keys
+    if ("window" in keys) != ("groups" in keys) or ("window" in keys and packed is not None):
+        raise ValueError("a filter has both 'window' and 'groups', and no 'packed'")
+    is_array = len(tensors) == 1 and keys.keys() <= {"window", "groups"}
     if not is_array and len(tensors) != len(roles(keys)):
         raise ValueError(f"it needs a tensor for each of {', '.join(roles(keys))}, and lists {len(tensors)}")
     return Listing(tensors, packed, keys)

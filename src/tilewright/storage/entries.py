@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.calls.arrays import as_array, listed
 from tilewright.dtypes import BY_NAME, Array
+from tilewright.nn.filters import Filter
 from tilewright.ops import Packed, Quantized, pack, stored
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -51,7 +52,10 @@ class Entry:
 
 
 def describe(value: Any, name: str = "value") -> Entry:
-    """It unpacks nothing, so a whole file's header can be written before its first value."""
+    """It keeps nothing unpacked, so a whole file's header can be written before its first value."""
+    if isinstance(value, Filter):
+        matrix = describe(value.unpack())
+        return Entry(matrix.parts, None, {**matrix.keys, "window": list(value.shape[2:]), "groups": value.groups})
     packed = value.inputs if isinstance(value, Packed) else None
     if not _is_quantized(value):
         plain = value if packed else as_array(value, name)
@@ -68,13 +72,17 @@ def describe(value: Any, name: str = "value") -> Entry:
 
 def to_tensors(value: Any) -> list[Array]:
     """The data of the parts that `describe` gives."""
-    plain = value.unpack() if isinstance(value, Packed) else value
+    plain = value.unpack() if isinstance(value, Packed | Filter) else value
     if not isinstance(plain, Quantized):
         return [as_array(plain, "value")]
-    return [stored.codes_of(plain), *stored.factors_of(value).values()]
+    return [stored.codes_of(plain), *stored.factors_of(value if isinstance(value, Packed) else plain).values()]
 
 
 def from_tensors(entry: Entry, tensors: Sequence[Array]) -> Any:
+    if "window" in entry.keys:
+        keys = dict(entry.keys)
+        window, groups = keys.pop("window"), keys.pop("groups")
+        return Filter(from_tensors(Entry(entry.parts, None, keys), tensors), tuple(window), groups)
     if len(tensors) == 1:
         return tensors[0] if entry.packed is None else pack(tensors[0], inputs=entry.packed)
     arguments = stored.arguments_from({**entry.keys, **dict(zip(stored.roles(entry.keys), tensors, strict=True))})
@@ -88,7 +96,8 @@ def limit_empties(entries: Mapping[str, Entry]) -> None:
     total = 0
     for name, entry in entries.items():
         shape = entry.shape
-        if entry.packed is not None and 0 in shape and (total := total + sum(shape)) > _EMPTY_SIZES:
+        is_packed = entry.packed is not None or "window" in entry.keys
+        if is_packed and 0 in shape and (total := total + sum(shape)) > _EMPTY_SIZES:
             raise ValueError(
                 f"{name!r} is an empty Packed of shape {shape}; in one file, their sizes may add up to {_EMPTY_SIZES}"
             )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from math import inf
 
 from tilewright.ir import Value, clamp, exp, log, select, sqrt
+from tilewright.ir.conversions import nearest_integer
 from tilewright.kernels.expressions import activations, circular, division, exact, formulas
 
 _SHORT: dict[str, Callable[..., Value]] = {
@@ -23,6 +24,7 @@ _SHORT: dict[str, Callable[..., Value]] = {
     "ceil": exact.ceil,
     "trunc": exact.trunc,
     "rint": exact.rint,
+    "nearest_integer": nearest_integer,
     "equal": operator.eq,
     "not_equal": operator.ne,
     "less": operator.lt,

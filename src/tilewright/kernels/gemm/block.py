@@ -69,8 +69,9 @@ class Block:
     def _pack_band(self, source: Source, first: Value, dense: Matrix, count: Value) -> None:
         fn, band, inputs = self.mine.fn, self.band(first), self.recipe.inputs
         if inputs.has_codes:
-            with band.blocks() as block, fn.loop(count) as i:
-                block.scales[i] = source.scale(self.args, self.rows.matrix, self.rows.top + first + i, block.index)
+            rows = Rows(self.rows.matrix, self.rows.top + first, count)
+            with band.blocks() as block:
+                source.scales(self.args, rows, block.index, block.scales)
         PackRows(self.isa, self.recipe).call(
             fn,
             base=band.base,

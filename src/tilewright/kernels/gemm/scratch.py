@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import reduce
 from operator import or_
 
-from tilewright.dtypes import DType, f32, i64
+from tilewright.dtypes import DType, f32, i64, u8
 from tilewright.ir import Pointer, Value, maximum, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
@@ -47,7 +47,8 @@ class Scratch:
         buffered_rows = source.buffered_rows(args, self._row_type, height)
         self.source_rows = maximum(buffered_rows, height)  # that the source gives at a time
 
-        self._transformed_start = self._buffer_start + minimum(buffered_rows, args.m) * self._buffer_stride
+        buffer_bytes = minimum(buffered_rows, args.m) * self._buffer_stride + isa.lanes(u8)
+        self._transformed_start = self._buffer_start + round_up(buffer_bytes, 64)
         transformed_rows = rows_at_once(recipe) if recipe.inputs.is_transformed else 0
         self.fixed_bytes = self._transformed_start + transformed_rows * spaced(k * f32.size)
 

@@ -50,10 +50,10 @@ class Source(ABC):
 
     @abstractmethod
     def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
-        """Those rows, in the buffer's type."""
+        """Those rows, in the buffer's type. A vector's worth past the buffer may be written."""
 
-    def scale(self, args: Arguments, matrix: Value, row: Value, block: Value) -> Value:
-        """That of one K block of a row, for a source that gives codes."""
+    def scales(self, args: Arguments, rows: Rows, block: Value, scales: Pointer) -> None:
+        """Write each row's scale for one K block, if it gives codes."""
         raise TypeError(f"{self.name} rows are not codes")
 
 
@@ -74,9 +74,9 @@ class MatrixRows(Source):
         place = Matrix.within(args.a, rows.matrix, rows.top)
         return fetch(Copy(isa, buffer.data.dtype.size), ~args.a.has_dense_rows, buffer, place, rows.count, args.k)
 
-    def scale(self, args: Arguments, matrix: Value, row: Value, block: Value) -> Value:
-        place: Pointer = args.a_scales.at(matrix, row, block)
-        return place.load()
+    def scales(self, args: Arguments, rows: Rows, block: Value, scales: Pointer) -> None:
+        with rows.top.fn.loop(rows.count) as i:
+            scales[i] = args.a_scales.at(rows.matrix, rows.top + i, block).load()
 
 
 @dataclass(frozen=True)

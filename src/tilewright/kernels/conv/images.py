@@ -1,0 +1,125 @@
+"""Quantizes images to int8, each with a scale of its own: rotated along the channels, or else with a zero point.
+
+`Bound` finds how far each image's values go below and above 0, as magnitudes. `EncodeImages` then gives the codes.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilewright.dtypes import DType, f32, i8, i32
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.kernels import quantize, rotation
+from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Out, Signature
+from tilewright.runtime.tasks import Span, Split, cut_into_tasks, units_of
+
+_LINES = "images height width values"
+_UNIT_VALUES = 32 * rotation.RUN
+_HALF_OF_THE_CODES = 127.5
+
+Write: TypeAlias = Callable[[Value, Value, Value | None], None]
+
+
+@dataclass(frozen=True)
+class _ImageKernel(Kernel):
+    """The last axis may hold the channels of many pixels."""
+
+    dtype: DType
+    rotated: bool
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        grid = (args.images, args.height, args.width, Split(args.values, _UNIT_VALUES))
+        return cut_into_tasks(machine, grid, args.images * args.height * args.width * (args.values + 32) // 8)
+
+    def _read(self, args: Arguments, place: list[Value], span: Span, write: Write) -> None:
+        line = args.x.at(*place, span.start)
+        change = rotation.rotate if self.rotated else None
+        rotation.transform_row(
+            span.length, lambda k, lanes, count: (line + k).load(lanes, count).to(f32), write, change
+        )
+
+    @contextmanager
+    def _units(self, job: Job, index: Value) -> Iterator[tuple[list[Value], Span]]:
+        with units_of(job, index) as (*place, span):
+            yield place, span
+
+
+@dataclass(frozen=True)
+class Bound(_ImageKernel):
+    """Raises `bounds`, which start at 0. Rotated values are only measured by their magnitude, which goes in both."""
+
+    @property
+    def signature(self) -> Signature:
+        return In("x", self.dtype, _LINES, dense=True), InOut("bounds", i32, "images 2")
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        with self._units(job, index) as (place, span):
+            below, above = (Var(fn.const(i32, 0, self.isa.lanes(f32))) for _ in range(2))
+
+            def measure(k: Value, values: Value, count: Value | None) -> None:
+                # As integers, negative floats sort by their magnitude once their sign is flipped.
+                bits = quantize.magnitude(values) if self.rotated else values.view(i32)
+                above.value = maximum(above.value, bits)
+                below.value = above.value if self.rotated else maximum(below.value, bits ^ -(1 << 31))
+
+            self._read(args, place, span, measure)
+            for side, found in enumerate((below, above)):
+                bound, greatest = args.bounds.at(place[0], side), found.value.reduce("max")
+                with fn.when(greatest > bound.atomic_load()):
+                    bound.atomic("max", greatest)
+
+
+@dataclass(frozen=True)
+class EncodeImages(_ImageKernel):
+    """An image is close to `(codes - zero point) * scale`. One that is not finite has a scale of NaN."""
+
+    @property
+    def signature(self) -> Signature:
+        return (
+            In("x", self.dtype, _LINES, dense=True),
+            In("bounds", i32, "images 2"),
+            Out("codes", i8, _LINES, dense=True),
+        )
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        with self._units(job, index) as (place, span):
+            _, multiplier, zero_point = _factors(args, place[0], self.rotated)
+            line = args.codes.at(*place, span.start)
+
+            def encode(k: Value, values: Value, count: Value | None) -> None:
+                codes = quantize.encode(values, multiplier)
+                if not self.rotated:
+                    codes = minimum(codes + zero_point, 127)  # both may have been rounded up
+                (line + k).store(select(multiplier > 0.0, quantize.to_bytes(codes), zero_point.to(i8)), count)
+
+            self._read(args, place, span, encode)
+
+
+@dataclass(frozen=True)
+class ImageFactors(Kernel):
+    rotated: bool
+
+    @property
+    def signature(self) -> Signature:
+        return In("bounds", i32, "images 2"), Out("scales", f32, "images"), Out("zero_points", i8, "images")
+
+    def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
+        return Job(1, nanoseconds=args.images)
+
+    def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        with fn.loop(args.images) as image:
+            scale, _, zero_point = _factors(args, image, self.rotated)
+            args.scales.at(image).store(scale)
+            args.zero_points.at(image).store(zero_point.to(i8))
+
+
+def _factors(args: Arguments, image: Value, rotated: bool) -> tuple[Value, Value, Value]:
+    """An image's scale, multiplier and zero point."""
+    below, above = (args.bounds.at(image, side).load() for side in range(2))
+    if rotated:
+        return quantize.scale_of(above), quantize.multiplier_of(above), image.fn.const(i32, 0)
+    half = quantize.magnitude(below.view(f32) * 0.5 + above.view(f32) * 0.5)  # the whole range might overflow
+    multiplier = quantize.multiplier_of(half, _HALF_OF_THE_CODES)
+    zero_point = select(multiplier > 0.0, quantize.encode(below.view(f32), multiplier) - 128, 0)
+    return quantize.scale_of(half, _HALF_OF_THE_CODES), multiplier, zero_point

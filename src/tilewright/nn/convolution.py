@@ -1,0 +1,232 @@
+"""`conv` and `integer_conv`: their arguments' checks, and which product each kind of filter takes."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, operation, optional
+from tilewright.calls.arrays import element_type
+from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8
+from tilewright.nn.filters import FilterView
+from tilewright.nn.floats import float_type
+from tilewright.nn.window_products import EncodedImages, Images, window_sums
+from tilewright.nn.windows import Axis, windows_on
+from tilewright.ops.elementwise import activate, apply
+from tilewright.ops.evaluation import evaluate
+from tilewright.ops.options import float_result
+from tilewright.ops.products import ADDEND, addend
+from tilewright.ops.recipes import plain_recipe, quantized_recipe
+from tilewright.ops.terms import Term, astype
+from tilewright.ops.zero_points import (
+    ZERO_POINT,
+    centered,
+    column_sums,
+    integer_bias,
+    requantized,
+    require_exact,
+    zero_point,
+)
+
+
+def conv(
+    x: Any,
+    filter: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int | None = None,
+    activation: str | tuple[float, float] | None = None,
+    residual: Any = None,
+    out: Any = None,
+) -> Any:
+    """`activation(sums + bias) + residual`, for the sums of PyTorch's `conv1d` or `conv2d` on channels-last `x`.
+
+    `filter` is from `pack_filter`, or is a plain array of weights with that many `groups`.
+    """
+    return _conv(x, filter, bias, stride, padding, dilation, groups, activation, residual, out)
+
+
+def integer_conv(
+    x: Any,
+    filter: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int | None = None,
+    x_zero: Any = None,
+    filter_zero: Any = None,
+    scale: Any = None,
+    activation: str | tuple[float, float] | None = None,
+    out_zero: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+) -> Any:
+    """`conv` of `x - x_zero` and `filter - filter_zero`, for int8 or uint8. The rest is as in `integer_gemm`."""
+    options = (stride, padding, dilation, groups, x_zero, filter_zero, scale, activation, out_zero)
+    return _integer_conv(x, filter, bias, *options, out, out_dtype)
+
+
+def conv_term(
+    trace: Trace,
+    x: View,
+    filter: Any,
+    bias: View | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    activation: Any,
+    residual: View | None,
+    out: View | None = None,
+) -> Term:
+    filter = FilterView.of(filter, groups)
+    axes = _windows(x, filter, stride, padding, dilation)
+    x_type = float_type(x, "x")
+    y = _float_sums(trace, x, x_type, filter, axes)
+    if bias is not None:
+        y = apply("add", y, addend(bias, "bias", y.shape))
+    y = activate(y, activation)
+    if residual is not None:
+        y = apply("add", y, addend(residual, "residual", y.shape))
+    return astype(y, float_type(out, "out") if out else float_result(x_type, filter.format.dtype))
+
+
+def _float_sums(trace: Trace, x: View, x_type: DType, filter: FilterView, axes: Sequence[Axis]) -> Term:
+    format, (k, _) = filter.format, filter.matrix_shape
+    if filter.scales:
+        require_exact(k)
+        encoded = EncodedImages.of(trace, x, rotated=False)
+        by_image = (slice(None), *[None] * (x.ndim - 1))
+        factors = evaluate(trace, apply("multiply", encoded.scales[by_image], filter.scales))
+        return apply("multiply", astype(_integer_sums(trace, encoded, i8, filter, axes), f32), factors)
+    images = Images(x)
+    if not format.quantized:
+        recipe = plain_recipe(trace.isa, x_type, element_type(format.dtype.numpy, "the filter of conv", FLOATS))
+    elif prod(filter.window) == 1:  # a pixel is a row, and has a scale of its own
+        recipe = quantized_recipe(trace.isa, x_type, format, k)
+    else:
+        recipe, images = quantized_recipe(trace.isa, i8, format, k), EncodedImages.of(trace, x, rotated=True)
+    return window_sums(trace, recipe, images, axes, filter.laid_out(trace, recipe.layout), filter.shape[0])
+
+
+def integer_conv_term(
+    trace: Trace,
+    x: View,
+    filter: Any,
+    bias: View | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    x_zero: Any,
+    filter_zero: Any,
+    scale: View | None,
+    activation: Any,
+    out_zero: Any,
+    out_dtype: Any = None,
+    out: View | None = None,
+) -> Term:
+    filter = FilterView.of(filter, groups)
+    axes = _windows(x, filter, stride, padding, dilation)
+    if filter.scales or filter.format.quantized:
+        raise TypeError("the filter has scales of its own; integer_conv takes one that is plain int8 or uint8")
+    x_type, filter_type = element_type(x.dtype, "x", BYTES), element_type(filter.format.dtype.numpy, "filter", BYTES)
+    require_exact(filter.matrix_shape[0])
+    x_zero = zero_point(trace, x_zero, "x_zero", x_type, (1,)) or trace.constant(np.zeros((), x_type.numpy))
+    filter_zero = zero_point(trace, filter_zero, "filter_zero", filter_type, filter.shape[:1])
+    bias = integer_bias(bias, (x.shape[0], *(axis.count for axis in axes), filter.shape[0]))
+
+    images = Images(x, x_zero.broadcast_to(x.shape[:1]))
+    sums = _integer_sums(trace, images, x_type, filter, axes, bias, x_zero)
+    if filter_zero is not None:
+        shape = (1 if filter.groups == 1 else filter.shape[0], *filter.shape[1:])
+        ones = FilterView(shape, filter.groups, trace.constant(np.ones((), filter_type.numpy)).broadcast_to(shape))
+        totals = _integer_sums(trace, images, x_type, ones, axes, None, x_zero)
+        sums = centered(trace, sums, filter_zero, lambda: evaluate(trace, totals))
+    return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
+
+
+def _integer_sums(
+    trace: Trace,
+    images: Images,
+    x_type: DType,
+    filter: FilterView,
+    axes: Sequence[Axis],
+    bias: View | None = None,
+    zero: View | None = None,
+) -> Term:
+    """Of the codes less their zero point, which is each image's own unless one is given for all."""
+    assert images.zero_points
+    recipe = plain_recipe(trace.isa, x_type, filter.format.dtype)
+    packed = filter.laid_out(trace, recipe.layout)
+    sums = window_sums(trace, recipe, images, axes, packed, filter.shape[0])
+    totals = column_sums(trace, recipe.layout, packed, *filter.matrix_shape).reshape(filter.shape[:1])
+    zero = zero or images.zero_points[(slice(None), *[None] * (images.x.ndim - 1))]
+    return centered(trace, sums, zero, lambda: totals, bias)
+
+
+def _windows(x: View, filter: FilterView, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
+    axes = windows_on(x, filter.window, stride, padding, dilation)
+    if x.shape[-1] != (channels := filter.shape[1] * filter.groups):
+        raise ValueError(
+            f"x has shape {x.shape}, and the filter {filter.shape} in {filter.groups} groups; "
+            f"the last axis of x must be its {channels} channels"
+        )
+    return axes
+
+
+@operation(conv_term, x=ARRAY, filter=OPERAND, bias=ADDEND, residual=ADDEND, out=OUTPUT)
+def _conv(
+    trace: Trace,
+    x: View,
+    filter: Any,
+    bias: View | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    activation: Any,
+    residual: View | None,
+    out: View | None,
+) -> View:
+    term = conv_term(trace, x, filter, bias, stride, padding, dilation, groups, activation, residual, out)
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
+
+
+@operation(
+    integer_conv_term,
+    x=ARRAY,
+    filter=OPERAND,
+    bias=optional(ARRAY),
+    x_zero=ZERO_POINT,
+    filter_zero=ZERO_POINT,
+    scale=ADDEND,
+    out_zero=ZERO_POINT,
+    out=OUTPUT,
+)
+def _integer_conv(
+    trace: Trace,
+    x: View,
+    filter: Any,
+    bias: View | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    x_zero: Any,
+    filter_zero: Any,
+    scale: View | None,
+    activation: Any,
+    out_zero: Any,
+    out: View | None,
+    out_dtype: Any,
+) -> View:
+    options = (stride, padding, dilation, groups, x_zero, filter_zero, scale, activation, out_zero)
+    term = integer_conv_term(trace, x, filter, bias, *options, out_dtype, out)
+    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))

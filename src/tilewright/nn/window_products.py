@@ -1,0 +1,147 @@
+"""Lists the launches of a dense or grouped convolution: a product whose rows are windows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from tilewright.calls import Shape, Trace, View
+from tilewright.calls.launches import may_overlap
+from tilewright.dtypes import DType, f32, i8, i32
+from tilewright.kernels.conv.images import Bound, EncodeImages, ImageFactors
+from tilewright.kernels.conv.rows import WindowRows
+from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
+from tilewright.nn.floats import float_type
+from tilewright.nn.windows import Axis, Strip, geometry, in_two_axes, strips
+from tilewright.ops import terms
+from tilewright.ops.selftest import vouch_for
+from tilewright.ops.terms import Term
+
+
+@dataclass(frozen=True)
+class Images:
+    """Pixels that are multiplied as they are. Plain integers are padded with each image's zero point."""
+
+    x: View
+    zero_points: View | None = None
+
+    @property
+    def staged_bytes(self) -> int:
+        """For each value, in the copies that are made of it."""
+        return 0 if self.x.has_dense_rows else self.x.itemsize
+
+    def arguments(self, trace: Trace, strip: Strip) -> dict[str, View]:
+        """The source's: `a`, and whatever it has for each image."""
+        pixels = self.x[strip.pixels]
+        arguments = {"a": pixels if pixels.has_dense_rows else trace.dense_copy(pixels)}
+        return arguments | ({"padding": self.zero_points[strip.images]} if self.zero_points else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedImages(Images):
+    """Floats that become codes a strip at a time. Their range is measured first, over each whole image."""
+
+    rotated: bool
+    bounds: View
+    scales: View
+
+    @classmethod
+    def of(cls, trace: Trace, x: View, rotated: bool) -> Self:
+        bounds = trace.dense_copy(trace.constant(np.zeros((), np.int32)).broadcast_to((x.shape[0], 2)))
+        pixels = [Axis(count=extent) for extent in x.shape[1:-1]]
+        for strip in strips(x, pixels, Images(x).staged_bytes):
+            kernel = Bound(trace.isa, float_type(x, "x"), rotated)
+            trace.launch(kernel, x=_in_lines(trace, x[strip.pixels]), bounds=bounds[strip.images])
+        scales, zero_points = trace.temporary(x.shape[:1], f32), trace.temporary(x.shape[:1], i8)
+        trace.launch(ImageFactors(trace.isa, rotated), bounds=bounds, scales=scales, zero_points=zero_points)
+        return cls(x, zero_points, rotated=rotated, bounds=bounds, scales=scales)
+
+    @property
+    def staged_bytes(self) -> int:
+        return super().staged_bytes + i8.size
+
+    def arguments(self, trace: Trace, strip: Strip) -> dict[str, View]:
+        assert self.zero_points
+        pixels = self.x[strip.pixels]
+        lines = _in_lines(trace, pixels)
+        codes = trace.temporary(pixels.shape, i8)
+        kernel = EncodeImages(trace.isa, float_type(pixels, "x"), self.rotated)
+        trace.launch(kernel, x=lines, bounds=self.bounds[strip.images], codes=codes.reshape(lines.shape))
+        name, by_image = ("a_scales", self.scales) if self.rotated else ("padding", self.zero_points)
+        return {"a": codes, name: by_image[strip.images]}
+
+
+def _in_lines(trace: Trace, x: View) -> View:
+    """Four axes, the last of which holds a whole image if the strides allow that."""
+    x = in_two_axes(x if x.has_dense_rows else trace.dense_copy(x))
+    whole = x.reshaped_in_place((x.shape[0], 1, 1, prod(x.shape[1:])))
+    return whole if whole and whole.has_dense_rows else x
+
+
+def window_sums(trace: Trace, recipe: Recipe, images: Images, axes: Sequence[Axis], packed: View, outputs: int) -> Term:
+    """`packed` has the weights of each group. Whatever is done to the result becomes the product's epilogue."""
+    shape = (images.x.shape[0], *(axis.count for axis in axes), outputs)
+    dtype: DType = f32 if recipe.result is f32 else i32
+
+    def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
+        for dot in recipe.dots:
+            vouch_for(trace.isa, dot)
+        kernel = Gemm(trace.isa, recipe, epilogue, WindowRows())
+        out, parts = arrays["out"], list(strips(images.x, axes, images.staged_bytes))
+        reads = [images.x, *(x for name, x in arrays.items() if name != "out")]
+        is_spoiled = len(parts) > 1 and any(may_overlap(x, out) for x in reads)  # by an earlier strip
+        target = trace.temporary(shape, out.dtype) if is_spoiled else out
+        for strip in parts:
+            by_window = {name: x.broadcast_to(shape)[strip.results] for name, x in {**arrays, "out": target}.items()}
+            _launch(trace, kernel, images.arguments(trace, strip), strip.axes, packed, by_window, numbers)
+        if is_spoiled:
+            trace.copy(out, target)
+
+    return terms.sums(dtype, shape, launch)
+
+
+def _launch(
+    trace: Trace,
+    kernel: Gemm,
+    source: dict[str, View],
+    axes: Sequence[Axis],
+    packed: View,
+    by_window: dict[str, View],
+    numbers: Mapping[str, Any],
+) -> None:
+    """All the images are one tall matrix if the strides allow that. Otherwise they are a batch, as groups are."""
+    out, groups = by_window["out"], packed.shape[0]
+    batch, windows = out.shape[0], prod(out.shape[1:-1])
+    is_tall = all(x.reshaped_in_place((batch * windows, x.shape[-1])) for x in by_window.values())
+    matrices, images = (1, batch) if is_tall else (batch, 1)
+    rows = (matrices, images * windows, out.shape[-1])
+    target = out if out.reshaped_in_place(rows) else trace.temporary(out.shape, out.dtype)
+    by_row = {name: _by_group(x.reshape(rows), groups) for name, x in (by_window | {"out": target}).items()}
+
+    a = in_two_axes(source.pop("a"))
+    a = a[None] if is_tall else a[:, None]
+    if is_tall and all(axis.size == axis.stride == 1 for axis in axes) and a.shape[2:4] == in_two_axes(out).shape[1:3]:
+        a, axes = _as_one_line(a, axes)
+    by_image = {name: x.reshape((matrices, 1, images)) for name, x in source.items()}
+    if a.shape[1] != images:  # calibrated integers then have one padding, which is never used
+        by_image = {name: x[..., :1] for name, x in by_image.items()}
+    trace.launch(kernel, a=_by_group(a, groups), b=packed, **by_image, **by_row, **geometry(axes), **numbers)
+    if target is not out:
+        trace.copy(out, target)
+
+
+def _as_one_line(a: View, axes: Sequence[Axis]) -> tuple[View, Sequence[Axis]]:
+    """Windows that are the pixels themselves are then read in place."""
+    pixels = prod(a.shape[:-1])
+    line = a.reshaped_in_place((1, 1, 1, pixels, a.shape[-1]))
+    return (line, [Axis(count=pixels)]) if line else (a, axes)
+
+
+def _by_group(x: View, groups: int) -> View:
+    """With the channels cut into groups, which become the second axis."""
+    *outer, channels = x.shape
+    width = channels // groups
+    shape: Shape = (*outer, groups, width)
+    return x.restrided(shape, (*x.strides[:-1], x.strides[-1] * width, x.strides[-1])).moveaxis(-2, 1)

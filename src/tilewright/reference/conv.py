@@ -1,0 +1,86 @@
+"""Convolution over channels-last images, as a product whose rows are windows."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.reference.products import float_matmul, integer_matmul, quantized_matmul
+from tilewright.reference.quantization import quantize
+from tilewright.reference.rotation import rotate
+
+Geometry = Sequence[tuple[int, int, int, int]]  # for each axis: stride, dilation, and the padding before and after
+
+
+def windows(x: Array, window: Sequence[int], geometry: Geometry, padding: float = 0) -> Array:
+    """(batch, *places, taps, channels), with each window's taps in C order."""
+    padded = np.pad(x, [(0, 0), *(axis[2:] for axis in geometry), (0, 0)], constant_values=padding)
+    taps = []
+    for tap in product(*map(range, window)):
+        index = [slice(None)]
+        for place, size, extent, (stride, dilation, _, _) in zip(tap, window, padded.shape[1:], geometry, strict=False):
+            index.append(slice(place * dilation, extent - (size - 1 - place) * dilation, stride))
+        taps.append(padded[tuple(index)])
+    return np.stack(taps, axis=-2)
+
+
+def _by_group(x: Array, weight: Array, geometry: Geometry) -> tuple[Array, Array]:
+    """Each group's rows, (groups, batch, *places, K), and its matrix, (groups, K, N)."""
+    outputs, channels, *window = weight.shape
+    groups, k = x.shape[-1] // channels, weight[0].size
+    taps = windows(x, window, geometry)
+    rows = np.moveaxis(taps.reshape(*taps.shape[:-1], groups, channels), -2, 0).reshape(groups, *taps.shape[:-2], k)
+    return rows, np.moveaxis(weight, 1, -1).reshape(groups, outputs // groups, k).swapaxes(1, 2)
+
+
+def float_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
+    """In float64. The weights are (outputs, inputs / groups, *window)."""
+    return np.concatenate(list(map(float_matmul, *_by_group(x, weight, geometry))), axis=-1)
+
+
+def integer_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
+    """In int64, for operands whose zero points have been subtracted."""
+    return np.concatenate(list(map(integer_matmul, *_by_group(x, weight, geometry))), axis=-1)
+
+
+def quantized_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
+    """With `bits=8`, for floats. Weights have a scale for each output, and `x` one for each image or pixel."""
+    outputs, channels, *window = weight.shape
+    is_pointwise = weight[0, 0].size == 1
+    is_rotated = is_pointwise or channels % 64 == 0
+    by_tap = np.moveaxis(weight, 1, -1)
+    codes, scales = quantize((rotate(by_tap) if is_rotated else by_tap).reshape(outputs, -1), "row")
+    codes, scales = np.moveaxis(codes.reshape(outputs, *window, channels), -1, 1), scales[:, 0]
+    if is_pointwise:
+        rows, matrices = _by_group(x, codes, geometry)
+        groups = zip(rows, matrices, scales.reshape(len(rows), -1), strict=True)
+        return np.concatenate([quantized_matmul(*quantize(rotate(a), "row"), *b) for a, *b in groups], axis=-1)
+    flat = (rotate(x) if is_rotated else x).reshape(len(x), np.prod(x.shape[1:]))
+    x_codes, x_scales = quantize(flat, "row") if is_rotated else _centered_codes(flat)
+    sums = integer_conv(x_codes.reshape(x.shape), codes, geometry).astype(np.float32)
+    x_scales = x_scales.reshape(-1, *[1] * (x.ndim - 1))
+    result: Array = sums * x_scales * scales if is_rotated else sums * (x_scales * scales)
+    return result
+
+
+@np.errstate(all="ignore")
+def _centered_codes(x: Array) -> tuple[Array, Array]:
+    """Each row's codes less their zero point, and its scale. The 256 codes span the row's range, and 0."""
+
+    def rounded(values: Array) -> Array:
+        exact = np.where(usable, values * (reach / half), 0).astype(np.float64)
+        return np.asarray(np.sign(exact) * np.floor(np.abs(exact) + 0.5), np.int64)
+
+    x, reach = x.astype(np.float32), np.float32(127.5)
+    below, above = -x.min(1, keepdims=True, initial=0), x.max(1, keepdims=True, initial=0)
+    half = below * np.float32(0.5) + above * np.float32(0.5)
+    usable = np.isfinite(half) & (half >= 2.0**-120)
+    scales = np.where(usable, half / reach, np.where(np.isfinite(half), 0, np.nan)).astype(np.float32)
+    return np.minimum(rounded(x), 255 - rounded(below)), scales
+
+
+def requantize(sums: Array, scale: Array | float, zero_point: Array | int, dtype: type[np.integer]) -> Array:
+    """As ONNX's `QuantizeLinear`: ties go to even, then the zero point is added, and the result saturates."""
+    codes = np.rint(sums.astype(np.float32) * np.float32(scale)) + np.float32(zero_point)
+    return np.asarray(np.clip(codes, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
