@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from tilewright.dtypes import i64
-from tilewright.ir import Value
+from tilewright.ir import Value, ceil_div
 from tilewright.runtime import Arguments, Scalar
 
 AXES = ("y", "x")
@@ -21,6 +21,10 @@ class Axis:
 
     def start(self, window: Value) -> Value:
         return window * self.stride - self.before
+
+    def inside(self, extent: Value) -> tuple[Value, Value]:
+        """The range of the windows that have no tap in the padding."""
+        return ceil_div(self.before, self.stride), (extent - 1 - self.reach + self.before) // self.stride + 1
 
     @property
     def reach(self) -> Value:

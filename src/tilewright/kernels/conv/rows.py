@@ -1,19 +1,23 @@
 """Windows as a product's source of rows. A row is one window: its taps in C order, each with all its channels.
 
-They are gathered a band at a time, so the matrix of all windows never exists. Windows of one tap are read in place.
+They are gathered a few at a time, so the matrix of all windows never exists. Windows of one tap are read in place.
 """
 
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32, u8
 from tilewright.formats import Format
-from tilewright.ir import Function, Pointer, Value, Var, maximum, select
+from tilewright.ir import Function, Pointer, Value, ceil_div, clamp, maximum, minimum, select
 from tilewright.isa import Isa
 from tilewright.kernels.conv.geometry import GEOMETRY, Axis, axes_of
 from tilewright.kernels.copy import Matrix
+from tilewright.kernels.gemm.band import spaced
+from tilewright.kernels.gemm.lookahead import LINE_BYTES
 from tilewright.kernels.gemm.sources import Rows, Source
 from tilewright.kernels.staging import either
 from tilewright.runtime import Arguments, In, Signature, Subroutine
+
+_BUFFER_BYTES = 12 << 10  # enough short rows to repay a gather's start, and few enough to stay in L1
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class WindowRows(Source):
         return y.size * x.size * channels
 
     def buffered_rows(self, args: Arguments, dtype: DType, band_rows: int) -> Value:
-        return select(_is_one_line_of_pixels(args), 0, band_rows)
+        bands = clamp(_BUFFER_BYTES // (band_rows * spaced(self.depth(args) * dtype.size + LINE_BYTES)), 1, 16)
+        return select(_is_one_line_of_pixels(args), 0, bands * band_rows)
 
     def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
         fn, a, (y, x) = rows.top.fn, args.a, axes_of(args)
@@ -88,20 +93,22 @@ class Images:
     y_stride: Value
     x_stride: Value
 
-    def at(self, image: Value, y: Value, x: Value) -> Pointer:
-        return self.data.skip(image * self.image_stride + y * self.y_stride + x * self.x_stride)
+    def line(self, image: Value, y: Value) -> Pointer:
+        return self.data.skip(image * self.image_stride + y * self.y_stride)
 
-    def reach(self, images: Value | int, y: Value, x: Value) -> Value:
-        """From a pixel to the end of the highest in memory, among those up to so much further along each axis."""
-        steps = (images * self.image_stride, y * self.y_stride, x * self.x_stride)
-        return self.pixel_bytes + sum(maximum(step, 0) for step in steps)
+    @property
+    def end(self) -> Value:
+        """The address after the highest byte."""
+        axes = ((self.count, self.image_stride), (self.height, self.y_stride), (self.width, self.x_stride))
+        return self.data.address + self.pixel_bytes + sum(maximum((extent - 1) * stride, 0) for extent, stride in axes)
 
 
 @dataclass(frozen=True)
 class Gather(Subroutine):
     """Copies `count` windows from the `first` on. Taps outside an image are filled with its byte among `paddings`.
 
-    Stores are whole vectors in rising order, so each mends what the one before spoiled. The last may pass its row.
+    Neighbouring windows are done together, a line of taps at a time. Stores are whole vectors, in rising order within a
+    window, so each mends what the one before spoiled.
     """
 
     def emit(
@@ -116,60 +123,60 @@ class Gather(Subroutine):
         paddings: Pointer,
         paddings_stride: Value,
     ) -> None:
-        end = images.data.address + images.reach(images.count - 1, images.height - 1, images.width - 1)
-        last_corner = end - images.reach(0, y.reach, x.reach) - self.isa.lanes(u8)  # from which whole vectors are safe
-        image, top, left = map(Var, (*divmod(first // x.count, y.count), first % x.count))
-        with fn.loop(count) as i:
-            row, column = y.start(top.value), x.start(left.value)
-            corner = images.at(image.value, row, column)
-            is_inside = (row >= 0) & (row + y.reach < images.height) & (column >= 0) & (column + x.reach < images.width)
-            with fn.branch(is_inside & (corner.address <= last_corner)) as (inside, at_edge):
+        target = target.as_dense(u8)
+        lanes, line_bytes = self.isa.lanes(u8), x.size * images.pixel_bytes
+        inner = x.inside(images.width)
+        last_safe_line = images.end - maximum((images.width - 1) * images.x_stride, 0) - images.pixel_bytes - lanes
+        with fn.loop(first // x.count, ceil_div(first + count, x.count)) as number:
+            image, top = divmod(number, y.count)
+            start, stop = maximum(first - number * x.count, 0), minimum(first + count - number * x.count, x.count)
+            padding = paddings.skip(image * paddings_stride).load().repeat(lanes)
+            with fn.loop(y.size) as tap:
+                row = y.start(top) + tap * y.dilation
+                line = _Line(images, images.line(image, row), x, padding)
+                places = target.from_corner(number * x.count - first, tap * line_bytes)
+                with fn.branch((row >= 0) & (row < images.height)) as (inside, outside):
+                    with inside:
+                        low = clamp(inner[0], start, stop)
+                        high = select(line.data.address <= last_safe_line, clamp(inner[1], low, stop), low)
+                        line.copy_runs(places, low, high)
+                        with fn.loop(stop - start - (high - low)) as edge:
+                            window = start + edge + select(start + edge < low, 0, high - low)
+                            line.copy_taps(places.at(window), window)
+                    with outside, fn.loop(0, line_bytes, lanes) as k, fn.loop(start, stop) as window:
+                        places.at(window, k).store(padding)
+
+
+@dataclass(frozen=True)
+class _Line:
+    """One line of an image's pixels."""
+
+    images: Images
+    data: Pointer
+    x: Axis
+    padding: Value
+
+    def copy_runs(self, places: Matrix, start: Value, stop: Value) -> None:
+        """For windows inside it. Taps that are neighbours in memory are one run, and loads may pass its end."""
+        fn, images, x = start.fn, self.images, self.x
+        are_neighbours = x.dilation * images.x_stride == images.pixel_bytes
+        run_bytes = select(are_neighbours, x.size, 1) * images.pixel_bytes
+        with fn.loop(select(are_neighbours, 1, x.size)) as run, fn.loop(0, run_bytes, self.padding.lanes) as k:
+            corner = self.data.skip((run * x.dilation - x.before) * images.x_stride + k)
+            source, target = (
+                Matrix.dense(corner, x.stride * images.x_stride),
+                places.from_corner(0, run * run_bytes + k),
+            )
+            with fn.loop(start, stop) as window:
+                target.at(window).store(source.at(window).load(self.padding.lanes))
+
+    def copy_taps(self, place: Pointer, window: Value) -> None:
+        fn, images, lanes = window.fn, self.images, self.padding.lanes
+        with fn.loop(self.x.size) as tap:
+            column, target = self.x.start(window) + tap * self.x.dilation, place + tap * images.pixel_bytes
+            with fn.branch((column >= 0) & (column < images.width)) as (inside, outside):
                 with inside:
-                    self._copy_runs(target.at(i), corner, images, y, x)
-                with at_edge:
-                    padding = paddings.skip(image.value * paddings_stride).load()
-                    self._copy_taps(target.at(i), corner, images, (y, row), (x, column), padding)
-            ends_line = left.value + 1 == x.count
-            ends_image = ends_line & (top.value + 1 == y.count)
-            left.value = select(ends_line, 0, left.value + 1)
-            top.value = select(ends_image, 0, top.value + select(ends_line, 1, 0))
-            image.value += select(ends_image, 1, 0)
-
-    def _copy_runs(self, target: Pointer, corner: Pointer, images: Images, y: Axis, x: Axis) -> None:
-        """Taps that are neighbours in memory are one run."""
-        fn, lanes = target.fn, self.isa.lanes(u8)
-        y_step, x_step = y.dilation * images.y_stride, x.dilation * images.x_stride
-        line_bytes = x.size * images.pixel_bytes
-        are_neighbours = x_step == images.pixel_bytes
-        run_bytes = select(are_neighbours, line_bytes, images.pixel_bytes)
-        with fn.branch(are_neighbours & (line_bytes <= lanes)) as (short, long):
-            with short, fn.loop(y.size) as i:
-                target.skip(i * line_bytes).store(corner.skip(i * y_step).load(lanes))
-            with long, fn.loop(y.size) as i, fn.loop(select(are_neighbours, 1, x.size)) as j:
-                run, place = corner.skip(i * y_step + j * x_step), target.skip(i * line_bytes + j * run_bytes)
-                with fn.loop(0, run_bytes, lanes) as k:
-                    (place + k).store((run + k).load(lanes))
-
-    def _copy_taps(
-        self,
-        target: Pointer,
-        corner: Pointer,
-        images: Images,
-        along_y: tuple[Axis, Value],
-        along_x: tuple[Axis, Value],
-        padding: Value,
-    ) -> None:
-        fn, lanes = target.fn, self.isa.lanes(u8)
-        (y, row), (x, column) = along_y, along_x
-        with fn.loop(y.size) as i, fn.loop(x.size) as j:
-            down, across = i * y.dilation, j * x.dilation
-            place = target.skip((i * x.size + j) * images.pixel_bytes)
-            exists = (row + down >= 0) & (row + down < images.height)
-            exists &= (column + across >= 0) & (column + across < images.width)
-            with fn.branch(exists) as (pixel, outside):
-                with pixel:
-                    source = corner.skip(down * images.y_stride + across * images.x_stride)
                     for k, count in fn.sweep(images.pixel_bytes, lanes):
-                        (place + k).store((source + k).load(lanes, count))
+                        (target + k).store(self.data.skip(column * images.x_stride + k).load(lanes, count))
                 with outside, fn.loop(0, images.pixel_bytes, lanes) as k:
-                    (place + k).store(padding.repeat(lanes))
+                    (target + k).store(self.padding)

@@ -161,9 +161,16 @@ class _Packer:
     def _choose_scales(self, bundle: _Bundle) -> None:
         absmax = self.magnitudes.fold(maximum)
         self.multipliers.store(quantize.multiplier_of(absmax))
-        scales = _in_memory(quantize.scale_of(absmax))
+        self._note(bundle, quantize.scale_of(absmax), lambda block: block.scales)
+
+    def _note(self, bundle: _Bundle, values: Value, field: Callable[[KBlock], Pointer]) -> None:
+        """Store a value for each segment in its block's header."""
+        if bundle is self.whole_rows:
+            field(self.band.whole()).store(values)
+            return
+        lanes = _in_memory(values)
         with bundle.segments() as (place, row, block):
-            block.scales[row] = scales[place]
+            field(block)[row] = lanes[place]
 
     def _pack_segment(self, source: Matrix, row: Value, block: KBlock, multiplier: Value | None) -> Value:
         """Write its values into the band, and give a vector that adds up to their sum."""
@@ -187,12 +194,13 @@ class _Packer:
     def _to_bytes(self, codes: Value, total: Var) -> Value:
         """It adds them to the `total`, by one dot where that takes a whole chunk."""
         dot, pack_bytes = self.recipe.tiling.dot, self.isa.pack_bytes
-        is_register = codes.lanes == self.isa.lanes(i8)
-        narrow = pack_bytes(codes) if pack_bytes and is_register else quantize.to_bytes(codes)
+        narrow = codes
+        if codes.dtype is i32:
+            narrow = pack_bytes(codes) if pack_bytes and codes.lanes == self.isa.lanes(i8) else quantize.to_bytes(codes)
         if dot.lanes * dot.depth == codes.lanes and dot.rows == 1 and not dot.keeps_pairs:
             total.value = dot(total.value, narrow.to(dot.a), self.fn.const(dot.b, 1, codes.lanes))
         else:
-            total.value += fold_to(self.lanes, codes, operator.add)
+            total.value += fold_to(self.lanes, codes.to(i32), operator.add)
         return narrow
 
     def _note_sums(self, bundle: _Bundle, row_totals: Pointer) -> None:
@@ -200,13 +208,16 @@ class _Packer:
         recipe = self.recipe
         if not (recipe.has_starts or recipe.weights.offsets):
             return
-        sums = _in_memory(self.sums.fold(operator.add))
+        totals = self.sums.fold(operator.add)
+        if recipe.has_starts:
+            self._note(bundle, totals * -recipe.layout.bias, lambda block: block.starts)
+        if not recipe.weights.offsets:
+            return
+        sums = _in_memory(totals)
         with bundle.segments() as (place, row, block):
-            if recipe.has_starts:
-                block.starts[row] = sums[place] * -recipe.layout.bias
-            if recipe.weights.offsets and recipe.weights.block:
+            if recipe.weights.block:
                 self._store_sum(row, block, sums[place])
-            elif recipe.weights.offsets:
+            else:
                 row_totals[row] += sums[place].to(row_totals.dtype)
 
     def _store_sum(self, row: Value, block: KBlock, total: Value) -> None:
@@ -226,8 +237,8 @@ def _in_memory(vector: Value) -> Pointer:
 
 
 def _codes(values: Value, count: Value | None, multiplier: Value | None) -> Value:
-    """Signed bytes, as int32. The lanes past `count` are 0."""
+    """Signed bytes, which are int32 if they come from floats. The lanes past `count` are 0."""
     if multiplier is not None:
         return quantize.encode(values, multiplier)
-    codes = values.to(i32) + byte_offset(values.dtype, i8)
+    codes = (values + byte_offset(values.dtype, i8) % 256).view(i8)
     return codes if count is None else select(values.fn.first_lanes(count, values.lanes), codes, 0)

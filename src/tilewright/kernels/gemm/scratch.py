@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from functools import reduce
 from operator import or_
 
-from tilewright.dtypes import DType, f32, i64, u8
+from tilewright.dtypes import DType, f32, i64
 from tilewright.ir import Pointer, Value, maximum, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.band import Band, BandLayout, spaced
+from tilewright.kernels.gemm.lookahead import LINE_BYTES
 from tilewright.kernels.gemm.pack_rows import rows_at_once
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.sources import Source
@@ -35,7 +36,8 @@ class Scratch:
         height, k = recipe.band_rows, source.depth(args)
         self.band = BandLayout(isa, recipe, k)
         self.stages_any = reduce(or_, map(is_staged, arrays.values()))
-        self.patch_rows = select(self.stages_any, round_up(_TALL_PATCH_ROWS, height), height)
+        is_narrow = args.n < recipe.tiling.columns  # there is then no whole tile, and a low patch is mostly overhead
+        self.patch_rows = select(self.stages_any | is_narrow, round_up(_TALL_PATCH_ROWS, height), height)
 
         self._patches = ["sums", *arrays]
         self._patch_columns = strip_columns(recipe)
@@ -43,12 +45,11 @@ class Scratch:
 
         self._row_type = recipe.inputs.dtype
         self._buffer_start = _PATCHES_START + len(self._patches) * self._patch_bytes
-        self._buffer_stride = spaced(k * self._row_type.size)
+        self._buffer_stride = spaced(k * self._row_type.size + LINE_BYTES)
         buffered_rows = source.buffered_rows(args, self._row_type, height)
         self.source_rows = maximum(buffered_rows, height)  # that the source gives at a time
 
-        buffer_bytes = minimum(buffered_rows, args.m) * self._buffer_stride + isa.lanes(u8)
-        self._transformed_start = self._buffer_start + round_up(buffer_bytes, 64)
+        self._transformed_start = self._buffer_start + minimum(buffered_rows, args.m) * self._buffer_stride
         transformed_rows = rows_at_once(recipe) if recipe.inputs.is_transformed else 0
         self.fixed_bytes = self._transformed_start + transformed_rows * spaced(k * f32.size)
 

@@ -50,7 +50,7 @@ class Source(ABC):
 
     @abstractmethod
     def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
-        """Those rows, in the buffer's type. A vector's worth past the buffer may be written."""
+        """Those rows, in the buffer's type. Each row of the buffer has a cache line to spare."""
 
     def scales(self, args: Arguments, rows: Rows, block: Value, scales: Pointer) -> None:
         """Write each row's scale for one K block, if it gives codes."""

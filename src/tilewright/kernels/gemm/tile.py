@@ -9,7 +9,7 @@ A tile is given whole: rows and columns that do not exist are computed from padd
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from tilewright.dtypes import f32, i8, i64
@@ -30,7 +30,7 @@ def multiply_tile(
 ) -> Iterator[tuple[int, int, Value]]:
     """Gives (row, first column, vector) of the results. These are registers: use them before any other loop."""
     dot, loop = recipe.tiling.dot, InnerLoop(isa, recipe, shape, band, weights, prefetcher)
-    by_column = partial(_by_column, dot)
+    scaling_from = cache(partial(scaling, recipe, weights, by_column=partial(_by_column, dot)))
 
     def sum_block(block: KBlock) -> Tile:
         tile = loop.new_tile((lambda place: _by_row(dot, place, block.starts)) if recipe.has_starts else None)
@@ -38,7 +38,7 @@ def multiply_tile(
         return tile
 
     def finish(sums: Value, place: Place) -> Value:
-        return scaling(recipe, weights, place[1], by_column)(sums, band.whole(), partial(_by_row, dot, place))
+        return scaling_from(place[1])(sums, band.whole(), partial(_by_row, dot, place))
 
     if not recipe.k_block:
         return sum_block(band.whole()).results(finish)
