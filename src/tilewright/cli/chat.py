@@ -16,12 +16,13 @@ from tilewright.cli.output import printable
 
 if TYPE_CHECKING:
     from tilewright.models import Decoder
-    from tilewright.models.generation import Stream
+    from tilewright.models.stream import Stream
 
 HELP = "Answer a prompt with a language model, or hold a conversation with it."
 
 # What a terminal would obey, and the marks that reorder text. Tabs and line feeds are part of an answer.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_OPTIONS = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop")
 _ENDINGS = {
     "stop": "",
     "length": "; stopped at --max-tokens",
@@ -41,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top-k", metavar="K", type=int, help="draw from only the K likeliest tokens")
     parser.add_argument("--top-p", metavar="P", type=float, help="draw from the likeliest that add up to P")
+    parser.add_argument("--min-p", metavar="P", type=float, help="draw from those at least P as likely as the best")
+    parser.add_argument("--repetition-penalty", metavar="R", type=float, help="above 1, seen tokens are less likely")
     parser.add_argument("--seed", metavar="N", type=int, help="the same seed gives the same text")
     parser.add_argument("--stop", metavar="TEXT", action="append", help="end before it; may be repeated")
 
@@ -49,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     from tilewright.models import Decoder
     from tilewright.models.options import Options
 
-    options = {name: getattr(args, name) for name in ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")}
+    options = {name: getattr(args, name) for name in _OPTIONS}
     Options.checked(options, {})  # before a download
     decoder = load_model(args.model, args)
     if not isinstance(decoder, Decoder):

@@ -7,5 +7,6 @@ from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
 from tilewright.models.generation import Completion
 from tilewright.models.loading import load
+from tilewright.models.sampling import Logprob
 
-__all__ = ["Completion", "Decoder", "Encoder", "load"]
+__all__ = ["Completion", "Decoder", "Encoder", "Logprob", "load"]

@@ -5,6 +5,7 @@ a saving of work: whatever it lacks is computed again. That is why a failed call
 """
 
 import copy
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -22,29 +23,35 @@ from tilewright.models.options import whole_number
 CHUNK = 256
 
 
+def shared_length(left: list[int], right: list[int], limit: int) -> int:
+    """How many tokens both begin with, up to `limit`."""
+    limit = min(limit, len(left), len(right))
+    if left[:limit] == right[:limit]:
+        return limit
+    return bisect_left(range(limit), True, key=lambda index: left[: index + 1] != right[: index + 1])
+
+
 class Prefix:
     """The tokens that the network has read so far, as their cache."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
         self.cache = network.new_cache()
-        self._ids: list[int] = []  # the cache holds as many of these as it is long
+        self.ids: list[int] = []  # the cache holds as many of these as it is long
 
     def rewind_for(self, ids: list[int], limit: int) -> None:
         """Keeps what the cache shares with the start of `ids`, up to `limit` tokens."""
-        shared = min(len(self.cache), limit)
-        if self._ids[:shared] != ids[:shared]:
-            shared = next(index for index in range(shared) if self._ids[index] != ids[index])
+        shared = shared_length(self.ids, ids, min(len(self.cache), limit))
         try:
             self.cache.truncate(shared)
         except ValueError:  # an `extending` block is open for good: a fork or a Ctrl-C cut it short
             self.cache = self._network.new_cache()
-        self._ids = ids.copy()
+        self.ids = ids.copy()
 
     def copy(self) -> "Prefix":
-        self.rewind_for(self._ids, len(self._ids))  # which replaces a cache that was left open
-        twin = copy.copy(self)  # `_ids` is replaced, and never changed
-        twin.cache = copy.deepcopy(self.cache)
+        self.rewind_for(self.ids, len(self.ids))  # which replaces a cache that was left open
+        twin = copy.copy(self)  # `ids` is replaced, and never changed
+        twin.cache = copy.copy(self.cache)
         return twin
 
 
@@ -139,7 +146,7 @@ class Context:
         return f"<Context of {len(self)} tokens>"
 
     def __copy__(self) -> "Context":
-        """A branch, with a cache of its own. It shares only the decoder."""
+        """A branch, which goes its own way from here."""
         twin = Context(self._runner)
         with self._lock():
             twin._prefix, twin._ids = self._prefix.copy(), self._ids
@@ -168,7 +175,8 @@ class Context:
                 f"and the model's context holds {network.max_length}"
             )
         extended = self._ids + new_ids
-        logits = self._logits(extended, len(new_ids) if all_logits else 1)
+        with self._lock():
+            logits = self._runner.logits([Request(self._prefix, extended, len(new_ids) if all_logits else 1)])
         self._ids = extended
         return logits if all_logits else logits[0]
 
@@ -181,9 +189,13 @@ class Context:
             self._prefix.rewind_for(self._ids, limit=n)
         self._ids = self._ids[:n]
 
-    def _logits(self, ids: list[int], wanted: int = 1) -> Array:
+    def _branch(self) -> Prefix:
         with self._lock():
-            return self._runner.logits([Request(self._prefix, ids, wanted)])
+            return self._prefix.copy()
+
+    def _become(self, ids: list[int], prefix: Prefix | None) -> None:
+        with self._lock():
+            self._prefix, self._ids = prefix or self._prefix, ids
 
 
 def _id_list(ids: Any, vocabulary: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The options of generation, checked before any work is done."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ class Options:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
+    logprobs: int | None = None
+    schema: str | None = None  # as JSON
 
     @classmethod
     def checked(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
@@ -71,6 +74,15 @@ def _biases(name: str, biases: object) -> dict[int, float]:
     }
 
 
+def _schema(name: str, schema: object) -> str:
+    if not isinstance(schema, Mapping):
+        raise TypeError(f"{name} must be a JSON schema, as a dict, not {type(schema).__name__}")
+    try:
+        return json.dumps(dict(schema), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"{name} may hold only what JSON can: {error}") from None
+
+
 _LARGEST = 1e9  # no logit that is changed by this much overflows
 _moderate = partial(_real, f"from -{_LARGEST:g} to {_LARGEST:g}", lambda value: abs(value) <= _LARGEST)
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
@@ -85,4 +97,6 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "presence_penalty": _moderate,
     "frequency_penalty": _moderate,
     "logit_bias": _biases,
+    "logprobs": partial(whole_number, least=0),
+    "schema": _schema,
 }

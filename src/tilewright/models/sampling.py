@@ -5,6 +5,7 @@ The only exponentials are `tw.nn.softmax`'s. Its probabilities then become integ
 
 import math
 import random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,26 @@ from tilewright.models.options import Options
 _CERTAINTY = np.float32(2**30)  # the weight of a probability of 1, which leaves int32 room for rounding in the sum
 _FLOAT32 = np.finfo(np.float32)
 _RUN = 256  # weights that a draw passes over in one step
+
+
+class Logprob(NamedTuple):
+    """A token, the logarithm of its probability, and those of the likeliest tokens in its place, by id."""
+
+    id: int
+    logprob: float
+    top: dict[int, float]
+
+
+Logprob.__module__ = "tilewright.models"  # the name that pickles hold
+
+
+def logprob_of(token: int, logits: Array, count: int) -> Logprob:
+    """One logarithm is taken, in float64, so rounding it hides what differs between math libraries."""
+    best = int(logits.argmax())
+    offset = np.float32(math.log(tw.nn.softmax(logits)[best]))
+    top = tw.topk(logits, min(count, len(logits)))[1].tolist() if count else []
+    chosen, *others = (logits[[token, *top]] - logits[best] + offset).tolist()
+    return Logprob(token, chosen, dict(zip(top, others, strict=True)))
 
 
 class Sampler:
@@ -28,6 +49,8 @@ class Sampler:
     def choose(self, logits: Array) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
+            if logits[best] < 0:
+                raise ValueError("no token may come next: logit_bias, the schema and the model together ban them all")
             raise ValueError(f"the model gave a logit of {logits[best]}: its weights are damaged, or overflow")
         if self._options.temperature == 0:
             return best

@@ -23,7 +23,7 @@ class ChatTemplate:
         settings = files.config("tokenizer_config.json")
         templates = _templates(files, settings)
         self.source = templates.get("default")
-        self._source_for_tools = templates.get("tool_use", self.source)
+        self.source_for_tools = templates.get("tool_use", self.source)
         self._model_name = files.name
         self._roles = tokenizer.roles if tokenizer else {}
 
@@ -35,7 +35,7 @@ class ChatTemplate:
     def render(self, messages: Messages, tools: Any = None, options: Any = None) -> str:
         """The conversation, up to where the assistant's next answer begins."""
         messages = _plain_messages(messages)
-        source = self._source_for_tools if tools else self.source
+        source = self.source_for_tools if tools else self.source
         if not source:
             raise ValueError(f"{self._model_name} has no chat template, so give it a prompt as plain text")
         if tools and not re.search(r"\btools\b", source):

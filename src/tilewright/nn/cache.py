@@ -58,6 +58,7 @@ class Cache:
         self._gaps: dict[int, int] = {}  # for each layer that a step left out, the first token that it lacks
         self._length = 0
         self._pages: list[_Pages] = []
+        self._shared = 0  # how many of the first pages another cache may have too
         self._lock = LockPerProcess()
         self._header: array[int] | None = None  # the latest step's, which has the cache to itself while it is open
 
@@ -79,6 +80,15 @@ class Cache:
             if length > self._length:
                 raise ValueError(f"a cache of {self._length} tokens cannot be truncated to {length}")
             self._set_length(length)
+
+    def __copy__(self) -> Cache:
+        """The two share their pages. Whichever is to write to a shared page copies it first."""
+        twin = Cache(*self._shape, self._element.dtype)
+        with self._lock():
+            self._require_idle()
+            twin._shared = self._shared = len(self._pages)
+            twin._pages, twin._length, twin._gaps = self._pages.copy(), self._length, self._gaps.copy()
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock():
@@ -109,13 +119,28 @@ class Cache:
             raise ValueError("the cache is being extended: it is given twice, or an `extending` block has it")
 
     def _make_room(self, length: int) -> None:
+        if length > self._length and (last := self._length // PAGE) < self._shared:
+            self._pages[last:] = [self._copy_of(pages) for pages in self._pages[last : last + 1]]
+            self._shared = last
         while len(self._pages) * PAGE < length:
             self._pages.append(_Pages(*self._shape, self._element.dtype))
+
+    def _copy_of(self, pages: _Pages) -> _Pages:
+        twin = _Pages(*self._shape, self._element.dtype)
+        twin.data[...], twin.exponents[...] = pages.data, pages.exponents
+        return twin
 
     def _set_length(self, length: int) -> None:
         self._length = length
         self._gaps = {layer: token for layer, token in self._gaps.items() if token < length}
         del self._pages[ceil_div(length, PAGE) :]
+
+
+def bytes_of_a_page(cache: Cache) -> int:
+    """What it takes for each `PAGE` tokens."""
+    empty = Cache(*cache._shape, cache._element.dtype)
+    empty._make_room(1)
+    return empty.nbytes
 
 
 @dataclass(frozen=True)

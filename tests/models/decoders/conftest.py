@@ -145,3 +145,17 @@ def interrupt(monkeypatch):
         monkeypatch.setattr(tw.nn, "extending", interrupted)
 
     return after
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """How many tokens each run of a network reads."""
+    found = []
+    extending = tw.nn.extending
+
+    def counting(caches, counts):
+        found.append(sum(counts))
+        return extending(caches, counts)
+
+    monkeypatch.setattr(tw.nn, "extending", counting)
+    return found

@@ -5,8 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-import tilewright as tw
-from tilewright.models.generation import MAX_BATCH
+from tilewright.models.scheduler import MAX_BATCH
 
 COUNTING = ("▁one", "▁two", "▁three", "▁four")
 SAMPLING = {"temperature": 0.9, "top_k": 40, "top_p": 0.9, "seed": 7}
@@ -159,26 +158,36 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_in_a_stream(decoder, options
     assert decoder.generate([]) == []
 
 
+def test_logprobs_are_the_models_own(decoder):
+    options = {"max_tokens": 5, "logprobs": 3, "logit_bias": {9: 2}, **SAMPLING}
+    answer = decoder.generate("Go", **options)
+    logits = decoder.context().feed(decoder.tokenize("Go") + answer.ids, all_logits=True)[-6:-1].astype(float)
+    for row, token, found in zip(
+        logits - np.log(np.exp(logits).sum(1, keepdims=True)), answer.ids, answer.logprobs, strict=True
+    ):
+        assert (found.id, found.logprob) == (token, pytest.approx(row[token], abs=1e-5))
+        assert list(found.top) == np.argsort(-row)[:3].tolist()
+        assert list(found.top.values()) == pytest.approx(row[list(found.top)], abs=1e-5)
+    stream = decoder.stream("Go", **options)
+    assert ("".join(stream), stream.logprobs, stream.prompt_tokens) == (answer, answer.logprobs, 4)
+    assert pickle.loads(pickle.dumps(answer)).logprobs == answer.logprobs
+    assert decoder.generate("Go", max_tokens=1).logprobs is None
+
+
+def test_a_prompt_may_be_ids(decoder):
+    ids = decoder.tokenize("Go")
+    expected = decoder.generate("Go", max_tokens=4)
+    assert decoder.generate([ids, "Go", np.array(ids)], max_tokens=4) == [expected] * 3
+    assert decoder.generate(ids, max_tokens=4) == "".join(decoder.stream(ids, max_tokens=4)) == expected
+    assert expected.prompt_tokens == len(ids)
+
+
 def test_seeds(decoder):
     def ids(seed):
         return decoder.generate("Go", max_tokens=12, temperature=1, seed=seed).ids
 
     assert ids(1) == ids(1) != ids(2)
     assert ids(None) != ids(None)
-
-
-@pytest.fixture
-def runs(monkeypatch):
-    """How many tokens each run of a network reads."""
-    found = []
-    extending = tw.nn.extending
-
-    def counting(caches, counts):
-        found.append(sum(counts))
-        return extending(caches, counts)
-
-    monkeypatch.setattr(tw.nn, "extending", counting)
-    return found
 
 
 def test_a_context_saves_the_shared_prefix_and_changes_no_answer(decoder, runs):

@@ -109,6 +109,19 @@ def test_content_takes_the_form_that_the_template_wants(template, content):
     assert render(template, [{"role": "user", "content": content}]) == "Hello"
 
 
+def test_tools_and_options_reach_the_template(reciting):
+    templates = {"default": "{{ 'think' if enable_thinking is not false }}", "tool_use": "{{ tools[0].name }}{{ x }}"}
+    listed = [{"name": name, "template": template} for name, template in templates.items()]
+    decoder = reciting("EN").edit("tokenizer_config.json", chat_template=listed).load()
+    assert decoder.render(HELLO) == "think"
+    assert decoder.render(HELLO, template_options={"enable_thinking": False}) == ""
+    given = {"tools": [{"name": "</s>"}], "template_options": {"x": "<s>"}}
+    assert decoder.render(HELLO, **given) == "</s><s>"
+    assert decoder.chat(HELLO, max_tokens=0, **given).prompt_tokens == 8  # as text
+    with pytest.raises(ValueError, match="has no place for tools"):
+        reciting("EN").load().chat(HELLO, **given)
+
+
 def test_strftime_now():
     before = datetime.now().year
     assert before <= int(render("{{ strftime_now('%Y') }}")) <= datetime.now().year

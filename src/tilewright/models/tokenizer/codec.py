@@ -1,6 +1,7 @@
 """`Tokenizer`: between text and ids. Only this file calls the `tokenizers` package, whose 0.x and 1.x differ."""
 
 import json
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ import tilewright as tw
 from tilewright.forks import was_forked
 from tilewright.models.extra import needed
 from tilewright.models.tokenizer.frames import Frame
-from tilewright.models.tokenizer.specs import Spec, is_byte_level, replacing
+from tilewright.models.tokenizer.specs import BYTE_OF, SPACE, Spec, is_byte_level, replacing
 
 Text: TypeAlias = str | tuple[str, str]
 
@@ -39,13 +40,13 @@ class Tokenizer:
         self._compile()
         self._frames = {texts: Frame(spec.get("post_processor"), texts) for texts in (1, 2)}
         self.closing = self._frames[1].closing
-        self.is_byte_level = is_byte_level(spec)
+        self._is_byte_level = is_byte_level(spec)
 
         tokens = spec.get("added_tokens", [])
         self.added = {token["content"]: self._codec.token_to_id(token["content"]) for token in tokens}
         self.special = {token["content"]: self.added[token["content"]] for token in tokens if token["special"]}
         # 0.x would take their letters for the stand-ins of bytes.
-        misread = [token for token in self.added.keys() - self.special if self.is_byte_level and not token.isascii()]
+        misread = [token for token in self.added.keys() - self.special if self._is_byte_level and not token.isascii()]
         self._verbatim = {self.added[token]: token for token in misread}
 
     def fold_case(self) -> None:
@@ -61,6 +62,17 @@ class Tokenizer:
     def token_of(self, index: int) -> str | None:
         token: str | None = self._codec.id_to_token(int(index))
         return token
+
+    def bytes_of(self, index: int) -> bytes:
+        """What a decoder's token adds to the UTF-8 of a text."""
+        token = self.token_of(index)
+        if token is None or token in self.special:
+            return b""
+        if not self._is_byte_level:
+            is_byte = re.fullmatch("<0x[0-9A-Fa-f]{2}>", token)
+            return bytes.fromhex(token[3:5]) if is_byte else token.replace(SPACE, " ").encode()
+        is_spelled = token not in self.added and BYTE_OF.keys() >= set(token)
+        return bytes(BYTE_OF[letter] for letter in token) if is_spelled else token.encode()
 
     def ids(self, text: str, *, framed: bool = True) -> list[int]:
         """`framed` adds the special tokens that the model expects around a text."""

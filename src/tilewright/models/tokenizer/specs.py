@@ -8,6 +8,11 @@ Token: TypeAlias = tuple[str, int]  # its text and its id
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # as SentencePiece writes it
 
+# A byte-level vocabulary writes each byte as a letter that can be seen: itself, or else the next from U+0100 on.
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+BYTE_OF = {chr(byte): byte for byte in _VISIBLE}
+BYTE_OF |= {chr(0x100 + index): byte for index, byte in enumerate(sorted({*range(0x100)} - {*_VISIBLE}))}
+
 _CONTRACTIONS = "'s|'t|'re|'ve|'m|'ll|'d"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
