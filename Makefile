@@ -86,7 +86,7 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
 # Naming PyTorch again keeps pip from replacing it. A peer may have no build for this Python, and its tests then skip.
 .venv/has-everything: pyproject.toml .venv/has-cpu-torch
-	$(INSTALL) --editable ".[examples,models,opencl,test,test-models]" $(TORCH)
+	$(INSTALL) --editable ".[examples,models,opencl,serve,test,test-models]" $(TORCH)
 	-$(INSTALL) --only-binary :all: --editable ".[bench]" $(TORCH)
 	touch $@ .venv/has-examples .venv/has-models .venv/has-opencl .venv/has-test
 

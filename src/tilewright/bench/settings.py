@@ -11,7 +11,7 @@ from tilewright.isa import host
 # Of the suites that run whole models.
 PARTS = {
     "encoders": ("speed", "accuracy", "start"),
-    "decoders": ("decoding", "cache", "prompts", "together", "quality"),
+    "decoders": ("decoding", "cache", "prompts", "together", "guessing", "quality"),
 }
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, chat, check, embed, gemm, info, quantize, show, tune
+from tilewright.cli import bench, chat, check, embed, gemm, info, quantize, serve, show, tune
 from tilewright.cli.ending import status_of
 from tilewright.cli.output import printable
 
@@ -21,6 +21,7 @@ COMMANDS = (
     show,
     gemm,
     chat,
+    serve,
     quantize,
     bench,
     tune,

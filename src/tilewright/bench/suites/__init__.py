@@ -25,6 +25,7 @@ NAMES = (
     "models",
     "decoders",
     "encoders",
+    "serving",
 )
 
 

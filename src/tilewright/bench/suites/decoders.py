@@ -27,6 +27,7 @@ _NOTES = [
     "Bandwidth is the speed of a loop that only reads, in one stream or in eight, as many bytes as a token does: the "
     "weights and the cache.",
 ]
+_GUESSING_NOTES = ["Both sides write the same tokens, after a prompt that a context holds already."]
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,14 @@ class Lengths:
     cached: int = 2000
     decoded: int = 16  # in one timed call
     answer: int = 32  # to each of the prompts that are decoded together
+    guessed: int = 128  # in an answer, with guessing and without
     judged: int = 512  # for accuracy
     rounds: int = 5
 
 
-_BRIEF = Lengths(prompts=(128,), decoded=4, answer=8, judged=256, rounds=2)  # for a large model, or a quick run
+_BRIEF = Lengths(
+    prompts=(128,), decoded=4, answer=8, guessed=48, judged=256, rounds=2
+)  # for a large model, or a quick run
 _LARGE_BYTES = 500e6
 _SLOW_PARTS = ("cache", "quality")  # each takes llama.cpp minutes with the large model
 
@@ -71,6 +75,9 @@ def model_tables(name: str, settings: Settings, lengths: Lengths | None = None) 
         if "together" in settings.parts:
             rows = [each.together(threads) for each in contests]
             yield Table(f"{name}, several prompts", _TOKENS, threads, rows, scored=False)
+        if "guessing" in settings.parts and decoders[8].chat_template:
+            rows = [row for each in contests for row in each.guessing(threads)]
+            yield Table(f"{name}, guessing ahead", _TOKENS, threads, rows, _GUESSING_NOTES, scored=False)
     del contests  # with the peers' memory
     if "quality" in settings.parts:
         yield quality_table(name, decoders, lengths.judged, settings, with_llama_cpp=True)
@@ -87,6 +94,7 @@ class _Contests:
         self.settings = settings
         self.pace = Pace(lengths.rounds, settings.pace.turn)
         self.ids = decoder.tokenize("\n\n".join(paragraphs()))
+        decoder._scheduler.guesses = False  # what that gains is shown apart
         self.contexts: dict[tuple[str, int], Any] = {}
 
     def against_peers(self, threads: int) -> Iterator[Row]:
@@ -110,6 +118,25 @@ class _Contests:
         row = contest(f"{self.bits} bits", sum(tokens), contenders, self.settings, threads=threads, pace=self.pace)
         row.results[_ALONE].seconds *= sum(tokens) / max(tokens[0], 1)
         return row
+
+    def guessing(self, threads: int) -> Iterator[Row]:
+        for label, request in _requests().items():
+            messages = [{"role": "user", "content": request}]
+            chat = partial(self.decoder.chat, messages, max_tokens=self.lengths.guessed, context=self.decoder.context())
+            calls = {"guessing": partial(self._with_guesses, chat), "plain": chat}
+            guessed, plain = (call().ids for call in calls.values())
+            if guessed != plain:
+                raise RuntimeError(f"guessing changed the answer to {request!r}")
+            contenders = [Contender(name, partial(calls.__getitem__, name)) for name in calls]
+            label = f"{self.bits} bits, {label}"
+            yield contest(label, len(plain), contenders, self.settings, threads=threads, pace=self.pace)
+
+    def _with_guesses(self, call: Call) -> Any:
+        self.decoder._scheduler.guesses = True
+        try:
+            return call()
+        finally:
+            self.decoder._scheduler.guesses = False
 
     def _prompt(self, prompt: list[int], threads: int) -> Row:
         contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
@@ -170,6 +197,15 @@ class _Contests:
             return partial(ctranslate2_generator(self.name, threads), prompt, count)
 
         return [Contender(CTRANSLATE2, prepare)] if self.bits == 8 else []
+
+
+def _requests() -> dict[str, str]:
+    first, second = paragraphs()[:2]
+    return {
+        "quoting": f"Copy this paragraph word for word:\n\n{first}",
+        "editing": f"Correct the spelling in this paragraph:\n\n{second.replace(' the ', ' teh ')}",
+        "free prose": "Describe a morning in a fishing village.",
+    }
 
 
 def _read(context: Any, prompt: list[int]) -> None:

@@ -1,0 +1,355 @@
+"""`tilewright serve`, on loopback, through OpenAI's own client and LangChain's."""
+
+import copy
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+from tilewright.cli import main
+from tilewright.serve import limits
+from tilewright.serve.tools import CallReader
+
+openai = pytest.importorskip("openai")
+pytest.importorskip("uvicorn")
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
+
+HELLO = [{"role": "user", "content": "Hello"}]
+CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+CITY = {
+    "type": "object",
+    "properties": {"city": {"$ref": "#/$defs/city"}},
+    "$defs": {"city": {"enum": ["Oslo", "Rome"]}},
+}
+CITY |= {"required": ["city"], "additionalProperties": False}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+WITH_TOOLS = """{{ tools | tojson }}{% for m in messages %}{{ m.content }}
+{%- for call in m.tool_calls %}<tool_call>{{ call.function.arguments.city }}{% endfor %}{% endfor %}:"""
+
+
+@contextmanager
+def serving(models, api_key=None):
+    from tilewright.serve import app
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        with app.running(app.application(models, api_key, is_local=True), listener):
+            with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
+                yield client
+
+
+@pytest.fixture(scope="module")
+def client(decoder):
+    with serving({"our/model": copy.copy(decoder)}) as client:
+        yield client
+
+
+def post(client, path, body, headers=(), method="POST"):
+    """The status and the JSON of the reply."""
+    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=60)
+    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, dict(headers))
+    with connection.getresponse() as reply:
+        found = reply.status, json.load(reply)
+    connection.close()
+    return found
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_models_and_health(client):
+    assert [model.id for model in client.models.list()] == ["our/model"]
+    assert client.models.retrieve("our/model").id == "our/model"
+    assert post(client, "/health", None, method="GET") == (200, {"status": "ok"})
+    with pytest.raises(openai.NotFoundError, match="there is no model 'gpt2'"):
+        client.completions.create(model="gpt2", prompt="Go")
+
+
+def test_chat_is_the_librarys_whole_and_streamed(client, decoder):
+    options = {"max_tokens": 12, "temperature": 0.8, "seed": 5, "presence_penalty": 0.5}
+    expected = decoder.chat(HELLO, logprobs=2, logit_bias={9: 3}, min_p=0.01, **options)
+    options |= {"logprobs": True, "top_logprobs": 2, "logit_bias": {"9": 3}, "extra_body": {"min_p": 0.01}}
+    reply = client.chat.completions.create(model="our/model", messages=HELLO, **options)
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason) == (expected, "length")
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (expected.prompt_tokens, 12)
+    assert [each.logprob for each in choice.logprobs.content] == [each.logprob for each in expected.logprobs]
+    assert [rival.logprob for rival in choice.logprobs.content[3].top_logprobs] == list(
+        expected.logprobs[3].top.values()
+    )
+
+    usage = {"include_usage": True}
+    with client.chat.completions.stream(model="our/model", messages=HELLO, stream_options=usage, **options) as stream:
+        streamed = stream.until_done().current_completion_snapshot
+    assert (streamed.choices[0].message.content, streamed.usage) == (expected, reply.usage)
+    assert streamed.choices[0].logprobs == choice.logprobs
+
+
+def test_completions_of_several_prompts(client, decoder):
+    prompts = ["Go", [5, 6]]
+    options = {"model": "our/model", "prompt": prompts, "n": 2, "seed": 1, "max_tokens": 5, "logprobs": 1}
+    expected = [
+        decoder.generate(prompt, max_tokens=5, temperature=1, seed=seed) for prompt in prompts for seed in (1, 2)
+    ]
+    reply = client.completions.create(**options)
+    assert [choice.text for choice in reply.choices] == expected
+    assert (reply.usage.prompt_tokens, len(reply.choices[3].logprobs.tokens)) == (6, 5)
+    parts = [chunk.choices[0] for chunk in client.completions.create(stream=True, **options)]
+    assert ["".join(part.text for part in parts if part.index == index) for index in range(4)] == expected
+
+
+def test_eight_clients_get_what_each_would_alone(client, decoder):
+    def ask(seed):
+        return client.completions.create(model="our/model", prompt="Go", seed=seed, max_tokens=30).choices[0].text
+
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(ask, range(8)))
+    assert found == [decoder.generate("Go", temperature=1, seed=seed, max_tokens=30) for seed in range(8)]
+
+
+def test_a_response_format(client):
+    layout = {"type": "json_schema", "json_schema": {"name": "city", "strict": True, "schema": CITY}}
+    reply = client.chat.completions.create(model="our/model", messages=HELLO, response_format=layout)
+    assert json.loads(reply.choices[0].message.content)["city"] in ("Oslo", "Rome")
+
+
+def test_tool_calls(reciting):
+    written = ["<tool_call>", CALL, "</tool_call>"]
+    folder = reciting("▁one", 269, 270, 271, "</s>")
+    added = {str(269 + index): {"content": text} for index, text in enumerate(written)}
+    decoder = folder.edit("tokenizer_config.json", chat_template=WITH_TOOLS, added_tokens_decoder=added).load()
+    with serving({"model": decoder}) as client:
+        options = {"model": "model", "tools": TOOLS, "temperature": 0}
+        [choice] = client.chat.completions.create(messages=HELLO, **options).choices
+        with client.chat.completions.stream(messages=HELLO, **options) as stream:
+            [streamed] = stream.get_final_completion().choices
+        for each in (choice, streamed):
+            [call] = each.message.tool_calls
+            assert (each.message.content, each.finish_reason) == (" one", "tool_calls")
+            assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
+
+        result = {"role": "tool", "tool_call_id": call.id, "content": "rain"}
+        again = client.chat.completions.create(messages=[*HELLO, choice.message, result], max_tokens=0, **options)
+        turn = {"role": "assistant", "content": " one", "tool_calls": [{"function": json.loads(CALL)}]}
+        assert (
+            again.usage.prompt_tokens == decoder.chat([*HELLO, turn, result], tools=TOOLS, max_tokens=0).prompt_tokens
+        )
+
+        [demanded] = client.chat.completions.create(messages=HELLO, tool_choice="required", **options).choices
+        assert json.loads(demanded.message.tool_calls[0].function.arguments)["city"] in ("Oslo", "Rome")
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "count"),
+    [
+        (f"Let me see.\n<tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}</tool_call>\n", "Let me see.", 2),
+        (f"<tool_call>{CALL}", "", 1),
+        ("a <tool_call>{oops</tool_call> b <tool_c ", None, 0),
+        ('<tool_call>{"name": "cut sh', None, 0),
+    ],
+)
+def test_calls_are_read_alike_however_they_are_cut(written, text, count):
+    for fragments in ([written], written):
+        reader = CallReader(is_bare=False, is_single=False)
+        parts = [reader.add(fragment, is_last=not fragment) for fragment in (*fragments, "")]
+        assert "".join(part for part, _ in parts) == (written if text is None else text)
+        assert [call["index"] for _, calls in parts for call in calls] == list(range(count))
+
+
+def test_embeddings_and_ranks(tiny_bert):
+    encoder = tw.models.load(tiny_bert)
+    texts = ["the moon", "stale bread", ""] * 30
+    with serving({"bert": encoder}) as client:
+        for options in ({}, {"encoding_format": "float"}):
+            reply = client.embeddings.create(model="bert", input=texts, **options)
+            assert_array_equal(np.float32([each.embedding for each in reply.data]), encoder.encode(texts))
+        assert reply.usage.total_tokens == sum(len(encoder.tokenize(text)) for text in texts)
+        [short] = client.embeddings.create(model="bert", input="the moon", dimensions=4).data
+        assert (len(short.embedding), np.linalg.norm(short.embedding)) == (4, pytest.approx(1))
+
+        body = {"model": "bert", "query": "moon", "documents": texts[:3], "top_n": 2, "return_documents": True}
+        scores = encoder.predict([("moon", text) for text in texts[:3]])
+        assert post(client, "/v1/rerank", body)[1]["results"] == [
+            {"index": index, "relevance_score": scores[index], "document": {"text": texts[index]}}
+            for index in np.argsort(-scores)[:2]
+        ]
+        with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+            client.embeddings.create(model="bert", input=[[5, 6]])
+        assert post(client, "/v1/embeddings", {"model": "bert", "input": ["a"] * 2049})[0] == 413
+
+
+def test_requests_for_one_text_are_batched_and_a_bad_one_harms_no_other(tiny_bert, monkeypatch):
+    from tilewright.serve.batching import Batcher
+
+    encoder = tw.models.load(tiny_bert)
+    texts = ["the", "moon", "stale", "\ud800", "bread"]
+    arrived, batches, encode, results = [], [], encoder.encode, Batcher.results
+    monkeypatch.setattr(Batcher, "results", lambda *args: arrived.append(None) or results(*args))
+
+    def held(batch):
+        batches.append(len(batch))
+        until(lambda: len(arrived) == len(texts))
+        return encode(batch)
+
+    monkeypatch.setattr(encoder, "encode", held)
+    with serving({"bert": encoder}) as client, ThreadPoolExecutor(len(texts)) as threads:
+        replies = list(
+            threads.map(lambda text: post(client, "/v1/embeddings", {"model": "bert", "input": text}), texts)
+        )
+    assert max(batches) > 2
+    assert [status for status, _ in replies] == [200, 200, 200, 400, 200]
+    assert_array_equal(np.float32(replies[4][1]["data"][0]["embedding"]), encode("bread"))
+
+
+def test_langchain(decoder, tiny_bert):
+    langchain = pytest.importorskip("langchain_openai")
+    encoder = tw.models.load(tiny_bert)
+    with serving({"decoder": copy.copy(decoder), "bert": encoder}, api_key="secret") as client:
+        where = {"base_url": str(client.base_url), "api_key": "secret"}
+        options = {"model": "decoder", "temperature": 0, **where}
+        chat = langchain.ChatOpenAI(max_tokens=6, **options)
+        expected = decoder.chat(HELLO, max_tokens=6)
+        assert chat.invoke("Hello").content == "".join(part.content for part in chat.stream("Hello")) == expected
+        structured = langchain.ChatOpenAI(**options).with_structured_output(CITY | {"title": "city"})
+        assert structured.invoke("Hello")["city"] in ("Oslo", "Rome")
+        assert langchain.OpenAI(max_tokens=6, **options).batch(["a", "b"]) == decoder.generate(["a", "b"], max_tokens=6)
+        embeddings = langchain.OpenAIEmbeddings(model="bert", check_embedding_ctx_length=False, **where)
+        assert_array_equal(np.float32(embeddings.embed_documents(["the", "moon"])), encoder.encode(["the", "moon"]))
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        (b"{", 400, "not JSON"),
+        (b"[" * 100_000, 400, "not JSON"),
+        (b"[]", 400, "a JSON object"),
+        ({"model": None}, 400, "model is missing"),
+        ({"reasoning_effort": "high"}, 400, "reasoning_effort is"),
+        ({"stream": True, "temperature": -1}, 400, "temperature is -1"),
+        ({"top_p": 10**400}, 400, "top_p must be"),
+        ({"logit_bias": {"a": 1}}, 400, "each key must be a token's id"),
+        ({"messages": [{"role": "end", "content": "a"}]}, 400, 'role is "end"'),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "not text"),
+        ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, "not valid Unicode"),
+        ({"messages": [{"role": "user", "content": "a" * 600}], "stream": True}, 400, "context holds 600"),
+        ({"tools": TOOLS}, 400, "tools is not supported for this model"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}}, 400, "schema is not"),
+        ({"n": 33}, 413, "33 answers"),
+        ({"stop": ["a" * 600] * 2}, 413, "stop may have"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_requests(client, body, status, message):
+    body = {"model": "our/model", "messages": HELLO} | body if isinstance(body, dict) else body
+    found, reply = post(client, "/v1/chat/completions", body)
+    assert (found, message in reply["error"]["message"]) == (status, True), reply
+
+
+def test_wrong_paths_and_large_bodies(client, monkeypatch):
+    assert (
+        "is for /v1/chat/completions" in post(client, "/v1/embeddings", {"model": "our/model"})[1]["error"]["message"]
+    )
+    assert post(client, "/v1/responses", {})[0] == 404
+    assert post(client, "/v1/completions", None, {"Content-Length": str(2**30)})[0] == 413
+    monkeypatch.setattr(limits, "BODY_BYTES", 10)
+    assert post(client, "/v1/completions", iter([b" " * 11]))[0] == 413  # in chunks, with no length
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:1", "Origin": "http://[::1]:3000"}, 200),
+        *(({"Host": host}, 403) for host in ("example.test", "127.0.0.1.example.test", "[", "")),
+        *(({"Origin": origin}, 403) for origin in ("https://example.test", "null", "http://localhost@example.test")),
+    ],
+    ids=str,
+)
+def test_on_loopback_only_local_names_pass(client, headers, status):
+    assert post(client, "/v1/models", None, headers, "GET")[0] == status
+
+
+def test_the_key(decoder):
+    with serving({"model": copy.copy(decoder)}, api_key="secret") as client:
+        assert client.models.list().data
+        for header in ("", "Bearer", "Bearer secre", "Basic secret", "Bearer é"):
+            assert post(client, "/v1/models", None, {"Authorization": header}, "GET")[0] == 401
+        assert post(client, "/health", None, method="GET")[0] == 200
+
+
+def begin(port, body, length=None):
+    connection = socket.create_connection(("127.0.0.1", port))
+    data = json.dumps(body).encode()
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n"
+    connection.sendall(head.encode() + data)
+    return connection
+
+
+def test_a_full_queue_answers_at_once_and_a_client_that_leaves_frees_its_place(reciting, monkeypatch):
+    monkeypatch.setattr(limits, "REQUESTS", 2)
+    decoder = reciting("▁one", "▁two", max_position_embeddings=2**30).load()
+    endless = {"model": "model", "prompt": "Go", "max_tokens": 2**29, "temperature": 0}
+
+    def running():
+        jobs = [job() for callers in decoder._scheduler._callers.values() for job in list(callers.jobs)]
+        return sum(not job.is_over for job in jobs if job)
+
+    with serving({"model": decoder}) as client:
+        with ExitStack() as connections:
+            for is_streamed in (False, True):
+                connections.enter_context(begin(client.base_url.port, endless | {"stream": is_streamed}))
+            until(lambda: running() == 2)
+            assert post(client, "/v1/completions", endless)[0] == 429
+            assert post(client, "/health", None, method="GET")[0] == 200
+        until(lambda: running() == 0)
+        until(lambda: post(client, "/v1/completions", endless | {"max_tokens": 1})[0] == 200)
+        monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.05)
+        with begin(client.base_url.port, endless, length=999) as slow:
+            assert slow.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variable", "message"),
+    [
+        (["--host", "0.0.0.0"], None, "needs --api-key"),
+        (["--api-key", ""], None, "must not be empty"),
+        ([], "", "must not be empty"),
+        (["--port", "70000"], None, "from 0 to 65535"),
+    ],
+)
+def test_the_command_refuses_before_it_listens(monkeypatch, capsys, tmp_path, arguments, variable, message):
+    monkeypatch.setattr(socket, "create_server", None)
+    monkeypatch.delenv("TILEWRIGHT_API_KEY", raising=False)
+    if variable is not None:
+        monkeypatch.setenv("TILEWRIGHT_API_KEY", variable)
+    assert main(["serve", str(tmp_path), *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="there is no SIGTERM")
+def test_sigterm_finishes_what_is_running(reciting):
+    folder = str(reciting("▁one", "▁two", max_position_embeddings=9999).path)
+    command = [sys.executable, "-m", "tilewright", "serve", folder, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            client = openai.OpenAI(base_url=json.loads(server.stdout.readline())["url"], api_key="none")
+            stream = client.completions.create(model=folder, prompt="Go", max_tokens=3000, temperature=0, stream=True)
+            server.send_signal(signal.SIGTERM)
+            assert "".join(chunk.choices[0].text for chunk in stream) == " one two" * 1500
+            assert (server.wait(60), server.stderr.read()) == (0, "")
+        finally:
+            server.kill()
