@@ -93,7 +93,7 @@ def merged_axes(views: Sequence[View], axes: int) -> list[View]:
 
 def may_overlap(x: View, y: View) -> bool:
     """Whether the stretches of memory from their lowest to their highest bytes meet."""
-    if x.memory is not y.memory and None in (x.memory.owner, y.memory.owner):
+    if _are_apart(x, y):
         return False
     x_low, x_end = x.byte_range()
     y_low, y_end = y.byte_range()
@@ -103,11 +103,18 @@ def may_overlap(x: View, y: View) -> bool:
 
 def is_same_view(x: View, y: View) -> bool:
     """For two views of one shape."""
+    if _are_apart(x, y):
+        return False
     if x.dtype != y.dtype or x.ndim != y.ndim or y.offset + _distance(x, y) != x.offset:
         return False
     return all(
         ours == theirs or extent <= 1 for extent, ours, theirs in zip(x.shape, x.strides, y.strides, strict=True)
     )
+
+
+def _are_apart(x: View, y: View) -> bool:
+    """A temporary has no address yet, and shares its bytes with no other memory."""
+    return x.memory is not y.memory and None in (x.memory.owner, y.memory.owner)
 
 
 def _distance(x: View, y: View) -> int:

@@ -144,21 +144,23 @@ def larger(x: int, y: int) -> int:
 
 
 def _saturated(number: int) -> int:
-    return max(-_LARGEST - 1, min(number, _LARGEST))
+    return number if ~_LARGEST <= number <= _LARGEST else _LARGEST if number > 0 else ~_LARGEST
 
 
 def _compute(op: Op, x: Any, y: Any) -> int:
-    value = _saturated(_ARITHMETIC[op](value_of(x), value_of(y)))
-    if is_constant(x) and is_constant(y):
-        return value
-    if is_constant(y) and y == _IDENTITIES.get(op):
+    if type(y) is Symbol:
+        if type(x) is Symbol and x.register == y.register and op in (Op.MINIMUM, Op.MAXIMUM):
+            return cast(int, x)
+        script = y.script
+    elif type(x) is not Symbol:
+        return _saturated(_ARITHMETIC[op](operator.index(x), operator.index(y)))
+    elif y == _IDENTITIES.get(op):
         return cast(int, x)
-    if is_constant(y) and y == 0 and op is Op.MULTIPLY:
+    elif y == 0 and op is Op.MULTIPLY:
         return 0
-    if word(x) == word(y) and op in (Op.MINIMUM, Op.MAXIMUM):
-        return cast(int, x)
-    script = y.script if is_constant(x) else x.script
-    return symbol(script, script.once(op, word(x), word(y)), value)
+    else:
+        script = x.script
+    return symbol(script, script.once(op, word(x), word(y)), _saturated(_ARITHMETIC[op](value_of(x), value_of(y))))
 
 
 def _divide(x: Any, y: Any) -> int:

@@ -152,7 +152,7 @@ def _meets_an_input(output: ArrayParameter, arrays: Sequence[ArrayParameter], vi
         if not isinstance(array, In):
             continue
         read = views[array.name]
-        if may_overlap(read, written) and not (array.in_place == output.name and is_same_view(read, written)):
+        if not (array.in_place == output.name and is_same_view(read, written)) and may_overlap(read, written):
             return True
     return False
 

@@ -94,6 +94,8 @@ class View:
         return self.ndim <= len(shape) and all(have == want or have == 1 for have, want in pairs)
 
     def broadcast_to(self, shape: Shape) -> "View":
+        if len(shape) == len(self.shape) and all(map(operator.is_, shape, self.shape)):
+            return self
         if not self.broadcasts_to(shape):
             raise ValueError(f"an array of shape {self.shape} does not broadcast to shape {shape}")
         full = self.with_axes(len(shape))
@@ -168,6 +170,8 @@ def dense(shape: Shape, itemsize: int) -> Shape:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(given := list(filter(None, shapes))) == 1:
+        return tuple(given[0])
     result = []
     for extents in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         common = 1

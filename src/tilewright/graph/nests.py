@@ -5,14 +5,18 @@ from typing import Any
 
 from tilewright.calls.operation import rebuilt
 
+_NESTS = (tuple, list, dict, slice)
+
 
 def is_sequence(thing: object) -> bool:
     return type(thing) in (tuple, list) or (isinstance(thing, tuple) and hasattr(thing, "_make"))
 
 
 def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
-    if not isinstance(nest, (tuple, list, dict, slice)):
+    if not isinstance(nest, _NESTS):
         return change(nest)
+    if type(nest) is tuple:  # as every node's operands are, so it is kept lean
+        return tuple([mapped(change, item) if isinstance(item, _NESTS) else change(item) for item in nest])
     if is_sequence(nest):
         return rebuilt(nest, [mapped(change, item) for item in nest])
     if type(nest) is dict:
@@ -23,6 +27,8 @@ def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
 
 
 def holds(nest: Any, kind: type | tuple[type, ...]) -> bool:
+    if not isinstance(nest, _NESTS):
+        return isinstance(nest, kind)
     return any(isinstance(leaf, kind) for leaf in leaves(nest))
 
 

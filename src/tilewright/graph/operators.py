@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -106,8 +106,8 @@ def _require_fit(value: Shape, target: Shape) -> None:
 def _store(trace: Trace, target: View, value: Term | View) -> None:
     trace.check_writable(target, "the destination")
     _require_fit(value.shape, target.shape)
-    is_alias = isinstance(value, View) and value.memory is target.memory and value.shape == target.shape
-    if not (is_alias and is_same_view(cast(View, value), target)):  # `x[0] += 1` ends by assigning a view to itself
+    is_itself = isinstance(value, View) and value.shape == target.shape and is_same_view(value, target)
+    if not is_itself:  # as it is at the end of `x[0] += 1`
         evaluate(trace, _cast(value, target.dtype), target)
 
 

@@ -1,6 +1,5 @@
 """Launches a term: as the epilogue of the product that is in it, or else as one map kernel."""
 
-from dataclasses import replace
 from typing import Any
 
 from tilewright.calls import Shape, Trace, View, broadcast_shapes
@@ -35,8 +34,9 @@ def _cut(trace: Trace, root: Term) -> Term:
     """The same values from a term that one launch can compute, once parts of it have been launched."""
     kept: dict[Term, Term] = {}
     for term in in_order(root):
-        while True:
-            kept[term] = replace(term, operands=tuple(kept[x] for x in term.operands))
+        kept[term] = term
+        while term.operands:
+            kept[term] = Term(term.operation, term.dtype, term.shape, tuple(kept[x] for x in term.operands))
             place = _operand_to_launch(kept[term])
             if place is None:
                 break
@@ -48,10 +48,12 @@ def _cut(trace: Trace, root: Term) -> Term:
 def _operand_to_launch(term: Term) -> int | None:
     """The place of an operand that cannot or should not share the term's launch."""
     for place, x in enumerate(term.operands):
+        if x.shape is term.shape or x.operation in ("array", "number"):
+            continue
         if (_sums_in(x) and x.shape != term.shape) or (_is_costly(x) and _is_stretched(x.shape, term.shape)):
             return place
     parts = list(in_order(term))
-    if len(_sums_in(term)) > 1:
+    if sum(x.operation == "sums" for x in parts) > 1:
         candidates = [x for x in term.operands if _sums_in(x)]
     elif len(parts) > _MOST_NODES or len({x.source for x in parts if x.operation == "array"}) > _MOST_ARRAYS:
         candidates = list(term.operands)
