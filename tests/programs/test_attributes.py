@@ -99,6 +99,15 @@ def test_a_rebound_attribute_records_again(change, way):
     assert not np.array_equal(after, before)
 
 
+def test_two_attributes_that_were_one_object():
+    program = tw.program(lambda model, x: x * model.first[0] + model.second[0])
+    model = Model()
+    model.first = model.second = [2]
+    assert program(model, X)[0] == 4
+    model.second = [3]
+    assert program(model, X)[0] == 5
+
+
 def test_a_name_that_is_computed():
     program = tw.program(lambda model, x: x * getattr(model, f"gain{1 + 1}"))
     model = Model()

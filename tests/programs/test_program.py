@@ -117,6 +117,7 @@ USES_OF_A_NUMBER = {
     "NumPy": lambda x: x * np.arange(x.shape[1]) + np.prod(x.shape[1:]) + np.where(True, GAIN[:1], x.shape[1]),
     "a held array": lambda x: x + GAIN[: x.shape[1]] * x.shape[1],
     "a key": lambda x: (x * {2: 1, 3: 5, 5: 7}[x.shape[1]], f"{x.shape[1]:02}", x.shape[1].bit_length()),
+    "its type": lambda x: isinstance(x.shape[1], int) and float(x.shape[1]),
     "an option": lambda x: tw.gemm(x, MATRIX[: x.shape[1]], alpha=x.shape[1]),
     "a length that a lowering fixed": lambda x: x[:, 3::-1].shape[1] + 0,
 }

@@ -140,6 +140,11 @@ class Source:
             script.once(Op.GUARD_EQUAL, self._register, found or script.refer_to(value))
         return reference
 
+    def guard_same(self, other: "Source") -> None:
+        """That both stay one object, whichever it is."""
+        if self._register and other._register and self._register != other._register:
+            self.trace.script.once(Op.GUARD_EQUAL, self._register, other._register)
+
     def guard_length(self) -> None:
         """Of a dict."""
         self._guard_type()

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.calls.operation import rebuilt
 
-_NESTS = (tuple, list, dict, slice)
+_NESTS: Any = (tuple, list, dict, slice)
 
 
 def is_sequence(thing: object) -> bool:
@@ -13,10 +13,10 @@ def is_sequence(thing: object) -> bool:
 
 
 def mapped(change: Callable[[Any], Any], nest: Any) -> Any:
-    if not isinstance(nest, _NESTS):
-        return change(nest)
     if type(nest) is tuple:  # as every node's operands are, so it is kept lean
         return tuple([mapped(change, item) if isinstance(item, _NESTS) else change(item) for item in nest])
+    if not isinstance(nest, _NESTS):
+        return change(nest)
     if is_sequence(nest):
         return rebuilt(nest, [mapped(change, item) for item in nest])
     if type(nest) is dict:

@@ -41,7 +41,7 @@ def of_operation(operation: Operation, *, writes: bool) -> Operator:
         ]
         return deferred(trace, *values) if deferred else operation.apply(trace, values)
 
-    is_norm = bool(deferred) and inspect.get_annotations(deferred).get("return") is Normed
+    is_norm = deferred is not None and inspect.get_annotations(deferred).get("return") is Normed
     return Operator(
         operation.lowering.__name__.lstrip("_"),
         lower,

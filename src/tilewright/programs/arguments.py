@@ -65,7 +65,7 @@ class Arguments:
         self.nest = [self._bound(source) for source in sources]
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> Any:
         """All that the function can learn of them without a guard, but for the objects' attributes."""
         return _key_of(self.nest)
 
@@ -98,7 +98,7 @@ def _is_mortal(thing: object) -> bool:
     return kind.__eq__ is object.__eq__ and kind.__weakrefoffset__ != 0 and not isinstance(thing, Composite)
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: Any) -> Any:
     if isinstance(value, View):
         return value.dtype, value.ndim
     if isinstance(value, Composite):

@@ -5,7 +5,7 @@ checks them natively. Objects are known by weak references, so none is kept aliv
 """
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
 from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -40,29 +40,31 @@ class Attributes:
 
     def __init__(self, sources: Sequence[Source], mentions: Mentions) -> None:
         self._mentions = mentions
-        self._state: list[Hashable] = []
+        self._state: list[object] = []
         self._references: list[Callable[[], object]] = []  # to the objects whose addresses are in the state
-        self._visited: set[int] = set()
+        self._visited: dict[int, tuple[int, Source]] = {}  # by address, with the number of each
         for source in sources:
             self._visit_object(source)
+        self._visited.clear()  # it holds the objects
 
     def are_as(self, now: "Attributes") -> bool:
         return self._state == now._state and all(reference() is not None for reference in self._references)
 
     def _visit(self, source: Source) -> None:
         value = source.value
-        self._state.append(type(value).__name__)
+        self._state.append(type(value))
         if value is None or type(value) in (bool, int, float, str):
             self._state.append(repr(source.constant()))
         elif is_sequence(value):
-            items = source.items()
-            self._state.append(len(items))
-            for item in items if self._is_new(value) or type(value) is not list else ():
-                self._visit(item)
+            if isinstance(value, tuple) or self._is_new(source):
+                self._state.append(len(value))
+                for item in source.items():
+                    self._visit(item)
         elif isinstance(value, dict):
-            self._visit_items(source, list(value) if self._is_new(value) else [])
+            if self._is_new(source):
+                self._visit_items(source, list(value))
         else:
-            if not is_dataclass(value):  # whose fields are all that there is to it
+            if not (is_dataclass(value) and has_attributes(value)):  # whose fields are all that there is to it
                 self._state.append(id(value))
                 self._references.append(source.identity())
             self._visit_object(source)
@@ -76,7 +78,7 @@ class Attributes:
     def _visit_object(self, source: Source) -> None:
         value, kind = source.value, type(source.value)
         self._mentions.add(value)
-        if not has_attributes(value) or not self._is_new(value):
+        if not has_attributes(value) or not self._is_new(source):
             return
         self._mentions.add(kind)
         own = vars(value) if kind.__dictoffset__ else {}
@@ -87,10 +89,12 @@ class Attributes:
                 self._state.append(name)
                 self._visit(source.attribute(name))
 
-    def _is_new(self, thing: object) -> bool:
-        is_new = id(thing) not in self._visited
-        self._visited.add(id(thing))
-        return is_new
+    def _is_new(self, source: Source) -> bool:
+        """What is reached a second time is not read again, so both ways must go on leading to one object."""
+        number, first = self._visited.setdefault(id(source.value), (len(self._visited), source))
+        self._state.append(number)
+        source.guard_same(first)
+        return first is source
 
 
 _BUILT_IN: dict[type, list[str]] = {MethodType: ["__self__"], partial: ["func", "args", "keywords"]}

@@ -1,6 +1,5 @@
 """A length that may change, as a recorded function sees it. It acts like an `int`."""
 
-import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +32,7 @@ def _stays_a_length(function: Callable[[Any, Any], Any], x: Any, y: Any) -> bool
     x, y = (value_of(number._value) if isinstance(number, Length) else number for number in (x, y))
     if function in (operator.floordiv, operator.mod) and y <= 0:
         return False
-    return max(abs(x), abs(y), abs(function(x, y))) < _LARGEST
+    return all(abs(number) < _LARGEST for number in (x, y, function(x, y)))
 
 
 def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -48,11 +47,12 @@ _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
 _SYMBOLIC = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, *_COMPARISONS}
 
 
-@numbers.Integral.register
 class Length(Recorded):
     """Whole arithmetic gives another. A comparison guards its answer, and any other use guards the number itself."""
 
     __slots__ = ()
+    # For `isinstance`. A true subclass would let C code read the number with no guard.
+    __class__: Any = property(lambda self: int)
 
     def __index__(self) -> int:
         number: int = self._recording.guard(self, value_of(self._value))
@@ -95,8 +95,8 @@ class Length(Recorded):
     __rshift__, __rrshift__ = _both_ways(operator.rshift)
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_arithmetic, _COMPARISONS)
     __int__ = __pos__ = __floor__ = __ceil__ = __trunc__ = _as_int(int)
-    __float__, __round__, __invert__ = map(_as_int, (float, round, operator.invert))
-    __hash__, __format__, __array__ = map(_as_int, (hash, format, np.asarray))
+    __float__, __round__, __invert__ = _as_int(float), _as_int(round), _as_int(operator.invert)
+    __hash__, __format__, __array__ = _as_int(hash), _as_int(format), _as_int(np.asarray)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (operator.index(self),)

@@ -41,7 +41,9 @@ class RecordedOperand(Recorded):
 
     __bool__ = _refusing("an `if` on a value", "np.where chooses between arrays")
     __int__ = __index__ = __float__ = __complex__ = __round__ = _refusing("the use of a value as a Python number")
-    __array__ = _refusing("a conversion to a NumPy array", "to index a plain array, take np.asarray(array, like=x)")
+    __array__ = _refusing(
+        "a conversion to a NumPy array", "to index or take from a plain array, use np.asarray(array, like=x)"
+    )
     __torch_function__: Any = classmethod(_refusing("a PyTorch function"))
     __reduce_ex__ = _refusing("a pickle, or the copy module,")
 

@@ -8,7 +8,6 @@ import importlib.util
 import marshal
 import os
 import pkgutil
-from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cache, partial
@@ -78,7 +77,7 @@ def _read(module: str) -> tuple[bytes, frozenset[str]]:
     """A digest of the module's own code, and the modules of the package that it imports."""
     spec: Any = importlib.util.find_spec(module)
     code = spec.loader.get_code(module)
-    names = set(_names_in(code))
+    names = _names_in(code)
     imports = {name for name in names if name.startswith(f"{_PACKAGE}.")}
     for parent in list(imports):  # `from parent import name` may import a module too
         imports.update(f"{parent}.{name}" for name in _submodules(parent) & names)
@@ -91,7 +90,7 @@ def _plain(constant: Any) -> Any:
     if isinstance(constant, CodeType):
         return constant.replace(co_filename="", co_consts=_plain(constant.co_consts))
     if isinstance(constant, tuple):
-        return tuple(map(_plain, constant))
+        return tuple([_plain(item) if type(item) in (CodeType, tuple, slice) else item for item in constant])
     return repr(constant) if isinstance(constant, slice) else constant
 
 
@@ -101,8 +100,8 @@ def _submodules(module: str) -> frozenset[str]:
     return frozenset(info.name for info in pkgutil.iter_modules(spec.submodule_search_locations or []))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+def _names_in(code: CodeType) -> set[str]:
+    codes = [code]
+    for inner in codes:  # which grows as it is walked
+        codes += [constant for constant in inner.co_consts if type(constant) is CodeType]
+    return set().union(*[inner.co_names for inner in codes])
