@@ -40,8 +40,11 @@ class _Pages:
     """The pages of every layer and head, for 128 positions. They never move."""
 
     def __init__(self, layers: int, heads: int, size: int, dtype: np.dtype[Any]) -> None:
-        self.data = streamed_zeros(layers * heads * page_elements(size, size) * dtype.itemsize).view(dtype)
-        self.exponents = np.zeros(layers * heads * 2 * PAGE if dtype == np.float16 else 0, np.int8)
+        page_bytes = layers * heads * page_elements(size, size) * dtype.itemsize
+        exponents = layers * heads * 2 * PAGE if dtype == np.float16 else 0
+        memory = streamed_zeros(page_bytes + exponents)
+        self.data = memory[:page_bytes].view(dtype)
+        self.exponents = memory[page_bytes:].view(np.int8)
         self.addresses = (self.data.ctypes.data, self.exponents.ctypes.data)
 
 

@@ -10,5 +10,5 @@
                 merge it with the earlier pages'; after the last, divide it by the sum of the weights
 
 A *method* does those steps in one arithmetic: `floats.py` on the layout of `pages.py`, and `shorts.py` on the 16-bit
-codes of `codes.py`. Both take their softmax from `softmax.py`, and multiply on the vector engine.
+codes of `codes.py`. Both take their softmax from `softmax.py`, and their products from `products.py`.
 """

@@ -8,7 +8,7 @@ that many threads can share it, and the thread that finishes last merges their p
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from tilewright.dtypes import DType, f16, f32, i8, i64
+from tilewright.dtypes import UNSIGNED, DType, f16, f32, i8, i64
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels.attention.driver import Mask, Queries, attend
 from tilewright.kernels.attention.floats import Floats
@@ -105,13 +105,24 @@ class Append(Kernel):
         return cut_into_tasks(machine, (args.span_count, args.key_heads), cost, LANES * padded(args.size) * f32.size)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
+        bits = UNSIGNED[self.cache.bits]
         with units_of(job, index) as (number, key_head):
             span = _span(args, number)
             page, slot = _page(args, self.cache, span, span.position, key_head), span.position % PAGE
             k, v = (_rows(array, span.token, key_head) for array in (args.k, args.v))
-            fitted = dense_rows(scratch.view(f32), args.size)
-            store_rows(self.isa, fitted, k, span.tokens, args.size, exponents=page.exponents and page.exponents + slot)
-            page.store(self.isa, fitted, v, span.tokens, slot)
+            fitted = dense_rows(scratch.view(self.cache), args.size)
+            store_rows(
+                self.isa, fitted, k, span.tokens, args.size, exponents=page.exponents_from(slot, of_values=False)
+            )
+            # Plain stores to a panel, unlike a transposition into it, need not wait for its lines to come from memory.
+            panel = page.keys + (slot & -LANES) * padded(args.size)
+            with fn.loop(span.tokens) as token:
+                key, lane = fitted.at(token).view(bits), (panel + slot % LANES + token).view(bits)
+                with fn.loop(0, args.size, LANES) as start:
+                    for i in range(LANES):
+                        (lane + start * LANES)[i * LANES] = (key + start)[i]
+            values, exponents = page.values.from_corner(slot, 0), page.exponents_from(slot, of_values=True)
+            store_rows(self.isa, values, v, span.tokens, args.size, exponents=exponents)
 
 
 @dataclass(frozen=True)
@@ -167,7 +178,7 @@ class CachedAttention(Kernel):
         is_shared = span.segments > 1
         shared = args.partials.at(key_head, number)
         method.partials = Pointer.at(select(is_shared, shared.address, method.partials.address), f32)
-        next_tasks_page = self._first_page(args, minimum(index + 1, job.tasks - 1))
+        next_tasks_page = self._first_page(args, minimum(index + 1, args.segment_count * args.key_heads - 1))
 
         def load_page(key: Value, _count: Value) -> None:
             position = segment.start + key
@@ -175,7 +186,7 @@ class CachedAttention(Kernel):
             ahead = select(position + PAGE < segment.stop, following.keys.address, next_tasks_page.keys.address)
             method.page = _page(args, self.cache, span, position, key_head)
             method.ahead = Page(Pointer.at(ahead, self.cache), args.size, args.size)
-            if method.page.exponents:
+            if method.page.exponents:  # they are first read after the scores are made
                 for line in range(0, 2 * PAGE, 64):
                     method.page.exponents.skip(line).prefetch()
 

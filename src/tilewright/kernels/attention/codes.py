@@ -7,7 +7,7 @@ from typing import Annotated
 from tilewright.dtypes import UNSIGNED, DType, f32, i32, u32
 from tilewright.ir import Function, Pointer, Value, Var, fma, maximum, minimum, round_up, sqrt
 from tilewright.isa import Isa
-from tilewright.kernels.attention.pages import PAGE, fetch_next_head
+from tilewright.kernels.attention.pages import PAGE
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.partials import Partials, fold_to
 from tilewright.kernels.quantize import magnitude
@@ -17,6 +17,11 @@ LARGEST_CODE = 32767.0
 LEAST_SCALE = 2.0**-120  # so that its reciprocal is finite
 
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, and leaves that in the low bits
+
+
+def largest_score_code(size: Value) -> Value:
+    """For queries and keys. `size` products of two such codes stay under 2 ** 31: it is 5,792 for a size of 64."""
+    return minimum(sqrt(2.147e9 / size.to(f32)), LARGEST_CODE).to(i32).to(f32)
 
 
 def word_type(isa: Isa) -> DType:
@@ -36,18 +41,25 @@ def as_words(vectors: Sequence[Value], reciprocals: Sequence[Value]) -> Value:
 
 @dataclass(frozen=True)
 class Quantize(Subroutine):
-    """Give `count` rows their words, and whole vectors of scales. A row that is not finite gets a scale of NaN."""
+    """Give `count` rows their words, and whole vectors of scales. A row that is not finite gets a scale of NaN.
+
+    `step` is 1 over the largest code.
+    """
 
     source: DType
     are_values: bool  # or else queries or keys
 
     def emit(
-        self, fn: Function, words: Pointer, scales: Annotated[Pointer, f32], rows: Matrix, count: Value, size: Value
+        self,
+        fn: Function,
+        words: Pointer,
+        scales: Annotated[Pointer, f32],
+        rows: Matrix,
+        count: Value,
+        size: Value,
+        step: Annotated[Value, f32],
     ) -> None:
         rows, words, lanes = rows.as_dense(self.source), words.view(word_type(self.isa)), self.isa.lanes(f32)
-        # `size` products of a query's and a key's codes must stay under 2 ** 31. For 64, they go up to 5,792.
-        largest = minimum(sqrt(2.147e9 / size.to(f32)), LARGEST_CODE).to(i32).to(f32)
-        step = 1.0 / (fn.const(f32, LARGEST_CODE) if self.are_values else largest)
         reciprocals = fn.stack(f32, PAGE)
         magnitudes = Partials(fn, i32, lanes, lanes)
         with fn.loop(0, count, lanes) as first:
@@ -64,8 +76,6 @@ class Quantize(Subroutine):
         lanes, chunk = self.isa.lanes(f32), 32
         greatest = Var(row.fn.const(i32, 0, lanes))
         for i, rest in row.fn.sweep(size, chunk):
-            for line in range(0, chunk, 64 // self.source.size):
-                fetch_next_head(row + i + line, size)
             greatest.value = maximum(greatest.value, fold_to(lanes, magnitude((row + i).load(chunk, rest)), maximum))
         result: Value = greatest.value
         return result

@@ -62,17 +62,21 @@ class Queries:
     bias: Bias | None = None
     out: Matrix | None = None  # without it, the partials are left undivided
 
-    def from_corner(self, token: Value, key: Value, mask: Mask) -> Self:
-        bias = self.bias and replace(self.bias, terms=self.bias.terms.from_corner(token, key))
-        out = self.out and self.out.from_corner(token, 0)
-        return replace(self, q=self.q.from_corner(token, 0), mask=mask, bias=bias, out=out)
+
+@dataclass(frozen=True, kw_only=True)
+class Block(Queries):
+    """Some of a span's queries, with their mask and their bias against one page."""
+
+    first: Value  # its first token, counted from the span's
+    is_first_page: Value  # of those that it sees
+    is_last_page: Value
 
 
 class Method(ABC):
     """The steps of attention in one arithmetic, and their scratch memory.
 
-    It serves a span of up to `tokens` tokens in `group` heads, which share their keys. Each step takes a block, with
-    its mask and its bias against the page that was loaded last, and the number of its `first` token in the span.
+    It serves a span of up to `tokens` tokens in `group` heads, which share their keys.
+    A block's steps come in the order below, against the page that was loaded last.
     """
 
     name: ClassVar[str]
@@ -91,8 +95,11 @@ class Method(ABC):
 
     def _reserve(self, dtype: DType, count: Value | int) -> Pointer:
         place = self._scratch.skip(self.scratch_bytes).view(dtype)
-        self.scratch_bytes += round_up(count * dtype.size, 64)
+        self.scratch_bytes += round_up(self.fn.index(count) * dtype.size, 64)
         return place
+
+    def _reserve_rows(self, dtype: DType, count: Value | int, width: Value | int) -> Matrix:
+        return Matrix.dense(self._reserve(dtype, count * width), width * dtype.size)
 
     @abstractmethod
     def _reserve_all(self, tokens: Value) -> None: ...
@@ -103,23 +110,24 @@ class Method(ABC):
         """Roughly what `queries` take that meet `pairs` keys between them."""
 
     @abstractmethod
-    def load_page(self, k: Matrix, v: Matrix, count: Value) -> None: ...
+    def load_page(self, k: Matrix, v: Matrix, count: Value, following: tuple[Matrix, Matrix]) -> None:
+        """The `following` keys and values are likely to be the next."""
 
     @abstractmethod
-    def load_queries(self, block: Queries, first: Value) -> None: ...
+    def load_queries(self, block: Block) -> None: ...
 
     @abstractmethod
-    def score(self, block: Queries, first: Value) -> None: ...
+    def score(self, block: Block) -> None: ...
 
     @abstractmethod
-    def weigh(self, block: Queries, first: Value, is_first_page: Value) -> None:
+    def weigh(self, block: Block) -> None:
         """Mask the scores, find their tops, and make them into weights."""
 
     @abstractmethod
-    def sum_values(self, block: Queries, first: Value, is_first_page: Value) -> None: ...
+    def sum_values(self, block: Block) -> None: ...
 
     @abstractmethod
-    def merge(self, block: Queries, first: Value, is_first_page: Value, is_last_page: Value) -> None:
+    def merge(self, block: Block) -> None:
         """Add this page's partials to the earlier pages'. After the last page, they become the block's results."""
 
 
@@ -135,11 +143,19 @@ def attend(method: Method, span: Queries, load_page: Callable[[Value, Value], No
             own = mask.from_corner(first, 0, tokens=minimum(mask.tokens - first, block_tokens))
             own_first, own_last = own.pages
             with fn.when((own_first <= key) & (key <= own_last)):
-                block = span.from_corner(first, key, own.from_corner(0, key, keys=keys))
-                is_first_page = key == own_first
-                with fn.when(is_first_page):
-                    method.load_queries(block, first)
-                method.score(block, first)
-                method.weigh(block, first, is_first_page)
-                method.sum_values(block, first, is_first_page)
-                method.merge(block, first, is_first_page, is_last_page=key == own_last)
+                block = Block(
+                    q=span.q.from_corner(first, 0),
+                    scale=span.scale,
+                    mask=own.from_corner(0, key, keys=keys),
+                    bias=span.bias and replace(span.bias, terms=span.bias.terms.from_corner(first, key)),
+                    out=span.out and span.out.from_corner(first, 0),
+                    first=first,
+                    is_first_page=key == own_first,
+                    is_last_page=key == own_last,
+                )
+                with fn.when(block.is_first_page):
+                    method.load_queries(block)
+                method.score(block)
+                method.weigh(block)
+                method.sum_values(block)
+                method.merge(block)

@@ -5,23 +5,20 @@ LLVM is not asked to move work out of loops, so each step finds a row's addresse
 """
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
 
 from tilewright.dtypes import DType, f32, i64, u32
-from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, select, sum_lanes
+from tilewright.ir import Function, Pointer, Value, Var, maximum, select, sum_lanes
 from tilewright.ir.values import Size
 from tilewright.kernels.attention import pages
-from tilewright.kernels.attention.driver import Bias, Mask, Method, Queries
-from tilewright.kernels.attention.pages import LANES, PAGE, Page, dense_rows, padded, power_of_two
+from tilewright.kernels.attention.driver import Bias, Block, Mask, Method
+from tilewright.kernels.attention.pages import LANES, PAGE, Page, padded, power_of_two
+from tilewright.kernels.attention.products import Float32s, MultiplyFloats, Product, multiply_mended
 from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Shares, exp2, masked, mean, reciprocal_of
 from tilewright.kernels.copy import Matrix
-from tilewright.kernels.engines.vector import Tile, fused_dot
 from tilewright.runtime import Subroutine
 
 _TOP, _SUMS, _VALUES = 0, LANES, 2 * LANES
-_WIDEST = 4  # vectors in a tile
 
 
 def partial_elements(value_size: Size) -> Size:
@@ -37,79 +34,73 @@ class Floats(Method):
 
     def _reserve_all(self, tokens: Value) -> None:
         block_rows, width = maximum(self.group, self.BLOCK), partial_elements(self.value_size)
-        self.scores = Matrix.dense(self._reserve(f32, block_rows * PAGE), PAGE * f32.size)  # they become the weights
+        self.scores = self._reserve_rows(f32, block_rows, PAGE)  # they become the weights
         self.later_partials = self._reserve(f32, block_rows * width)
-        self.queries = dense_rows(self._reserve(f32, tokens * self.group * padded(self.size)), self.size)
+        self.queries = self._reserve_rows(f32, tokens * self.group, padded(self.size))
         self.partials = self._reserve(f32, tokens * self.group * width)  # over the pages so far
-        self.page = Page(
-            self._reserve(f32, pages.page_elements(self.size, self.value_size)), self.size, self.value_size
-        )
+        page = self._reserve(f32, pages.page_elements(self.size, self.value_size))
+        self.page = Page(page, self.size, self.value_size)
         self.ahead: Page | None = None
 
     @staticmethod
     def nanoseconds(pairs: Value, queries: Value, size: Value) -> Value:
         return (pairs + 8 * queries) * (size + 8) >> 5
 
-    def load_page(self, k: Matrix, v: Matrix, count: Value) -> None:
-        self.page.store(self.isa, k, v, count)
+    def load_page(self, k: Matrix, v: Matrix, count: Value, following: tuple[Matrix, Matrix]) -> None:
+        pages.StoreKeys(self.isa, k.data.dtype).call(self.fn, page=self.page.keys, keys=k, count=count, size=self.size)
+        pages.store_rows(self.isa, self.page.values, v, count, self.value_size)
 
-    def load_queries(self, block: Queries, first: Value) -> None:
+    def load_queries(self, block: Block) -> None:
+        rows = self.queries.from_corner(block.first * self.group, 0)
         with self.fn.loop(self.group) as head:
-            target = Matrix.dense(self.queries.at(first * self.group + head), self.group * self.queries.row_stride)
+            target = Matrix.dense(rows.at(head), self.group * rows.row_stride)
             source = block.q.from_corner(0, head)
             pages.store_rows(self.isa, target, source, block.mask.tokens, self.size, scale=block.scale * LOG2_E)
 
-    def score(self, block: Queries, first: Value) -> None:
+    def score(self, block: Block) -> None:
         page, (start, stop) = self.page, block.mask.reach(LANES)
         vector_bytes = LANES * page.keys.dtype.size
         keys = Matrix(page.keys + start * padded(self.size), vector_bytes, padded(self.size) * vector_bytes)
-        queries, scores = self.queries.from_corner(first * self.group, 0), self.scores.from_corner(0, start)
-        product = Product(scores, queries, keys, self._rows(block), ceil_div(stop - start, LANES), self.size)
-        self._multiply(product, self.ahead and self.ahead.keys)
-        if (exponents := page.exponents) is not None:
-
-            def scaled(key: Value, _factor: Value, _coordinate: Value, column: Value) -> Value:
-                return key * power_of_two((exponents + start + column).load(key.lanes))
-
+        queries, scores = self.queries.from_corner(block.first * self.group, 0), self.scores.from_corner(0, start)
+        product = Product(scores, queries, keys, self._rows(block), stop - start, self.size)
+        self._multiply(product, self.ahead.keys if self.ahead else None)
+        if exponents := page.exponents:
             with self.fn.when(_any_of(exponents), likely=False):
-                self._multiply_again(product, scaled)
+                own = exponents + start
+                multiply_mended(self.isa, product, lambda k, _q, _i, key: k * power_of_two((own + key).load(k.lanes)))
 
-    def weigh(self, block: Queries, first: Value, is_first_page: Value) -> None:
-        Weigh(self.isa, block.bias and block.bias.terms.data.dtype).call(
-            self.fn,
-            scores=self.scores.data,
-            partials=self._page_partials(first, is_first_page),
-            mask=block.mask,
-            bias=block.bias,
-            group=self.group,
+    def weigh(self, block: Block) -> None:
+        weigh, partials = (
+            Weigh(self.isa, block.bias.terms.data.dtype if block.bias else None),
+            self._page_partials(block),
+        )
+        weigh.call(
+            self.fn, scores=self.scores.data, partials=partials, mask=block.mask, bias=block.bias, group=self.group
         )
 
-    def sum_values(self, block: Queries, first: Value, is_first_page: Value) -> None:
+    def sum_values(self, block: Block) -> None:
         """A weight of 0 leaves a sum as it is, unless the value is not finite. Then the first row shows it too."""
         page, (start, stop) = self.page, block.mask.reach(LANES)
-        sums = self._page_partials(first, is_first_page).from_corner(0, _VALUES)
+        sums = self._page_partials(block).from_corner(0, _VALUES)
         values = Matrix(page.values.at(start), page.values.row_stride, LANES * page.keys.dtype.size)
         weights, width = self.scores.from_corner(0, start), padded(self.value_size)
-        product = Product(sums, weights, values, self._rows(block), width // LANES, stop - start)
-        self._multiply(product, self.ahead and self.ahead.values.data)
+        product = Product(sums, weights, values, self._rows(block), width, stop - start)
+        self._multiply(product, self.ahead.values.data if self.ahead else None)
+        exponents = page.exponents_from(0, of_values=True)
 
-        def weighed(value: Value, weight: Value, key: Value, _column: Value) -> Value:
-            if page.exponents is not None:
-                value = value * power_of_two(page.exponents[PAGE + start + key])
-            return select(weight == 0.0, 0.0, value)
+        def mended(value: Value, weight: Value, key: Value, _column: Value) -> Value:
+            return select(weight == 0.0, 0.0, value * power_of_two(exponents[start + key]) if exponents else value)
 
-        is_wrong = ~(pages.largest_magnitude(sums.data, width) < math.inf)
-        with self.fn.when(
-            is_wrong if page.exponents is None else is_wrong | _any_of(page.exponents + PAGE), likely=False
-        ):
-            self._multiply_again(product, weighed)
+        is_spoiled = ~(pages.largest_magnitude(sums.data, width) < math.inf)
+        with self.fn.when(is_spoiled | _any_of(exponents) if exponents else is_spoiled, likely=False):
+            multiply_mended(self.isa, product, mended)
 
-    def merge(self, block: Queries, first: Value, is_first_page: Value, is_last_page: Value) -> None:
-        partials = self._partials_from(first)
-        with self.fn.when(~is_first_page):
+    def merge(self, block: Block) -> None:
+        partials = self._partials_of(block)
+        with self.fn.when(~block.is_first_page):
             self.add(partials, self.later_partials, self._rows(block))
         if block.out:
-            with self.fn.when(is_last_page):
+            with self.fn.when(block.is_last_page):
                 self.divide(block.out, partials, block.mask.tokens)
 
     def add(self, earlier: Pointer, later: Pointer, rows: Value) -> None:
@@ -119,96 +110,23 @@ class Floats(Method):
         routine = Divide(self.isa, out.data.dtype)
         routine.call(self.fn, out=out, partials=partials, tokens=tokens, group=self.group, size=self.value_size)
 
-    def _rows(self, block: Queries) -> Value:
+    def _rows(self, block: Block) -> Value:
         return block.mask.tokens * self.group
 
-    def _partials_from(self, token: Value) -> Pointer:
-        return self.partials + token * self.group * partial_elements(self.value_size)
+    def _partials_of(self, block: Block) -> Pointer:
+        return self.partials + block.first * self.group * partial_elements(self.value_size)
 
-    def _page_partials(self, first: Value, is_first_page: Value) -> Matrix:
-        address = select(is_first_page, self._partials_from(first).address, self.later_partials.address)
+    def _page_partials(self, block: Block) -> Matrix:
+        address = select(block.is_first_page, self._partials_of(block).address, self.later_partials.address)
         return Matrix.dense(Pointer.at(address, f32), partial_elements(self.value_size) * f32.size)
 
-    def _multiply(self, product: "Product", ahead: Pointer | None) -> None:
-        Multiply(self.isa, product.b.data.dtype, fetches=ahead is not None).call(self.fn, product=product, ahead=ahead)
-
-    def _multiply_again(self, product: "Product", mend: Callable[[Value, Value, Value, Value], Value]) -> None:
-        """The rare and slow way, with `mend(b, a, k, column)` in place of each vector of `b`."""
-        fn, dot = self.fn, fused_dot(self.isa)
-        with fn.loop(product.rows) as row, fn.loop(0, product.vectors * LANES, dot.lanes) as column:
-            tile = Tile(fn, dot, (1, dot.lanes))
-            with fn.loop(product.length) as k:
-                a = product.a.at(row, k).load()
-                b = (product.b.at(k, column // LANES) + column % LANES).load(dot.lanes).to(f32)
-                tile.step(lambda _: a, lambda _: mend(b, a, k, column))
-            product.c.at(row, column).store(tile.sums[0, 0].value)
+    def _multiply(self, product: Product, ahead: Pointer | None) -> None:
+        routine = MultiplyFloats(self.isa, product.b.data.dtype, fetches=ahead is not None)
+        routine.call(self.fn, product=product, ahead=ahead)
 
 
 def _any_of(exponents: Pointer) -> Value:
     return exponents.view(i64).load(PAGE // i64.size).reduce("or") != 0
-
-
-@dataclass(frozen=True)
-class Product:
-    """`c = a @ b`, fused, in order and from zero. `a` and `c` are dense float32, and a column of `b` is a vector."""
-
-    c: Matrix
-    a: Matrix
-    b: Matrix
-    rows: Value
-    vectors: Value
-    length: Value
-
-
-@dataclass(frozen=True)
-class Multiply(Subroutine):
-    """Each element has a sum of its own, so the shape of a tile changes no bit."""
-
-    dtype: DType  # of b
-    fetches: bool  # as much from `ahead` as it reads of `b`: a cache streams from memory
-
-    def emit(self, fn: Function, product: Product, ahead: Pointer | None) -> None:
-        tiling = self.isa.floats
-        accumulators = tiling.rows * tiling.columns // LANES
-        tallest = min(tiling.rows, accumulators)
-        with fn.loop(0, product.rows, tallest) as row:
-            for height in range(1, tallest + 1):
-                widest = min(accumulators // height, _WIDEST)
-                with fn.when(minimum(product.rows - row, tallest) == height), fn.loop(0, product.vectors, widest) as at:
-                    for width in range(1, widest + 1):
-                        with fn.when(minimum(product.vectors - at, widest) == width):
-                            for fetches in self._fetching(row, is_tallest=height == tallest):
-                                self._tile(product, (row, at), (height, width), ahead if fetches else None)
-
-    def _fetching(self, row: Value, *, is_tallest: bool) -> Iterator[bool]:
-        """The first rows do it. Asking again would cost a prompt's later rows a tenth, on a shared core."""
-        if not (self.fetches and is_tallest):
-            yield self.fetches
-            return
-        with row.fn.branch(row == 0) as (first, later):
-            with first:
-                yield True
-            with later:
-                yield False
-
-    def _tile(self, product: Product, at: tuple[Value, Value], shape: tuple[int, int], ahead: Pointer | None) -> None:
-        (row, vector), (height, width) = at, shape
-        fn, dot, vector_bytes = row.fn, fused_dot(self.isa), LANES * self.dtype.size
-        a_rows = [product.a.as_dense(f32).at(row + i) for i in range(height)]
-        b_vectors = [product.b.view(self.dtype).at(0, vector + j) for j in range(width)]
-        tile = Tile(fn, dot, (height, width * LANES))
-        with fn.loop(product.length) as k:
-            if ahead is not None:
-                offset = (vector * product.length + k * width) * vector_bytes
-                pages.fetch_ahead(self.isa, ahead, offset, width * vector_bytes)
-            b_offset = k * product.b.row_stride
-            tile.step(
-                lambda i: a_rows[i][k],
-                lambda j: (b_vectors[j // LANES] + j % LANES).skip(b_offset).load(dot.lanes).to(f32),
-            )
-        c = product.c.as_dense(f32).from_corner(row, vector * LANES)
-        for i, j, sums in tile.results():
-            c.at(i, j).store(sums)
 
 
 @dataclass(frozen=True)
@@ -220,7 +138,7 @@ class Weigh(Subroutine):
     def emit(
         self,
         fn: Function,
-        scores: Annotated[Pointer, f32],
+        scores: Float32s,
         partials: Matrix,
         mask: Mask,
         bias: Bias | None,
@@ -239,7 +157,7 @@ class Weigh(Subroutine):
                     with fn.loop(*keys, LANES) as key:
                         ranks = fn.const(u32, range(LANES)) + (key - first).to(u32)  # those of earlier keys wrap around
                         is_visible = ranks < (last - first).to(u32) if is_edge else None
-                        own = terms and (terms + key).load(LANES, stop - key if is_edge else None).to(f32)
+                        own = (terms + key).load(LANES, stop - key if is_edge else None).to(f32) if terms else None
                         vector = masked((places + key).load(LANES), own, is_visible)
                         if is_edge or terms:
                             (places + key).store(vector)
@@ -284,8 +202,8 @@ class Merge(Subroutine):
     def emit(
         self,
         fn: Function,
-        earlier: Annotated[Pointer, f32],
-        later: Annotated[Pointer, f32],
+        earlier: Float32s,
+        later: Float32s,
         rows: Value,
         value_size: Value,
     ) -> None:
@@ -305,9 +223,7 @@ class Divide(Subroutine):
 
     dtype: DType
 
-    def emit(
-        self, fn: Function, out: Matrix, partials: Annotated[Pointer, f32], tokens: Value, group: Value, size: Value
-    ) -> None:
+    def emit(self, fn: Function, out: Matrix, partials: Float32s, tokens: Value, group: Value, size: Value) -> None:
         with fn.loop(group) as head, fn.loop(tokens) as token:
             partial = partials + (token * group + head) * partial_elements(size)
             result = out.view(self.dtype).at(token, head)

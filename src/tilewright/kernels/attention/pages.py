@@ -3,7 +3,7 @@
     keys    (8 panels, padded size, 16)    a vector holds one coordinate of 16 keys, and so makes 16 scores
     values  (128, padded value size)       a vector holds 16 coordinates of one value; the padding is 0
 
-A cache keeps its pages. Plain attention makes each when it needs it, in float32.
+A cache keeps its pages, in float16 or float32. Plain attention makes each when it needs it, in float32.
 
 In float16, a key or value is stored over a power of two, and the page has those *exponents* as (2, 128) int8.
 An exponent is 0 unless its row's largest number is too large for float16, or would be subnormal there.
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from tilewright.dtypes import DType, f32, i8, i32
-from tilewright.ir import Function, Pointer, Value, Var, clamp, concat, maximum, minimum, round_up, select, transpose
+from tilewright.ir import Function, Pointer, Value, Var, concat, maximum, minimum, round_up, select, transpose
 from tilewright.ir.values import Size
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
@@ -44,20 +44,6 @@ def fetch_next_head(place: Pointer, size: Value) -> None:
     (place + size).prefetch()
 
 
-def fetch_ahead(isa: Isa, start: Pointer, offset: Value, size: int) -> None:
-    """Ask for the next `size` bytes of a page's keys or values, after `offset` have been asked for.
-
-    For a CPU that does better with several streams, each 16 KiB is taken from its four quarters by rotation, 128
-    bytes at a time. That rotates seven bits of the offset.
-    """
-    for pair in range(0, size, 128):
-        place = offset + pair
-        if isa.integers.streams > 1:
-            place = (place & ~0x3F80) | (place & 0x0180) << 5 | (place & 0x3E00) >> 2
-        for line in range(0, min(size - pair, 128), 64):
-            start.skip(place + line).prefetch(level=2)
-
-
 @dataclass(frozen=True)
 class Page:
     keys: Pointer
@@ -65,17 +51,12 @@ class Page:
     value_size: Value
     exponents: Pointer | None = None
 
+    def exponents_from(self, slot: Value | int, *, of_values: bool) -> Pointer | None:
+        return self.exponents and self.exponents + PAGE * of_values + slot
+
     @property
     def values(self) -> Matrix:
         return dense_rows(self.keys + PAGE * padded(self.size), self.value_size)
-
-    def store(self, isa: Isa, k: Matrix, v: Matrix, count: Value, slot: Value | None = None) -> None:
-        """Replace the keys and values, or add to them from `slot` on. The keys must have their exponents already."""
-        first = 0 if slot is None else slot
-        store_keys = StoreKeys(isa, k.data.dtype, self.keys.dtype, appends=slot is not None)
-        store_keys.call(count.fn, page=self.keys, first=first, keys=k, count=count, size=self.size)
-        exponents = self.exponents and self.exponents + PAGE + first
-        store_rows(isa, self.values.from_corner(first, 0), v, count, self.value_size, exponents=exponents)
 
 
 def dense_rows(data: Pointer, size: Value) -> Matrix:
@@ -89,11 +70,10 @@ def store_rows(
     source: Matrix,
     count: Value,
     size: Value,
-    *,
     scale: Value | float = 1.0,
     exponents: Pointer | None = None,
 ) -> None:
-    """`target[i] = source[i] * scale`, with zeros up to a whole vector. Or scale each to float16, and note how."""
+    """`target[i] = source[i] * scale`, with zeros up to a whole vector. Or each row gets one of the `exponents`."""
     routine = StoreRows(isa, source.data.dtype, target.data.dtype, fits=exponents is not None)
     routine.call(count.fn, target=target, source=source, count=count, size=size, scale=scale, exponents=exponents)
 
@@ -130,8 +110,8 @@ class StoreRows(Subroutine):
 def largest_magnitude(row: Pointer, size: Value) -> Value:
     """It is not finite if any number is not."""
     greatest = Var(row.fn.const(i32, 0, LANES))
-    with row.fn.loop(0, size, LANES) as i:
-        greatest.value = maximum(greatest.value, magnitude((row + i).load(LANES, size - i)))
+    for i, rest in row.fn.sweep(size, LANES):
+        greatest.value = maximum(greatest.value, magnitude((row + i).load(LANES, rest)))
     return greatest.value.reduce("max").view(f32)
 
 
@@ -145,35 +125,21 @@ def _exponent(row: Pointer, size: Value) -> Value:
 
 @dataclass(frozen=True)
 class StoreKeys(Subroutine):
-    """Transpose `count` keys into a page's panels, from the slot `first` on.
-
-    The panels at both ends are written whole. Later slots repeat the last key, and if it `appends`, earlier ones stay.
-    """
+    """Transpose `count` keys into whole panels of float32. Later slots repeat the last key."""
 
     source: DType
-    target: DType
-    appends: bool
 
-    def emit(self, fn: Function, page: Pointer, first: Value, keys: Matrix, count: Value, size: Value) -> None:
-        with fn.loop(first & -LANES, first + count, LANES) as slot:
-            panel = page.view(self.target) + slot * padded(size)
-            rows = [keys.as_dense(self.source).at(clamp(slot - first + lane, 0, count - 1)) for lane in range(LANES)]
-            is_earlier = fn.const(i32, range(LANES)) < minimum(first - slot, LANES).to(i32)
-
-            def store(coordinate: Value, vector: Value) -> None:
-                place = panel + coordinate * LANES
-                vector = vector.to(f32).to(self.target)
-                place.store(select(is_earlier, place.load(LANES), vector) if self.appends else vector)
-
-            if not self.appends:  # those keys come from a buffer
-                with fn.loop(0, size, LANES) as i:
-                    for row in rows:
-                        fetch_next_head(row + i, size)
+    def emit(self, fn: Function, page: Annotated[Pointer, f32], keys: Matrix, count: Value, size: Value) -> None:
+        with fn.loop(0, count, LANES) as slot:
+            panel = page + slot * padded(size)
+            rows = [keys.as_dense(self.source).at(minimum(slot + lane, count - 1)) for lane in range(LANES)]
+            with fn.loop(0, size, LANES) as i:
+                for row in rows:
+                    fetch_next_head(row + i, size)
             squares = size & -_SIDE
             with fn.loop(0, squares, _SIDE) as start:
                 sides = [(row + start).load(_SIDE) for row in rows]
-                vectors = [concat(sides[row::_SIDE]) for row in range(_SIDE)]
-                for offset, vector in enumerate(transpose(vectors)):
-                    store(start + offset, vector)
-            with fn.loop(squares, size) as coordinate:
-                store(coordinate, concat([row[coordinate] for row in rows]))
+                for offset, vector in enumerate(transpose([concat(sides[row::_SIDE]) for row in range(_SIDE)])):
+                    (panel + (start + offset) * LANES).store(vector.to(f32))
+            with fn.loop(squares, size) as i:
+                (panel + i * LANES).store(concat([row[i] for row in rows]).to(f32))

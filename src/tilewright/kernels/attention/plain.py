@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tilewright.dtypes import DType, f32, i64
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
 from tilewright.kernels.attention.driver import Bias, Mask, Method, Queries, attend
+from tilewright.kernels.attention.pages import PAGE
 from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Scalar, Signature, Tensor
 from tilewright.runtime.tasks import TASKS_PER_THREAD, Split, cut_into_tasks, units_of
@@ -88,16 +89,22 @@ class Attention(Kernel):
             head = number * group
             first = round_up(maximum(stretch.start - origin, 0), length)
             position = keys - tokens + first
+            mask = Mask(minimum(tokens - first, length), keys, position - args.before, position + args.after + 1)
 
             def rows(array: Tensor, token: Value, head: Value) -> Matrix:
                 return Matrix(array.at(item, origin + token, head), *array.strides[1:3])
 
+            def page(key: Value, head: Value) -> tuple[Matrix, Matrix]:
+                return rows(args.k, key, head // sharing), rows(args.v, key, head // sharing)
+
             def load_page(key: Value, count: Value) -> None:
-                method.load_page(rows(args.k, key, head // sharing), rows(args.v, key, head // sharing), count)
+                first_page, last_page = mask.pages
+                is_last = key == last_page
+                following = page(select(is_last, first_page, key + PAGE), select(is_last, head + group, head))
+                method.load_page(*page(key, head), count, following)
 
             with fn.when(first < tokens):
-                mask = Mask(minimum(tokens - first, length), keys, position - args.before, position + args.after + 1)
-                bias = self.bias and Bias(Matrix.within(args.bias, item, head, first, 0), args.bias.strides[1])
+                bias = Bias(Matrix.within(args.bias, item, head, first, 0), args.bias.strides[1]) if self.bias else None
                 span = Queries(rows(args.q, first, head), args.scale, mask, bias, rows(args.out, first, head))
                 attend(method, span, load_page)
 

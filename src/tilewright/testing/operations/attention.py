@@ -22,7 +22,8 @@ _SIZES = (1, 3, 8, 16, 17, 32, 40, 64, 80)
 
 
 def entries(isa: Isa) -> Iterator[KernelInfo]:
-    for dtype, method in [*((dtype, Floats) for dtype in FLOATS), (f32, Shorts)]:
+    methods: list[tuple[DType, type[Floats | Shorts]]] = [*((dtype, Floats) for dtype in FLOATS), (f32, Shorts)]
+    for dtype, method in methods:
         kernel = Attention(isa, method, dtype, dtype, dtype, dtype, bias=None, ragged=True)
         yield entry("attention", [dtype], (LANES, PAGE), [kernel], cases, "int16" if method is Shorts else "")
     for dtype, cache in ((f32, f16), (f16, f16), (f32, f32)):
