@@ -7,7 +7,7 @@ import pytest
 
 from tilewright.bench import OURS, Pace, Settings, Shape, plot, suites
 from tilewright.bench.peers import LINEARS
-from tilewright.bench.suites import formats, limits, sweep, thin
+from tilewright.bench.suites import formats, limits, programs, sweep, thin
 
 
 class Brief(Settings):
@@ -84,6 +84,16 @@ def test_calls():
     assert spellings.summary["slowest"].value == 1e6 * slowest
     assert programs.contenders == ["program", "plain function"]
     assert programs.worst_errors("program") == {"share of other bits": 0}
+
+
+def test_programs(monkeypatch):
+    monkeypatch.setattr(programs, "_LENGTH", 1000)
+    monkeypatch.setattr(programs, "_MATRICES", [(30, 20)])
+    chains, sums = run("programs")
+    assert {*chains.contenders, *chains.absent} == {OURS, "NumPy", "numexpr", "Numba"}
+    assert [row.figures["launches"].value for row in chains.rows] == [1] * 5
+    for table in (chains, sums):
+        assert all(0 < table.worst_errors(name)["against float64"] < 1e-6 for name in table.contenders)
 
 
 def test_thin(monkeypatch):

@@ -53,7 +53,7 @@ def launched(build, *arrays):
         ("remainder", "int64 int64"),
         ("fmod", "int16 int16"),
         ("less", "int64 uint64"),
-        ("logical_xor", "float32 int8"),
+        ("logical_xor", "float32 float32"),
         ("ceil", "float64"),
         ("square", "bfloat16"),
         ("isfinite", "int8"),
@@ -214,3 +214,15 @@ def test_two_products_take_an_epilogue_each_and_one_that_is_broadcast_takes_none
     got, kernels = launched(lambda trace, x, w: apply("subtract", x, matmul_term(trace, x[0], w)), x, w)
     assert_same(got, x - tw.matmul(x[0], w))
     assert kernels[-1] == "Map"
+
+
+def test_a_product_that_two_launches_need_is_computed_once():
+    x, w, v = RNG.standard_normal((3, 20, 20), np.float32)
+
+    def tangled(trace, x, w, v):
+        first, second = matmul_term(trace, x, w), matmul_term(trace, x, v)
+        return apply("add", apply("add", apply("negative", first), second), first)
+
+    got, kernels = launched(tangled, x, w, v)
+    assert_same(got, -tw.matmul(x, w) + tw.matmul(x, v) + tw.matmul(x, w))
+    assert kernels.count("Gemm") == 2

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.calls.symbols import larger
+from tilewright.calls.symbols import larger, word
 from tilewright.calls.views import Shape, View, broadcast_shapes
 from tilewright.dtypes import from_numpy
 from tilewright.runtime import In, Kernel
@@ -64,31 +64,42 @@ def _split(array: ArrayParameter, view: View) -> tuple[Shape, Shape]:
 
 
 def merged_axes(views: Sequence[View], axes: int) -> list[View]:
+    """As `merged_in_order`, but the longest of those axes is the last of them."""
+    merged = merged_in_order(views, axes)
+    left = merged[0].ndim - views[0].ndim + axes
+    longest = max(range(left), key=lambda axis: merged[0].shape[axis])
+    return merged if longest == left - 1 else [view.moveaxis(longest, left - 1) for view in merged]
+
+
+def merged_in_order(views: Sequence[View], axes: int) -> list[View]:
     """Views of the same elements, with their first `axes` axes merged as far as all strides allow.
 
-    At least one axis is left of those, and the longest is the last of them.
+    At least one axis is left of those. They are in the order of the first view's memory.
     """
     if axes <= 1:
         return [view if axes else view[None] for view in views]
-    leader = views[0]
-    order = [axis for axis in range(axes) if leader.shape[axis] != 1]
-    order.sort(key=lambda axis: -abs(leader.strides[axis]))
-    runs: list[tuple[int, int]] = []  # the extent of each run of axes, and its innermost axis
+    shape = views[0].shape
+    # Dense arrays merge whatever their extents, and then need no guard on which of those are 1.
+    runs = _runs(views, [axis for axis in range(axes) if word(shape[axis]) != 1])
+    if len(runs) > 1:
+        longer = [axis for axis in range(axes) if shape[axis] != 1]
+        runs = _runs(views, sorted(longer, key=lambda axis: -abs(views[0].strides[axis])))
+    extents, innermost = zip(*runs or [(1, 0)], strict=True)
+    return [
+        view.restrided([*extents, *view.shape[axes:]], [*(view.strides[n] for n in innermost), *view.strides[axes:]])
+        for view in views
+    ]
+
+
+def _runs(views: Sequence[View], order: Sequence[int]) -> list[tuple[int, int]]:
+    """The extent of each run of axes that follow each other in all views, and its innermost axis."""
+    runs: list[tuple[int, int]] = []
     for axis in order:
-        extent = leader.shape[axis]
+        extent = views[0].shape[axis]
         if runs and all(view.strides[runs[-1][1]] == view.strides[axis] * extent for view in views):
             extent *= runs.pop()[0]
         runs.append((extent, axis))
-    runs = runs or [(1, 0)]
-    longest = max(range(len(runs)), key=lambda place: runs[place][0])
-    runs.append(runs.pop(longest))
-
-    def merged(view: View) -> View:
-        shape = [extent for extent, _ in runs]
-        strides = [view.strides[axis] for _, axis in runs]
-        return view.restrided([*shape, *view.shape[axes:]], [*strides, *view.strides[axes:]])
-
-    return [merged(view) for view in views]
+    return runs
 
 
 def may_overlap(x: View, y: View) -> bool:

@@ -55,7 +55,7 @@ class Copy(Subroutine):
 
     def emit(self, fn: Function, target: Matrix, source: Matrix, rows: Value, columns: Value) -> None:
         size, element = self.size, UNSIGNED[8 * self.size]
-        flip = fn.index(target.row_stride).eq(size) & fn.index(target.column_stride).ne(size)
+        flip = fn.index(target.row_stride).eq(size) & (fn.index(target.column_stride).ne(size) | columns.eq(1))
 
         def oriented(first: Value | int, second: Value | int) -> tuple[Value, Value]:
             """So that the target's dense axis is the last."""

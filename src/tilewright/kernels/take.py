@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import UNSIGNED, DType
-from tilewright.ir import Function, Pointer, Value, Var, clamp, maximum, minimum, select
+from tilewright.dtypes import UNSIGNED, DType, i64, u64
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.kernels.copy import Copy, Matrix
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
-_UNIT = 2048  # elements
+_UNIT = 1024  # elements, whose indices and offsets stay in L1
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Take(Kernel):
             self._check(fn, args, machine)
         width = minimum(args.n, _UNIT)
         nanoseconds = args.batch * args.m * select(self._takes_rows(args), args.n * self.size // 16 + 4, args.n)
-        return cut_into_tasks(machine, (args.batch, Split(args.m, _UNIT // width), Split(args.n, width)), nanoseconds)
+        grid = args.batch, Split(args.m, _UNIT // width), Split(args.n, width)
+        return cut_into_tasks(machine, grid, nanoseconds, 2 * _UNIT * i64.size)
 
     def _check(self, fn: Function, args: Arguments, machine: Machine) -> None:
         lanes = self.isa.lanes(self.indices)
@@ -51,27 +53,47 @@ class Take(Kernel):
         machine.require((high >= 0) & (high < args.length), message, high, args.length, error=IndexError)
 
     def _takes_rows(self, args: Arguments) -> Value:
-        takes_rows: Value = (args.n > 1) & (args.indices.strides[2] == 0)
-        return takes_rows & args.x.has_dense_rows & args.out.has_dense_rows
+        are_dense = args.x.has_dense_rows & args.out.has_dense_rows
+        takes_rows: Value = are_dense & (args.n > 1) & (args.indices.strides[2] == 0)
+        return takes_rows
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        lanes = self.isa.lanes(UNSIGNED[8 * self.size])
         with units_of(job, index) as (batch, rows, columns):
-
-            def source(i: Value, j: Value | int) -> Pointer:
-                given = fn.index(args.indices.at(batch, i, j).load())
-                place = select(given < 0, given + args.length, given)
-                pointer: Pointer = args.x.at(batch, clamp(place, 0, args.length - 1), j)  # another thread may change it
-                return pointer
-
-            takes_rows = self._takes_rows(args)
-            with fn.when(takes_rows), fn.loop(rows.start, rows.stop) as i:
-                row, target = source(i, columns.start), args.out.at(batch, i, columns.start)
+            x = Matrix.within(args.x, batch, 0, columns.start)
+            indices, out = (Matrix.within(y, batch, rows.start, columns.start) for y in (args.indices, args.out))
+            with fn.when(self._takes_rows(args)), fn.loop(rows.length) as i:
+                source = x.at(_place(fn.index(indices.at(i).load()), args.length))
+                lanes = self.isa.lanes(source.dtype)
                 for j, count in fn.sweep(columns.length, lanes):
-                    (target + j).store((row + j).load(lanes, count), count)
-            # A vector of scattered elements costs a load for each, with or without a gather instruction.
-            with fn.when(args.n == 1), fn.loop(rows.start, rows.stop) as i:
-                args.out.at(batch, i).store(source(i, 0).load())
-            with fn.when(~takes_rows & (args.n > 1)), fn.loop(rows.start, rows.stop) as i:
-                with fn.loop(columns.start, columns.stop) as j:
-                    args.out.at(batch, i, j).store(source(i, j).load())
+                    (out.at(i) + j).store((source + j).load(lanes, count), count)
+            with fn.when(~self._takes_rows(args)):
+                offsets = self._offsets(args, x, indices, rows.length, columns.length, scratch)
+                _pick(out, x, offsets, rows.length, columns.length)
+
+    def _offsets(
+        self, args: Arguments, x: Matrix, indices: Matrix, rows: Value, columns: Value, scratch: Pointer
+    ) -> Matrix:
+        """In bytes, from the top of each element's column of `x`."""
+        lanes = self.isa.lanes(i64)
+        offsets = Matrix.dense(scratch.view(i64), columns * i64.size)
+        given = Matrix.dense((offsets.data + _UNIT).view(self.indices), columns * self.indices.size)
+        Copy(self.isa, self.indices.size)(given, indices, rows, columns)
+        with rows.fn.loop(0, rows * columns, lanes) as i:
+            places = _place((given.data + i).load(lanes).to(i64), args.length)
+            (offsets.data + i).store(places * x.row_stride)
+        return offsets
+
+
+def _place(index: Value, length: Value) -> Value:
+    """It stays inside the axis even if another thread has changed the index since it was checked."""
+    return minimum(select(index < 0, index + length, index).view(u64), (length - 1).view(u64)).view(i64)
+
+
+def _pick(out: Matrix, x: Matrix, offsets: Matrix, rows: Value, columns: Value) -> None:
+    """Scattered elements cost a load each, with or without a gather instruction. The longer axis goes innermost."""
+    fn = rows.fn
+    with fn.branch(rows > columns) as (tall, wide):
+        with tall, fn.loop(columns) as j, fn.loop(rows) as i:
+            out.at(i, j).store(x.at(0, j).skip(offsets.at(i, j).load()).load())
+        with wide, fn.loop(rows) as i, fn.loop(columns) as j:
+            out.at(i, j).store(x.at(0, j).skip(offsets.at(i, j).load()).load())

@@ -38,13 +38,13 @@ def gated_term(
 
 @operation(activate_term, x=TERM, out=OUTPUT)
 def _activate(trace: Trace, x: View, activation: object, out: View | None) -> View:
-    term = activate_term(trace, x, activation, out and float_type(out, "out"))
+    term = activate_term(trace, x, activation, float_type(out, "out") if out else None)
     return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 
 @operation(gated_term, gate=TERM, up=TERM, out=OUTPUT)
 def _gated(trace: Trace, gate: View, up: View, activation: object, out: View | None) -> View:
-    term = gated_term(trace, gate, up, activation, out and float_type(out, "out"))
+    term = gated_term(trace, gate, up, activation, float_type(out, "out") if out else None)
     return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
 
 

@@ -110,7 +110,9 @@ def _typed(x: Any, dtype: DType) -> Term:
 
 def _node(name: str, result: DType, *operands: Term) -> Term:
     x = operands[0]
-    name = (_LOGICAL | _ON_BOOLEANS).get(name, name) if x.dtype is boolean else name
+    if name in _LOGICAL:
+        return node(_LOGICAL[name], boolean, *(astype(operand, boolean) for operand in operands))
+    name = _ON_BOOLEANS.get(name, name) if x.dtype is boolean else name
     if (
         name == "positive"
         or (name in _ROUNDINGS and not result.is_float)
@@ -173,10 +175,10 @@ def _clip(x: Any, low: Any, high: Any) -> Term:
         low = None
     if isinstance(high, int | Symbol) and _is_beyond(high, dtype) and high > 0:
         high = None
-    x = _typed(x, dtype)
+    clipped = _typed(x, dtype)
     if all(isinstance(bound, int | float | np.generic) and bound == bound for bound in (low, high)):
-        return node("clamp", dtype, x, constant(low, dtype), constant(high, dtype))
+        return node("clamp", dtype, clipped, constant(low, dtype), constant(high, dtype))
     for name, bound in (("maximum", low), ("minimum", high)):
         if bound is not None:
-            x = _node(name, dtype, x, _typed(bound, dtype))
-    return x
+            clipped = _node(name, dtype, clipped, _typed(bound, dtype))
+    return clipped

@@ -32,26 +32,23 @@ def evaluate(trace: Trace, term: Term | View, out: View | None = None) -> View:
 
 def _cut(trace: Trace, root: Term) -> Term:
     """The same values from a term that one launch can compute, once parts of it have been launched."""
-    kept: dict[Term, Term] = {}
-    for term in in_order(root):
-        kept[term] = term
-        while term.operands:
-            kept[term] = Term(term.operation, term.dtype, term.shape, tuple(kept[x] for x in term.operands))
-            place = _operand_to_launch(kept[term])
-            if place is None:
-                break
-            operand = term.operands[place]
-            kept[operand] = terms.of(_launch(trace, kept[operand]))
-    return kept[root]
+    while part := next(filter(None, map(_operand_to_launch, in_order(root))), None):
+        product = _sums_in(part)
+        if product and product[0] in _sums_in(_replaced(root, part, Term("array", part.dtype, part.shape))):
+            part = product[0]  # which the rest needs too, and would compute again
+        root = _replaced(root, part, terms.of(_launch(trace, part)))
+    return root
 
 
-def _operand_to_launch(term: Term) -> int | None:
-    """The place of an operand that cannot or should not share the term's launch."""
-    for place, x in enumerate(term.operands):
+def _operand_to_launch(term: Term) -> Term | None:
+    """One that cannot or should not share the term's launch."""
+    if not term.operands:
+        return None
+    for x in term.operands:
         if x.shape is term.shape or x.operation in ("array", "number"):
             continue
-        if (_sums_in(x) and x.shape != term.shape) or (_is_costly(x) and _is_stretched(x.shape, term.shape)):
-            return place
+        if (_sums_in(x) and x.shape != term.shape) or (_is_stretched(x.shape, term.shape) and _is_costly(x)):
+            return x
     parts = list(in_order(term))
     if sum(x.operation == "sums" for x in parts) > 1:
         candidates = [x for x in term.operands if _sums_in(x)]
@@ -59,7 +56,15 @@ def _operand_to_launch(term: Term) -> int | None:
         candidates = list(term.operands)
     else:
         return None
-    return term.operands.index(max(candidates, key=lambda x: len(list(in_order(x)))))
+    return max(candidates, key=lambda x: len(list(in_order(x))))
+
+
+def _replaced(root: Term, old: Term, new: Term) -> Term:
+    copies = {old: new}
+    for term in in_order(root):
+        if term.operands and term is not old:
+            copies[term] = Term(term.operation, term.dtype, term.shape, tuple(copies.get(x, x) for x in term.operands))
+    return copies[root]
 
 
 def _sums_in(term: Term) -> list[Term]:

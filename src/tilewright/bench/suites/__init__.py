@@ -14,6 +14,7 @@ NAMES = (
     "formats",
     "limits",
     "calls",
+    "programs",
     "thin",
     "minmax",
     "topk",

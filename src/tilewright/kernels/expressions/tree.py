@@ -88,7 +88,7 @@ class Expression:
 
 def _operate(node: Node, operands: list[Value]) -> Value:
     if node.operation == "astype":
-        return convert(*operands, dtype=node.dtype)
+        return convert(operands[0], node.dtype)
     if node.operation not in UNROUNDED:
         # float32 holds more than twice the bits of a 16-bit float, so rounding twice gives the same as once.
         operands = [x.to(f32) if x.dtype in (f16, bf16) else x for x in operands]

@@ -22,6 +22,8 @@ from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 Operation: TypeAlias = Literal["add", "multiply"]
 
 _NARROW_BYTES = 512  # of a row. Up to here, a row for each lane fits in L1.
+_FEW_ROWS = 96  # up to here, reading all rows side by side is faster than folding a state
+_PREFETCH_BYTES = 512
 _STATE_BYTES = SUM_LANES * RUN_BYTES
 
 
@@ -79,9 +81,39 @@ class SumAcross(_Sum):
             segment = Segment.of(args, *unit)
             state = Matrix.dense(scratch.view(self.total), segment.lines * self.total.size)
             buffer = Matrix.dense(scratch.skip(_STATE_BYTES).view(self.dtype), segment.lines * self.dtype.size)
-            self._fill_lanes(segment, segment.values(args.x).transposed, state, buffer)
-            self._fold_lanes(state, minimum(segment.length, SUM_LANES), segment.lines)
+            rows = segment.values(args.x).transposed
+            is_wide = (args.x.strides[1] == self.dtype.size) & (segment.lines >= self._wide_lanes)
+            with fn.branch(is_wide & (segment.length <= _FEW_ROWS)) as (few, many):
+                with few, fn.loop(0, segment.lines, self._wide_lanes) as position:
+                    line = minimum(position, segment.lines - self._wide_lanes)
+                    state.at(0, line).store(self._in_registers(rows.from_corner(0, line), segment.length))
+                with many:
+                    self._fill_lanes(segment, rows, state, buffer)
+                    self._fold_lanes(state, minimum(segment.length, SUM_LANES), segment.lines)
             Copy(self.isa, self.total.size)(segment.results(args.totals), state, 1, segment.lines)
+
+    @property
+    def _wide_lanes(self) -> int:
+        return VECTORS * self.isa.lanes(self.total)
+
+    def _in_registers(self, rows: Matrix, length: Value, lane: int = 0, step: int = 1) -> Value:
+        """The total of every `step`-th lane from this one on: the same tree of sums, walked depth first."""
+        fn = length.fn
+        if step < SUM_LANES:
+            total = Var(self._in_registers(rows, length, lane, 2 * step))
+            with fn.when(length > lane + step):
+                total.value = self._combine(total.value, self._in_registers(rows, length, lane + step, 2 * step))
+        else:
+            total = Var(self._stream(rows.at(lane)))
+            with fn.loop(lane + SUM_LANES, length, SUM_LANES) as row:
+                total.value = self._combine(total.value, self._stream(rows.at(row)))
+        return total.value
+
+    def _stream(self, values: Pointer) -> Value:
+        """The CPU's own prefetcher cannot follow so many rows."""
+        for line in range(0, self._wide_lanes * self.dtype.size, 64):
+            values.skip(line + _PREFETCH_BYTES).prefetch(2)
+        return values.load(self._wide_lanes).to(self.total)
 
     def _fill_lanes(self, segment: Segment, rows: Matrix, state: Matrix, buffer: Matrix) -> None:
         fn, length = segment.length.fn, segment.length

@@ -59,7 +59,7 @@ def find_best(trace: Trace, x: View, places: View, largest_wins: bool) -> None:
 def gather(trace: Trace, x: View, places: View, picked: View) -> None:
     """Along the last axis, at places that a kernel has found."""
     kernel = Take(trace.isa, x.itemsize, i64, checked=False)
-    trace.launch(kernel, x=x[..., None], indices=places[..., None], out=picked[..., None])
+    trace.launch(kernel, x=x.mT, indices=places.mT, out=picked.mT)
 
 
 def _launch(trace: Trace, lines: Lines, largest_wins: bool) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from tilewright.calls import View, larger, smaller
-from tilewright.calls.matrices import merged_forward
+from tilewright.calls import View, larger, merged_axes, smaller
+from tilewright.calls.matrices import forward
 from tilewright.ir import ceil_div
 from tilewright.kernels.reductions.lines import RUN_BYTES
 
@@ -29,7 +29,7 @@ class Lines(NamedTuple):
     @classmethod
     def of(cls, x: View, **others: View) -> "Lines":
         """For an `x` that is reduced along its last axis. The others start with the rest of its axes."""
-        views = merged_forward([x, *others.values()], x.ndim - 1)
+        views = merged_axes(forward([x, *others.values()], x.ndim - 1), x.ndim - 1)
         axis = _axis_of_lines(views[0])
         last = views[0].ndim - 2
         x, *moved = (view.moveaxis(axis, last) for view in views)

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright.calls import ARRAY, OUTPUT, Shape, Trace, View, operation, optional
+from tilewright.calls import ARRAY, OUTPUT, Shape, Trace, View, merged_axes, operation, optional
 from tilewright.calls.arrays import as_array, element_of
-from tilewright.calls.matrices import merged_forward
+from tilewright.calls.matrices import forward
 from tilewright.dtypes import bf16, from_numpy
 from tilewright.kernels.reductions import MinMaxAcross, MinMaxAlong
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, result_shape, type_of, without_axes
@@ -98,7 +98,7 @@ def _reduce(trace: Trace, x: View, reduced: int, arrays: Mapping[str, View]) -> 
     """
     kept = x.ndim - reduced
     unrepeated = tuple(slice(1 if stride == 0 else None) for stride in x.strides[:reduced])
-    (x,) = merged_forward([x[unrepeated]], reduced)
+    (x,) = merged_axes(forward([x[unrepeated]], reduced), reduced)
     reduced = x.ndim - kept
     x = x.moveaxis(reduced - 1, -1)  # the longest goes first, and leaves least for a second pass
 
