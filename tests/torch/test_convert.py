@@ -25,8 +25,8 @@ def converted(model):
 def test_a_layer_has_the_bits_of_gemm(inputs, dtype, error):
     layer, x = nn.Linear(150, 40, dtype=dtype), torch.randn(2, 3, 150).to(dtype)
     floats = layer(x)
-    packed = tw.pack(tw.quantize(layer.weight.T, "column"), inputs=inputs.replace("auto", "group"))
-    expected = tw.gemm(x, packed, layer.bias)
+    codes = tw.quantize(layer.weight.T, "column", rotate=inputs == "auto")
+    expected = tw.gemm(x, tw.pack(codes, inputs=inputs.replace("auto", "row")), layer.bias)
     assert tw.torch.quantize(layer, inputs=inputs) is layer
     for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
         with mode():
@@ -88,7 +88,7 @@ def test_a_layer_keeps_its_identity_class_attributes_and_hooks():
     assert isinstance(layer, Tagged)
     assert (layer.tag(), layer.in_features, layer.out_features) == ("kept", 8, 4)
     assert [y.tolist() for y in seen] == [layer.bias.tolist()]
-    assert repr(layer) == "PackedTagged(in_features=8, out_features=4, bias=True, int8 weights, inputs='group')"
+    assert repr(layer) == "PackedTagged(in_features=8, out_features=4, bias=True, int8 weights, inputs='rotated')"
 
 
 def test_shared_layers_and_weights_stay_shared():
@@ -98,15 +98,15 @@ def test_shared_layers_and_weights_stay_shared():
     for each in (model, copy.deepcopy(model)):
         assert each[0] is each[1]
         assert each[0].weight is each[2].weight
-        assert "2.weight_codes" in each.state_dict()
+        assert "2.weight_rotated_codes" in each.state_dict()
 
 
 def test_a_weight_shared_with_a_skipped_layer_stays_exact_there():
     a, b, x = nn.Linear(8, 8), nn.Linear(8, 8), torch.randn(8)
     b.weight = a.weight
     expected = b(x)
-    model = tw.torch.quantize(nn.Sequential(a, b), skip=["1"])
-    assert converted(model) == ["0"]
+    with pytest.warns(UserWarning, match="left '0' alone: a module that is not converted with it needs its floats"):
+        assert not converted(tw.torch.quantize(nn.Sequential(a, b), skip=["1"]))
     assert a.weight is b.weight
     assert torch.equal(b(x), expected)
 
@@ -254,7 +254,8 @@ def test_auto_finds_the_output_head(sign):
     if sign != "shape":
         model["value"] = nn.Linear(8, 1)
     assert "int8" in repr(tw.torch.quantize(copy.deepcopy(model), inputs="group"))
-    assert repr(tw.torch.quantize(model)).count("16-bit") == ("16-bit" in repr(head)) == (sign != "none")
+    assert repr(tw.torch.quantize(model)).count("16-bit") == {"tie": 2, "none": 0}.get(sign, 1)
+    assert ("16-bit" in repr(head)) == (sign != "none")
 
 
 @pytest.mark.parametrize(

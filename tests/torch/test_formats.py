@@ -88,8 +88,8 @@ def test_what_auto_chooses():
         return [repr(layer).rpartition("True, ")[2] for layer in tw.torch.quantize(Tied(), **options).children()]
 
     table, head = "PackedEmbedding(31, 75, int8 weights)", "int8 weights, inputs='float')"
-    assert formats(bits=4) == ["Embedding(31, 75)", "int4 weights, inputs='row')", head]
-    assert formats(embeddings=True) == [table, "int8 weights, inputs='group')", head]
+    assert formats(bits=4) == [table, "int4 weights, inputs='row')", head]
+    assert formats(embeddings=True) == [table, "int8 weights, inputs='rotated')", head]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -110,8 +110,7 @@ def test_a_state_dict_loads_to_the_same_bits(converted, options, how):
         for key, tensor in state.items():
             target.load_state_dict({key: tensor}, strict=False)
     else:
-        assigns = how == "assigned" and "embeddings" in options  # it would part a float table from its head
-        target.load_state_dict(state, assign=assigns)
+        target.load_state_dict(state, assign=how == "assigned")
     assert torch.equal(target(TOKENS), source(TOKENS))
     assert target.head.weight is target.embed.weight
 
@@ -189,10 +188,11 @@ def test_graphs_unpack_nothing(monkeypatch):
         assert torch.equal(graph(TOKENS), model(TOKENS))
 
 
-def test_a_tied_head_shares_the_one_copy_of_its_table():
+@pytest.mark.parametrize("options", [{"embeddings": True}, {"bits": 4}])
+def test_a_tied_head_shares_the_one_copy_of_its_table(options):
     model = Tied()
     floats = weakref.ref(model.embed.weight.untyped_storage())
-    tw.torch.quantize(model, embeddings=True, skip="body")
+    tw.torch.quantize(model, skip="body", **options)
     assert floats() is None
     assert model.head.weight is model.embed.weight
     assert [key for key in model.state_dict() if "body" not in key] == [

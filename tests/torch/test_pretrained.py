@@ -38,14 +38,17 @@ def test_a_folder_loads_to_the_same_bits(make, logits, reload, name, inputs, dty
     assert (loaded.get_output_embeddings().weight is loaded.get_input_embeddings().weight) == (name != "llama")
 
 
-def test_shards_a_cast_model_and_a_second_trip(make, logits, reload, tmp_path):
+def test_shards_a_cast_model_and_a_second_trip(make, logits, reload, transformers, tmp_path):
     model = tw.torch.quantize(make("llama")).bfloat16()
     model.model.rotary_emb = make("llama").model.rotary_emb  # it is never saved, and loads as float32
     assert torch.equal(logits(reload(reload(model), max_shard_size=100)), logits(model))
     other = tw.torch.quantize(make("llama")).bfloat16()
-    for shard in tmp_path.glob("model-*.safetensors"):
-        assert not other.load_state_dict(safetensors.torch.load_file(shard), strict=False).unexpected_keys
-    assert torch.equal(other.model.layers[0].mlp.up_proj.weight, model.model.layers[0].mlp.up_proj.weight)
+    other.model.rotary_emb = model.model.rotary_emb
+    assert not any(transformers.trainer_utils.load_sharded_checkpoint(other, tmp_path))
+    assert torch.equal(logits(other), logits(model))
+    for wrong in (make("llama"), tw.torch.quantize(make("gpt2"))):
+        with pytest.raises(RuntimeError, match=r"(?s)Unexpected key.*up_proj\.weight_rotated_codes"):
+            transformers.trainer_utils.load_sharded_checkpoint(wrong, tmp_path)
 
 
 def test_a_model_of_which_only_parts_were_converted(make, logits, reload):
@@ -84,17 +87,19 @@ def test_saving_marks_neither_the_model_nor_a_float_one(make, logits, reload, tm
 
 def test_a_process_refuses_the_folder_until_it_has_used_tilewright(make, logits, python, tmp_path):
     model = tw.torch.quantize(make("gpt2"))
-    model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, max_shard_size=10_000)
     torch.save(logits(model), tmp_path / "logits.pt")
     result = python(
         f"""
         import pytest, torch
         from transformers import AutoModelForCausalLM
+        from transformers.trainer_utils import load_sharded_checkpoint
         with pytest.raises(RuntimeError, match="mismatched"):
             AutoModelForCausalLM.from_pretrained({str(tmp_path)!r})
         tw.torch
         model = AutoModelForCausalLM.from_pretrained({str(tmp_path)!r})
         assert torch.equal(model(torch.arange(3, 17).reshape(2, 7)).logits, torch.load("{tmp_path}/logits.pt"))
+        load_sharded_checkpoint(model, {str(tmp_path)!r})  # which was imported before us
         """
     )
     assert "got tilewright" in result.stderr

@@ -14,6 +14,10 @@ TOKENS = torch.arange(3, 17).reshape(2, 7)
 MODELS = ["gpt2", "llama", "bert", "t5"]
 
 
+def _has_16_bits(module):
+    return repr(module).startswith("Packed") and "16-bit" in repr(module)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_is_close_and_describes_itself_as_before(make, logits, name, dtype, error, monkeypatch):
@@ -24,7 +28,8 @@ def test_a_model_is_close_and_describes_itself_as_before(make, logits, name, dty
     assert 0 < error(logits(model), expected) < 0.04
     assert (model.dtype, model.device.type, model.num_parameters()) == (dtype, "cpu", parameters)
     assert not {"Linear", "Conv1D"} & {type(module).__name__ for module in model.modules()}
-    assert repr(model).count("16-bit") == repr(model.get_output_embeddings()).count("16-bit") == 1
+    in_16_bits = [module for module in model.modules() if _has_16_bits(module)]
+    assert {id(module.weight) for module in in_16_bits} == {id(model.get_output_embeddings().weight)}
 
 
 def test_conv1d_keeps_its_orientation(transformers, error):
@@ -75,6 +80,15 @@ def test_resizing_the_vocabulary(make, logits, name, error):
     model.resize_token_embeddings(95)
     assert logits(model).shape[-1] == 95
     assert error(logits(model)[..., :90], expected) < 1e-3
+
+
+def test_a_tied_table_with_a_forward_of_its_own_goes_with_its_head(make, logits, error, monkeypatch):
+    model = make("gemma")
+    expected = logits(model)
+    tw.torch.quantize(model)
+    monkeypatch.delattr("tilewright.torch.matrix.Matrix.values")
+    assert "16-bit" in repr(model.get_input_embeddings())
+    assert 0 < error(logits(model), expected) < 0.03
 
 
 def test_compiling(make, logits):

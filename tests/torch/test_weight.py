@@ -18,7 +18,7 @@ def layer():
 
 def values_of(layer):
     state = layer.state_dict()
-    return state["weight_codes"] * state["weight_scales"]
+    return state["weight_rotated_codes"] * state["weight_scales"]
 
 
 def test_metadata_and_linear_unpack_nothing(layer, monkeypatch):
@@ -91,6 +91,15 @@ def test_a_write_through_numpy_is_refused_and_not_lost(layer):
         with pytest.raises(ValueError, match="read-only"):
             array += 1
     assert np.array(layer.weight.data).flags.writeable
+
+
+@torch.no_grad()
+def test_a_stale_view_cannot_undo_a_write(layer):
+    first, second = layer.weight[0], layer.weight[1]
+    first.fill_(1).zero_()
+    with pytest.raises(RuntimeError, match="changed since the view was taken"):
+        second.zero_()
+    assert not layer.weight[0].any()
 
 
 def test_data_of_another_shape_is_refused(layer):

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.conversion import format_for, pack_as, quantize_as
 from tilewright.dtypes import Array
+from tilewright.formats import Format
 from tilewright.models.checkpoint import LargeMatrix
 from tilewright.models.layers import Norm
 
@@ -29,13 +31,12 @@ def to_matrix(tensors: Sequence[Any], bits: int | None, after: Norm | None) -> t
     arrays = [to_floats(tensor) for tensor in tensors]
     if bits in (16, 32):
         return tw.pack(np.concatenate([_with_bits(array, bits) for array in arrays]).T)
-    if bits == 4:
-        return tw.pack(stack_quantized([tw.quantize(run, "row", bits=4) for run in _runs(arrays)]).T)
-    if after is None:
-        return tw.pack(_rotated(_runs(arrays)).T)
+    format = format_for(bits or 8)
+    if after is None or not format.rotated:
+        return pack_as(format, _quantized(format, _runs(arrays)))
     scales = _smoothing_scales(arrays, after)
     smoothed = (run * scales for run in _runs(arrays))
-    return tw.pack(_rotated(smoothed).T, input_scales=1 / scales)
+    return pack_as(format, _quantized(format, smoothed), input_scales=1 / scales)
 
 
 def to_table(tensor: Any, bits: int | None) -> Any:
@@ -43,7 +44,7 @@ def to_table(tensor: Any, bits: int | None) -> Any:
     if bits is None and isinstance(tensor, tw.Quantized):
         return tensor
     array = to_floats(tensor)
-    return _with_bits(array, bits) if bits in (16, 32) else _rotated(_runs([array]))
+    return _with_bits(array, bits) if bits in (16, 32) else _quantized(format_for(8), _runs([array]))
 
 
 def to_floats(tensor: Any) -> Array:
@@ -107,8 +108,8 @@ def _with_bits(array: Array, bits: int) -> Array:
         return array.astype(f"float{bits}")
 
 
-def _rotated(runs: Iterator[Array]) -> tw.Quantized:
-    return stack_quantized([tw.quantize(run, "row", rotate=True) for run in runs])
+def _quantized(format: Format, runs: Iterator[Array]) -> tw.Quantized:
+    return stack_quantized([quantize_as(format, run) for run in runs])
 
 
 def _runs(arrays: Sequence[Array]) -> Iterator[Array]:

@@ -68,7 +68,7 @@ def roles(keys: Mapping[str, Any]) -> list[str]:
 
 
 def codes_of(quantized: Any) -> Array:
-    return pack_nibbles(quantized.codes) if quantized.bits == 4 else quantized.codes  # type: ignore[no-any-return]
+    return pack_nibbles(quantized.codes) if quantized.bits == 4 else quantized.codes
 
 
 def factors_of(value: Any) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """Which of a model's layers are converted, to what, and what the user should hear of the others."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -10,10 +10,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import torch
 from torch import nn
 
+from tilewright.conversion import TABLE, format_for, head_format
+from tilewright.formats import Format
 from tilewright.torch.layer import PackedLayer, kind_of
-from tilewright.torch.matrix import Format
 from tilewright.torch.operators import FLOATS
-from tilewright.torch.sharing import Sharing
+from tilewright.torch.sharing import identity, keeping_floats
 
 Inputs: TypeAlias = Literal["auto", "rotated", "row", "group", "float"]
 
@@ -30,56 +31,55 @@ class Request(NamedTuple):
     subclasses: tuple[type, ...]
 
 
-def choose(model: nn.Module, request: Request) -> tuple[dict[Any, Format], list[str]]:
-    """The format of each layer that is to be converted, and the lines of a warning."""
+def choose(model: nn.Module, request: Request) -> tuple[dict[Any, Format], list[Any], list[str]]:
+    """The format of each layer that is to be converted, the tables that only a tie brings in, and a warning's lines."""
     names: dict[nn.Module, list[str]] = defaultdict(list)
     for name, module in model.named_modules(remove_duplicate=False):
         names[module].append(name)
     layers = [module for module in names if kind_of(type(module))]
-    layers = [layer for layer in layers if request.embeddings or not isinstance(layer, nn.Embedding)]
+    if not request.embeddings:
+        layers = [layer for layer in layers if not isinstance(layer, nn.Embedding)]
     if not layers:
-        return {}, ["the model has no nn.Linear or Conv1D layer"]
+        return {}, [], ["the model has no nn.Linear or Conv1D layer"]
     skipped = {pattern: {module for module in names if _covers(pattern, names[module])} for pattern in request.skip}
     spared = _adapters(model).union(*skipped.values())
 
-    formats = _formats(model, request, [layer for layer in layers if layer not in spared], names)
-    reasons = {layer: _obstacle(layer, formats[layer], request) for layer in formats}
+    chosen = [layer for layer in layers if layer not in spared]
+    weights = {_weight_of(layer) for layer in chosen if not isinstance(layer, nn.Embedding)} - {id(None)}
+    tied = [x for x in names if isinstance(x, nn.Embedding) and _weight_of(x) in weights and x not in spared]
+    formats = _formats(model, request, [*chosen, *tied], names)
+    implied = [x for x in tied if not request.embeddings or _obstacle(x, formats[x], request.subclasses)]
+    subclasses = (*request.subclasses, *map(type, implied))  # whatever their own `forward` does with the weight
+    reasons = {layer: _obstacle(layer, formats[layer], subclasses) for layer in formats}
     formats = {layer: formats[layer] for layer in formats if not reasons[layer] and not isinstance(layer, PackedLayer)}
-    sharing = Sharing(model, formats)
-    for table in [layer for layer in formats if isinstance(layer, nn.Embedding) and sharing.must_keep(layer.weight)]:
-        reasons[table] = "a module that is not converted with it needs its floats"
-        del formats[table]
+    for layer in keeping_floats(model, formats):
+        reasons[layer] = "a module that is not converted with it needs its floats"
+        del formats[layer]
 
     left_alone = defaultdict(list)
     for layer, reason in reasons.items():
         left_alone[reason].append(repr(names[layer][0]) if names[layer][0] else "the model")
     remarks = [f"left {_listed(which)} alone: {reason}" for reason, which in left_alone.items() if reason]
     remarks += [f"skip={each!r} matches no linear layer" for each in skipped if skipped[each].isdisjoint(layers)]
-    return formats, remarks + _mostly_float(model, formats, spared)
+    return formats, [table for table in implied if table in formats], remarks + _mostly_float(model, formats, spared)
 
 
 def _formats(
     model: nn.Module, request: Request, layers: list[nn.Module], names: dict[nn.Module, list[str]]
 ) -> dict[Any, Format]:
-    """With "auto", a head keeps more precision than the other layers, since each of its errors reaches a logit."""
     if request.inputs != "auto":
-        return dict.fromkeys(layers, Format(request.inputs, request.bits))
-    tables = {layer for layer in layers if isinstance(layer, nn.Embedding)}
-    table_weights = {id(table._parameters.get("weight")) for table in tables}
-    heads = _output_heads(model, names)
-    formats = {}
-    for layer in layers:
-        is_table = id(layer._parameters.get("weight")) in table_weights
-        if is_table or (layer in heads and request.bits == 4):
-            formats[layer] = Format("float")
-        elif layer in heads:
-            formats[layer] = Format("half")
-        else:
-            formats[layer] = Format("group" if request.bits == 8 else "row", request.bits)
-    return formats
+        return dict.fromkeys(layers, format_for(request.bits, request.inputs))
+    heads = _output_heads(model, names) & names.keys()
+    tables = [layer for layer in layers if isinstance(layer, nn.Embedding) and request.embeddings]
+    special = {_weight_of(head): head_format(request.bits) for head in heads} | {_weight_of(x): TABLE for x in tables}
+    return {layer: special.get(_weight_of(layer), format_for(request.bits)) for layer in layers}
 
 
-def _obstacle(layer: nn.Module, format: Format, request: Request) -> str | None:
+def _weight_of(layer: nn.Module) -> Hashable:
+    return identity(layer._parameters.get("weight"))
+
+
+def _obstacle(layer: nn.Module, format: Format, subclasses: tuple[type, ...]) -> str | None:
     weight, kind = layer._parameters.get("weight"), kind_of(type(layer))
     if isinstance(layer, PackedLayer):
         return None if layer._mirror.format == format else "it is converted already, with other inputs or bits"
@@ -87,7 +87,7 @@ def _obstacle(layer: nn.Module, format: Format, request: Request) -> str | None:
         return "nn.MultiheadAttention reads its weight and never calls it"
     if getattr(layer.forward, "__func__", None) is not type(layer).forward:
         return "it has a forward of its own"
-    if kind and type(layer).forward is not kind.forward and not isinstance(layer, request.subclasses):
+    if kind and type(layer).forward is not kind.forward and not isinstance(layer, subclasses):
         return f"it has a forward of its own; subclasses=[{type(layer).__name__}] converts it all the same"
     if weight is None or nn.utils.parametrize.is_parametrized(layer):
         return "its parameters are computed, as by pruning or a parametrization"
@@ -125,8 +125,8 @@ def _output_heads(model: nn.Module, names: dict[nn.Module, list[str]]) -> set[An
         with suppress(AttributeError, NotImplementedError):
             heads.add(module.get_output_embeddings())  # type: ignore[operator]
     heads |= {getattr(head, "base_layer", None) for head in heads}  # where PEFT has wrapped it
-    tables = {id(table) for embedding in embeddings for table in embedding.parameters()}
-    heads |= {layer for layer in linears if id(layer._parameters.get("weight")) in tables}
+    tables = set(map(_weight_of, embeddings))
+    heads |= {layer for layer in linears if _weight_of(layer) in tables}
     vocabulary = max((embedding.num_embeddings for embedding in embeddings), default=-1)
     return heads | {last for last in linears[-1:] if getattr(last, "out_features", None) == vocabulary}
 

@@ -1,16 +1,17 @@
 """`quantize`: its arguments, and the change that it makes to a model."""
 
 import warnings
-from collections.abc import Iterable, Mapping
-from numbers import Integral
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 from torch import Tensor, nn
 
+from tilewright.formats import Format
+from tilewright.ops.format_checks import checked_bits
 from tilewright.torch.choice import Inputs, Request, choose
 from tilewright.torch.layer import empty_matrix, kind_of, packed_class
-from tilewright.torch.matrix import Format, Matrix
-from tilewright.torch.sharing import Sharing
+from tilewright.torch.matrix import Matrix
+from tilewright.torch.sharing import identity, keeping_floats
 from tilewright.torch.weight import as_parameter
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -35,18 +36,20 @@ def quantize(
 ) -> Model:
     """Give a model's `nn.Linear` and Hugging Face `Conv1D` layers weights of 8 or 4 `bits`, in place, and return it.
 
-    `inputs` is "rotated", or as in `tw.pack`. "auto" is "group" for 8 bits and "row" for 4, except that a language
-    model's output head keeps more precision. `embeddings` converts `nn.Embedding` too. `skip` holds names or glob
-    patterns of modules to leave alone, with all that they contain. `subclasses` holds classes to convert even though
-    they have a `forward` of their own. A warning names any other layer that is left alone, and the reason. After an
-    error nothing has changed.
+    `inputs` is "rotated", or as in `tw.pack`. "auto" is "rotated" for 8 bits and "row" for 4, except that a language
+    model's output head keeps more precision. An `nn.Embedding` is converted if it is tied to a converted layer, or with
+    `embeddings`. `skip` holds names or glob patterns of modules to leave alone, with all that they contain.
+    `subclasses` holds classes to convert even though they have a `forward` of their own. A warning names any other
+    layer that is left alone, and the reason. After an error nothing has changed.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model has type {type(model).__name__}; it must be a torch.nn.Module")
-    formats, remarks = choose(model, _checked_request(inputs, skip, bits, embeddings, subclasses))
+    formats, implied, remarks = choose(model, _checked_request(inputs, skip, bits, embeddings, subclasses))
     if remarks:
         warnings.warn("\n  ".join(["tilewright.torch.quantize:", *remarks]), stacklevel=2)
     convert(model, prepare(model, formats))
+    for table in implied:
+        table._is_implied = True
     return model
 
 
@@ -54,10 +57,7 @@ def _checked_request(inputs: Any, skip: Any, bits: Any, embeddings: Any, subclas
     if not isinstance(inputs, str) or inputs not in get_args(Inputs):
         kind = ValueError if isinstance(inputs, str) else TypeError
         raise kind(f'inputs is {inputs!r}; it must be "auto", "rotated", "row", "group" or "float"')
-    if not isinstance(bits, Integral) or bits not in (4, 8):
-        kind = ValueError if isinstance(bits, Integral) else TypeError
-        raise kind(f"bits is {bits!r}; it must be 4 or 8")
-    if bits == 4 and inputs == "group":
+    if checked_bits(bits) == 4 and inputs == "group":
         raise ValueError('inputs="group" is for 8 bits: 4-bit weights have their inputs quantized in their own blocks')
     if not isinstance(embeddings, bool):
         raise TypeError(f"embeddings is {embeddings!r}; it must be True or False")
@@ -77,21 +77,20 @@ def _one_or_many(given: Any) -> tuple[Any, ...]:
 
 def prepare(model: nn.Module, formats: Mapping[Any, Format]) -> dict[Any, Conversion]:
     """All that can fail, before the first change."""
-    sharing = Sharing(model, formats)
+    mirrored = keeping_floats(model, formats)  # only in a model that is loaded as an earlier release converted it
     conversions = {}
-    packed: dict[int, Any] = {}
+    packed: dict[Hashable, Any] = {}
     for layer in sorted(formats, key=lambda layer: not isinstance(layer, nn.Embedding)):  # a table before its head
         weight, mirror = layer.weight, empty_matrix(layer, formats[layer])
-        if sharing.must_keep(weight):
-            mirror.aliases = sharing.aliases(weight)
-            conversions[layer] = Conversion(weight, mirror.mirror(weight), is_tied=True)
-        elif id(weight) in packed:
-            conversions[layer] = Conversion(packed[id(weight)], mirror, is_tied=packed[id(weight)].matrix.is_table)
+        if layer in mirrored:
+            conversions[layer] = Conversion(weight, mirror, is_tied=True)
+        elif (shared := packed.get(identity(weight))) is not None:
+            conversions[layer] = Conversion(shared, mirror, is_tied=shared.matrix.is_table)
         else:
             matrix = mirror.empty_like()
             matrix.fill(weight)
-            packed[id(weight)] = as_parameter(matrix, weight.dtype, weight.requires_grad)
-            conversions[layer] = Conversion(packed[id(weight)], mirror, is_tied=False)
+            packed[identity(weight)] = as_parameter(matrix, weight.dtype, weight.requires_grad)
+            conversions[layer] = Conversion(packed[identity(weight)], mirror, is_tied=False)
     return conversions
 
 

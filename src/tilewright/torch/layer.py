@@ -9,14 +9,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from tilewright.conversion import mode_of
+from tilewright.formats import Format
 from tilewright.torch import parts
-from tilewright.torch.matrix import Format, Matrix
+from tilewright.torch.matrix import Matrix
 from tilewright.torch.operators import FLOATS
 from tilewright.torch.weight import PackedWeight, as_parameter, embedding, linear
 
 
 class PackedLayer(nn.Module):
-    """Its `weight` is a `PackedWeight`, unless an unconverted module shares the floats or the user assigns some.
+    """Its `weight` is a `PackedWeight`, unless the user assigns floats, or a stored model shares them with a table.
 
     Floats then stay the truth, so that a tie holds, and a linear layer multiplies by `_mirror`, a packed copy.
     """
@@ -25,8 +27,13 @@ class PackedLayer(nn.Module):
     bias: Tensor | None
     _mirror: Matrix
     _tied: bool  # whether another module answers for the weight in a `state_dict`
+    _is_implied = False  # a table that was converted only because its head was
     _float_class: type
     _half_loaded: Mapping[str, Tensor] = {}  # codes that wait for their scales, or the reverse
+
+    @property
+    def _matrix(self) -> Matrix:
+        return self.weight.matrix if isinstance(self.weight, PackedWeight) else self._mirror
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The class's own, in which the `PackedWeight` answers for itself."""
@@ -92,18 +99,22 @@ class PackedLayer(nn.Module):
     ) -> None:
         key, assigns = prefix + "weight", local_metadata.get("assign_to_params_buffers", False)
         is_packed = isinstance(self.weight, PackedWeight)
+        if is_packed and self._matrix.is_table:
+            # Packing makes new memory anyway, and a new parameter would part the table from its head.
+            assigns, local_metadata = False, local_metadata | {"assign_to_params_buffers": False}
         try:
             state_dict = self._with_one_weight(state_dict, prefix, packs_floats=assigns and is_packed)
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{key} cannot be loaded: {error}")
             return
-        if is_packed and self.weight.matrix.is_table:  # type: ignore[attr-defined]
-            # Packing makes new memory anyway, and a new parameter would part the table from its head.
-            assigns, local_metadata = False, local_metadata | {"assign_to_params_buffers": False}
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-        self._mirror.forget()
+        floats = state_dict.get(key)
+        if is_packed and isinstance(floats, Tensor) and type(floats) is not PackedWeight:
+            self._matrix.floats = None  # a float model has its head too, and earlier releases stored only the table
+            if self._is_implied and floats.shape == self.weight.shape:
+                self._matrix.keep(floats.to("cpu", self.weight.dtype))
         if self._tied and not assigns and not self._half_loaded and key in missing_keys:
             missing_keys.remove(key)
 
@@ -139,12 +150,14 @@ class PackedLayer(nn.Module):
         return blank_layer, (self._float_class,), self.__getstate__()
 
     def __repr__(self) -> str:
-        name, shape = type(self).__name__, self.weight.shape
+        name, shape, matrix = type(self).__name__, self.weight.shape, self._matrix
+        weights = "16-bit weights" if matrix.mode == "half" else f"int{matrix.bits} weights"
         if isinstance(self, nn.Embedding):
-            rotated = ", rotated" if self._mirror.mode == "rotated" else ""
-            return f"{name}({shape[0]}, {shape[1]}, int{self._mirror.bits} weights{rotated})"
+            weights = "float weights" if matrix.floats is not None else weights
+            return f"{name}({shape[0]}, {shape[1]}, {weights}{', rotated' if matrix.mode == 'rotated' else ''})"
         k, n = shape if self._mirror.k_first else shape[::-1]
-        return f"{name}(in_features={k}, out_features={n}, bias={self.bias is not None}, {self._mirror.format})"
+        inputs = "" if matrix.mode == "half" else f", inputs={matrix.mode!r}"
+        return f"{name}(in_features={k}, out_features={n}, bias={self.bias is not None}, {weights}{inputs})"
 
 
 class _PlainLinear(PackedLayer):
@@ -185,7 +198,7 @@ def kind_of(cls: type) -> type[nn.Module] | None:
 
 
 def empty_matrix(layer: nn.Module, format: Format) -> Matrix:
-    matrix = Matrix(format.mode, k_first=not isinstance(layer, nn.Linear | nn.Embedding), bits=format.bits)
+    matrix = Matrix(mode_of(format), k_first=not isinstance(layer, nn.Linear | nn.Embedding), bits=format.bits)
     matrix.is_table = isinstance(layer, nn.Embedding)
     return matrix
 

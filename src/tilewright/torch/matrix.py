@@ -1,9 +1,9 @@
 """A layer's weights in packed form, and the ways into and out of that form."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,25 +11,14 @@ import torch
 from torch import Tensor
 
 from tilewright.calls import tensors
+from tilewright.conversion import Mode, format_for, pack_as, quantize_as
 from tilewright.dtypes import Array
+from tilewright.formats import Format
 from tilewright.nn import embedding
-from tilewright.ops import Packed, Quantized, gemm, pack, quantize
+from tilewright.ops import Packed, gemm, matmul, pack
 from tilewright.torch import parts
-from tilewright.torch.ties import Snapshot
-
-Mode: TypeAlias = Literal["row", "group", "float", "rotated", "half"]
 
 _alive: "WeakValueDictionary[int, Matrix]" = WeakValueDictionary()
-
-
-class Format(NamedTuple):
-    """Weights of `bits` bits, whose inputs are treated as `mode` says. In mode "half" they are 16-bit floats."""
-
-    mode: Mode
-    bits: int = 8
-
-    def __str__(self) -> str:
-        return "16-bit weights" if self.mode == "half" else f"int{self.bits} weights, inputs={self.mode!r}"
 
 
 class Matrix:
@@ -44,10 +33,10 @@ class Matrix:
         self.mode, self.bits, self.k_first = mode, bits, k_first
         self.packed: Packed
         self.is_table = False  # whether an embedding holds it
-        self.aliases: Sequence[Tensor] = ()  # other parameters over the memory that it mirrors
+        self.floats: Tensor | None = None  # see `keep`
         self.parameters: WeakValueDictionary[torch.dtype, Tensor] = WeakValueDictionary()
         self.last_state: WeakValueDictionary[str, Tensor] = WeakValueDictionary()
-        self._mirrored: Snapshot | None = None
+        self._checksum: object = None  # of the floats that it mirrors
         self._bias: tuple[Tensor | None, int, Array | None] = None, 0, None
         _alive[key := secrets.randbits(63)] = self
         with torch.inference_mode(False):
@@ -66,7 +55,7 @@ class Matrix:
 
     @property
     def format(self) -> Format:
-        return Format(self.mode, self.bits)
+        return format_for(self.bits, self.mode)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,55 +80,65 @@ class Matrix:
 
     def look_up(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
         """The rows of an (N, K) weight, which are the columns of its `Packed`."""
+        table = self.packed if self.floats is None else self.floats
         try:
-            rows: Tensor = embedding(ids.reshape(-1), self.packed)
+            rows: Tensor = embedding(ids.reshape(-1), table)
         except ValueError as error:
             raise IndexError(*error.args) from None  # as nn.Embedding does
         return rows.reshape(*ids.shape, self.shape[1]).to(dtype)
 
     def fill(self, weight: Tensor) -> None:
-        weight = weight.detach() if self.k_first else weight.detach().T
+        rows = weight.detach().T if self.k_first else weight.detach()
         if self.mode == "half":
-            self.packed = pack(_sixteen_bits(weight))
+            self.packed = pack(_sixteen_bits(rows).T)
         else:
-            self._pack(quantize(weight, "column", bits=self.bits, rotate=self.mode == "rotated"))
+            self.packed = pack_as(self.format, quantize_as(self.format, rows))
+        if self.floats is not None:
+            self.keep(weight)
 
-    def _pack(self, weight: Quantized) -> None:
-        self.packed = pack(weight, inputs=self.mode if self.mode in ("group", "float") else "row")
+    def keep(self, floats: Tensor) -> None:
+        """Keep the floats that it was filled with too, unless it holds them exactly. Only products are then packed."""
+        self.floats = None
+        if not torch.equal(self.values(floats.dtype), floats):
+            self.floats = floats.detach().clone(memory_format=torch.contiguous_format)
 
     def mirror(self, weight: Tensor) -> "Matrix":
-        """Hold a copy of a float weight that lives on. It is packed again whenever that has been written to."""
-        if self._mirrored is None or not self._mirrored.matches(weight):
+        """Hold a copy of a float weight that lives on. Nothing tells of every write to it, so all of it is read."""
+        floats = weight.detach().float() if weight.dtype is torch.float64 else weight.detach()
+        factors = np.sqrt(np.arange(1, weight.shape[1] + 1, dtype=np.float32))
+        checksum = weight.shape, weight.dtype, matmul(floats, factors).numpy().tobytes()
+        if checksum != self._checksum:
             self.fill(weight)
-            self._mirrored = Snapshot(weight, self.aliases)
+            self._checksum = checksum
         return self
 
-    def forget(self) -> None:
-        """Drop what `mirror` made."""
-        self._mirrored = None
-        vars(self).pop("packed", None)
-
     def state(self) -> dict[str, Tensor]:
-        """What was packed, exactly, under the names of a `state_dict`."""
+        """What it holds, exactly, under the names of a `state_dict`."""
+        if self.floats is not None:
+            return {parts.FLOATS: self.floats.clone()}
         weight = self._unpacked()
         if self.mode == "half":
             return {parts.FLOATS: tensors.from_array(weight).contiguous()}
         return parts.to_parts(weight)
 
     def load(self, state: Mapping[str, Tensor], shape: tuple[int, ...] = ()) -> None:
-        """The inverse of `state`. Codes of another format are quantized again."""
+        """The inverse of `state`. Codes of another format are quantized again, but for those of the two defaults."""
+        self.floats = None
         if parts.FLOATS in state:
             self.fill(parts.checked(state, parts.FLOATS, axes=2))
             return
         weight = parts.from_parts(state, self.k_first, shape)
-        is_rotated = weight.rotated is not None
-        if self.mode != "half" and weight.bits == self.bits and is_rotated == (self.mode == "rotated"):
-            self._pack(weight if self.k_first else weight.T)
+        if weight.bits == self.bits == 8 and self.mode in ("rotated", "group"):
+            self.mode = "rotated" if weight.rotated else "group"
+        if self.mode != "half" and weight.bits == self.bits and bool(weight.rotated) == (self.mode == "rotated"):
+            self.packed = pack_as(self.format, weight.T if self.k_first else weight)
         else:
             self.fill(torch.from_numpy(weight.dequantize()))
 
     def values(self, dtype: torch.dtype) -> Tensor:
-        """The floats that the packed weight stands for."""
+        """The floats that the weight stands for."""
+        if self.floats is not None:
+            return self.floats.to(dtype, copy=True)
         weight = self._unpacked()
         values: Tensor = tensors.from_array(weight if self.mode == "half" else weight.dequantize())
         return values.contiguous().to(dtype)
@@ -151,9 +150,10 @@ class Matrix:
         return self._reduce(as_tensors=True)
 
     def _reduce(self, as_tensors: bool = False) -> tuple[Any, ...]:
-        fields: dict[str, Any] = {"bits": self.bits, "is_table": self.is_table, "aliases": self.aliases}
-        if hasattr(self, "packed") and self._mirrored is None:
-            fields |= {"state": (self.state(), self.shape)} if as_tensors else {"packed": self.packed}
+        fields: dict[str, Any] = {"bits": self.bits, "is_table": self.is_table, "floats": self.floats}
+        if hasattr(self, "packed") and self._checksum is None:
+            is_in_tensors = as_tensors and self.floats is None
+            fields |= {"state": (self.state(), self.shape)} if is_in_tensors else {"packed": self.packed}
         return Matrix, (self.mode, self.k_first), fields
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

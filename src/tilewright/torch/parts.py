@@ -55,6 +55,12 @@ def prefixes(keys: Iterable[str]) -> list[str]:
     return [key.removesuffix(SCALES) for key in keys if key.rpartition(".")[2] == SCALES]
 
 
+def weight_key(key: str) -> str:
+    """The key that a float model has in place of this one."""
+    layer, dot, name = key.rpartition(".")
+    return layer + dot + FLOATS if name in (SCALES, *CODES) else key
+
+
 def add_decoys(state: dict[str, Any]) -> None:
     """Put a `weight` beside each layer's codes. A loader that knows no codes refuses its shape, or else gives NaN."""
     for prefix in prefixes(state):

@@ -128,18 +128,21 @@ class _Unpacked(Tensor):
         with torch.inference_mode(False):  # in which writes would not be counted
             values = weight.matrix.values(weight.dtype)
             self = values.as_subclass(cls)
-        self.source = weight.matrix, values
+        self.source, values.packed = (weight.matrix, values), weight.matrix.packed  # type: ignore[attr-defined]
         return self
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        sources = [x.source for x in tree_leaves((args, kwargs)) if isinstance(x, cls)]
+        sources: list[Any] = [x.source for x in tree_leaves((args, kwargs)) if isinstance(x, cls)]
         versions = [values._version for _, values in sources]
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs or {})
         for (matrix, values), version in zip(sources, versions, strict=True):
             if values._version != version:
+                if values.packed is not matrix.packed:  # its other values would undo the write in between
+                    raise RuntimeError("this packed weight has changed since the view was taken; take the view again")
                 matrix.fill(values)
+                values.packed = matrix.packed
             result = tree_map_only(Tensor, partial(cls._kept_in_touch, matrix, values), result)
         if isinstance(result, np.ndarray) and result.base is not None:
             result.flags.writeable = False  # nothing would tell us of a write

@@ -16,9 +16,9 @@ from tilewright.torch import quantize
 
 ENCODERS = ("sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased")
 DECODERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
-ROTATED, FOUR_BITS, FLOAT, DYNAMIC = 'inputs="rotated"', "bits=4", "float32", "quantize_dynamic"
+GROUPS, FOUR_BITS, FLOAT, DYNAMIC = 'inputs="group"', "bits=4", "float32", "quantize_dynamic"
 
-_OPTIONS: dict[str, dict[str, Any]] = {OURS: {}, ROTATED: {"inputs": "rotated"}, FOUR_BITS: {"bits": 4}}
+_OPTIONS: dict[str, dict[str, Any]] = {OURS: {}, GROUPS: {"inputs": "group"}, FOUR_BITS: {"bits": 4}}
 _SENTENCES, _TIMED_SENTENCES = 256, 8
 _WINDOWS, _WINDOW = 4, 512  # of text, for perplexity
 _PROMPT, _NEW_TOKENS = 32, 16
@@ -33,7 +33,7 @@ def run(settings: Settings) -> Iterator[Table]:
 
 
 def encoder_tables(name: str, settings: Settings) -> Iterator[Table]:
-    models, tokenizer = _load(name, transformers.AutoModel, [OURS, ROTATED], settings)
+    models, tokenizer = _load(name, transformers.AutoModel, [OURS, GROUPS], settings)
     texts = sentences(32 if settings.quick else _SENTENCES)
     tokenize = partial(tokenizer, padding=True, return_tensors="pt")
     settings.announce(f"{name}: cosines")
@@ -53,7 +53,7 @@ def encoder_tables(name: str, settings: Settings) -> Iterator[Table]:
 
 
 def decoder_tables(name: str, settings: Settings) -> Iterator[Table]:
-    models, tokenizer = _load(name, transformers.AutoModelForCausalLM, [OURS, ROTATED, FOUR_BITS], settings)
+    models, tokenizer = _load(name, transformers.AutoModelForCausalLM, [OURS, GROUPS, FOUR_BITS], settings)
     tokens = tokenizer("\n\n".join(paragraphs()), return_tensors="pt", verbose=False).input_ids
     settings.announce(f"{name}: perplexity")
     windows = tokens.split(_WINDOW, 1)[: 1 if settings.quick else _WINDOWS]
@@ -94,7 +94,7 @@ def _race(
     try:
         with torch.inference_mode():
             contenders = [
-                Contender(who, partial(prepare, model), unscored="ours too" if who in (ROTATED, FOUR_BITS) else "")
+                Contender(who, partial(prepare, model), unscored="ours too" if who in (GROUPS, FOUR_BITS) else "")
                 for who, model in models.items()
             ]
             row = contest(label, work, contenders, settings, threads=threads, pace=None if settings.quick else _PACE)

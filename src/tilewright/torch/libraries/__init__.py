@@ -15,6 +15,7 @@ from typing import Any
 # A library's module, and ours that extends it when it is imported.
 _EXTENSIONS = {
     "transformers.modeling_utils": "transformers",
+    "transformers.trainer_utils": "transformers_shards",
     "sentence_transformers.base.modules.module": "sentence_transformers",
     "peft.utils.other": "peft",
     "huggingface_hub.hub_mixin": "huggingface_hub",

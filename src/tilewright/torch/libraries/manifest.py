@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, get_args
 
 from torch import nn
 
+from tilewright.conversion import Mode, format_for
+from tilewright.formats import Format
 from tilewright.torch.convert import convert, prepare
 from tilewright.torch.layer import PackedLayer, kind_of
-from tilewright.torch.matrix import Format, Mode
 from tilewright.torch.weight import PackedWeight
 
 VERSION = 1
@@ -16,6 +17,7 @@ VERSION = 1
 class Entry(NamedTuple):
     format: Format
     owner: str | None  # the first layer that holds its packed weight; None if it keeps floats
+    is_implied: bool
 
 
 def describe(model: nn.Module) -> dict[str, Any] | None:
@@ -25,9 +27,10 @@ def describe(model: nn.Module) -> dict[str, Any] | None:
     for name, layer in model.named_modules(remove_duplicate=False):
         if not isinstance(layer, PackedLayer):
             continue
-        matrix = layer.weight.matrix if isinstance(layer.weight, PackedWeight) else layer._mirror
+        matrix = layer._matrix
         owner = owners.setdefault(matrix, name) if isinstance(layer.weight, PackedWeight) else None
         layers[name] = {"mode": matrix.mode, "bits": matrix.bits} | ({} if owner == name else {"owner": owner})
+        layers[name] |= {"implied": True} if layer._is_implied else {}
     return {"version": VERSION, "layers": layers} if layers else None
 
 
@@ -38,8 +41,10 @@ def convert_as(model: nn.Module, text: str | bytes) -> None:
     except ValueError:
         manifest = None
     modules = dict(model.named_modules(remove_duplicate=False))
-    formats = {checked_layer(modules.get(name), name): entry.format for name, entry in entries(manifest).items()}
-    convert(model, prepare(model, {x: format for x, format in formats.items() if not isinstance(x, PackedLayer)}))
+    saved: dict[Any, Entry] = {checked_layer(modules.get(name), name): x for name, x in entries(manifest).items()}
+    convert(model, prepare(model, {x: entry.format for x, entry in saved.items() if not isinstance(x, PackedLayer)}))
+    for layer, entry in saved.items():
+        layer._is_implied = entry.is_implied
 
 
 def entries(manifest: Any) -> dict[str, Entry]:
@@ -54,7 +59,7 @@ def _entry(name: str, fields: Any) -> Entry:
     if isinstance(fields, dict) and fields.get("mode") in get_args(Mode) and fields.get("bits") in (4, 8):
         owner = fields.get("owner", name)
         if isinstance(owner, str | None):
-            return Entry(Format(fields["mode"], int(fields["bits"])), owner)
+            return Entry(format_for(int(fields["bits"]), fields["mode"]), owner, fields.get("implied") is True)
     raise ValueError(f"tilewright's record of the layer {name!r} is damaged: {fields!r}")
 
 

@@ -1,7 +1,8 @@
-"""Putting a function of ours round a method of another library's class."""
+"""Putting a function of ours round a method or a function of another library."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from types import FunctionType
 from typing import Any
 
 
@@ -17,5 +18,18 @@ def around(cls: type, name: str) -> Callable[[Callable[..., Any]], None]:
             return function(original, *args, **kwargs)
 
         setattr(cls, name, classmethod(replacement) if is_classmethod else replacement)
+
+    return install
+
+
+def around_function(theirs: Any) -> Callable[[Callable[..., Any]], None]:
+    """As `around`. The function is changed in place, since a program may have imported it by name before us."""
+
+    def relay(*args: Any, _ours: Any, **kwargs: Any) -> Any:
+        return _ours(*args, **kwargs)
+
+    def install(ours: Callable[..., Any]) -> None:
+        theirs.__wrapped__ = FunctionType(theirs.__code__, theirs.__globals__, None, theirs.__defaults__)
+        theirs.__code__, theirs.__kwdefaults__ = relay.__code__, {"_ours": partial(ours, theirs.__wrapped__)}
 
     return install

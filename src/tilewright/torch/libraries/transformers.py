@@ -18,12 +18,12 @@ from transformers.quantizers.auto import register_quantization_config, register_
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from tilewright.formats import Format
 from tilewright.torch import parts
 from tilewright.torch.convert import Conversion, convert, prepare
 from tilewright.torch.layer import empty_matrix, kind_of
 from tilewright.torch.libraries import manifest
 from tilewright.torch.libraries.methods import around
-from tilewright.torch.matrix import Format
 from tilewright.torch.weight import PackedWeight, as_parameter
 
 METHOD = "tilewright"
@@ -97,16 +97,17 @@ class Loader(HfQuantizer):
         modules = dict(model.named_modules(remove_duplicate=False))
         weights: dict[str, Tensor] = {}
         entries = manifest.entries(self.quantization_config.to_dict())
+        implied = {name for name, entry in entries.items() if entry.is_implied}
         with ExitStack() as stack, torch.device("cpu"):
             files = _open(kwargs.get("checkpoint_files"), stack)
-            for name, (format, owner) in entries.items():
+            for name, (format, owner, is_implied) in entries.items():
                 if (layer := _find(modules, name, model.base_model_prefix)) is None:
                     continue  # this class has another head than the one that was saved
-                self._formats[layer] = format
+                self._formats[layer], layer._is_implied = format, is_implied
                 if owner is None:
                     continue
                 if owner not in weights:
-                    weights[owner] = _read_weight(files, owner, layer, format)
+                    weights[owner] = _read_weight(files, owner, layer, format, owner in implied)
                 layer.weight = weights[owner]
                 self._undo.enter_context(layer.register_state_dict_post_hook(_hide_weight))
         ignored = model._keys_to_ignore_on_load_unexpected
@@ -155,7 +156,7 @@ def _open(paths: Sequence[str] | None, stack: ExitStack) -> dict[str, Any]:
     return {key: file for file in files for key in file.offset_keys()}
 
 
-def _read_weight(files: dict[str, Any], name: str, layer: Any, format: Format) -> Tensor:
+def _read_weight(files: dict[str, Any], name: str, layer: Any, format: Format, keeps_floats: bool) -> Tensor:
     keys = {part: f"{name}.{part}" for part in (parts.FLOATS, parts.SCALES, *parts.CODES)}
     state = {part: files[key].get_tensor(key) for part, key in keys.items() if key in files}
     if parts.is_decoy(state.get(parts.FLOATS)):
@@ -167,6 +168,8 @@ def _read_weight(files: dict[str, Any], name: str, layer: Any, format: Format) -
         raise ValueError(f"{name}.weight cannot be loaded: {error}") from None
     if matrix.shape != shape:
         raise ValueError(f"{name}.weight has shape {matrix.shape} in the checkpoint, and {shape} in the model")
+    if keeps_floats and parts.FLOATS in state:
+        matrix.keep(state[parts.FLOATS])
     weight = as_parameter(matrix, layer.weight.dtype, layer.weight.requires_grad)
     weight._is_hf_initialized = True  # type: ignore[attr-defined]
     return weight
