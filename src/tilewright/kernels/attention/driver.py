@@ -24,12 +24,14 @@ class Mask:
     stop: Value
 
     def seen_by(self, token: Value | int) -> tuple[Value, Value]:
-        stop = clamp(self.stop + token, 0, self.keys)
-        return clamp(self.start + token, 0, stop), stop
+        return self._clamped(self.start + token), self._clamped(self.stop + token)
+
+    def _clamped(self, key: Value) -> Value:
+        return clamp(key, 0, self.keys)
 
     def reach(self, alignment: int) -> tuple[Value, Value]:
         """The start, rounded down, and the stop of what any token sees."""
-        return self.seen_by(0)[0] & -alignment, self.seen_by(self.tokens - 1)[1]
+        return self._clamped(self.start) & -alignment, self._clamped(self.stop + self.tokens - 1)
 
     @property
     def hides_any(self) -> Value:
@@ -68,6 +70,7 @@ class Block(Queries):
     """Some of a span's queries, with their mask and their bias against one page."""
 
     first: Value  # its first token, counted from the span's
+    reach: tuple[Value, Value]  # the start and stop of the page's keys that it works on
     is_first_page: Value  # of those that it sees
     is_last_page: Value
 
@@ -82,6 +85,7 @@ class Method(ABC):
     name: ClassVar[str]
     BLOCK: ClassVar[int]  # queries at a time
     TAKES_GROUPS: ClassVar[bool]  # or else `group` is 1
+    KEY_ALIGNMENT: ClassVar[int]  # of the start of a block's reach
 
     def __init__(self, isa: Isa, scratch: Pointer, tokens: Value, group: Value, size: Value, value_size: Value) -> None:
         self.fn = scratch.fn
@@ -136,17 +140,20 @@ def attend(method: Method, span: Queries, load_page: Callable[[Value, Value], No
     fn, mask = method.fn, span.mask
     block_tokens = maximum(method.BLOCK // method.group, 1)
     first_page, last_page = mask.pages
+    _, stop = mask.reach(PAGE)
     with fn.loop(first_page, last_page + 1, PAGE) as key:
-        keys = minimum(mask.reach(PAGE)[1] - key, PAGE)
+        keys = minimum(stop - key, PAGE)
         load_page(key, keys)
         with fn.loop(0, mask.tokens, block_tokens) as first:
             own = mask.from_corner(first, 0, tokens=minimum(mask.tokens - first, block_tokens))
             own_first, own_last = own.pages
             with fn.when((own_first <= key) & (key <= own_last)):
+                in_page = own.from_corner(0, key, keys=keys)
                 block = Block(
                     q=span.q.from_corner(first, 0),
                     scale=span.scale,
-                    mask=own.from_corner(0, key, keys=keys),
+                    mask=in_page,
+                    reach=in_page.reach(method.KEY_ALIGNMENT),
                     bias=span.bias and replace(span.bias, terms=span.bias.terms.from_corner(first, key)),
                     out=span.out and span.out.from_corner(first, 0),
                     first=first,

@@ -31,6 +31,7 @@ class Floats(Method):
     name = "float"
     BLOCK = 24  # whole tiles on every CPU, whose scores take 12 KiB of L1
     TAKES_GROUPS = True
+    KEY_ALIGNMENT = LANES
 
     def _reserve_all(self, tokens: Value) -> None:
         block_rows, width = maximum(self.group, self.BLOCK), partial_elements(self.value_size)
@@ -58,7 +59,7 @@ class Floats(Method):
             pages.store_rows(self.isa, target, source, block.mask.tokens, self.size, scale=block.scale * LOG2_E)
 
     def score(self, block: Block) -> None:
-        page, (start, stop) = self.page, block.mask.reach(LANES)
+        page, (start, stop) = self.page, block.reach
         vector_bytes = LANES * page.keys.dtype.size
         keys = Matrix(page.keys + start * padded(self.size), vector_bytes, padded(self.size) * vector_bytes)
         queries, scores = self.queries.from_corner(block.first * self.group, 0), self.scores.from_corner(0, start)
@@ -80,7 +81,7 @@ class Floats(Method):
 
     def sum_values(self, block: Block) -> None:
         """A weight of 0 leaves a sum as it is, unless the value is not finite. Then the first row shows it too."""
-        page, (start, stop) = self.page, block.mask.reach(LANES)
+        page, (start, stop) = self.page, block.reach
         sums = self._page_partials(block).from_corner(0, _VALUES)
         values = Matrix(page.values.at(start), page.values.row_stride, LANES * page.keys.dtype.size)
         weights, width = self.scores.from_corner(0, start), padded(self.value_size)

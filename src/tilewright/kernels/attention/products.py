@@ -146,13 +146,14 @@ class Lookahead:
     count: Value
     pace: Value
 
-    def fetch(self, start: Value, stop: Value) -> None:
-        with start.fn.loop(start * self.pace >> 3, minimum(stop * self.pace >> 3, self.count)) as i:
-            rows = self.first.at(i), self.second.at(i)
-            with start.fn.loop(0, self.row_bytes, 128) as offset:
-                for row in rows:
-                    for line in (63, 127):  # a row that starts inside a line shares that with the head before
-                        row.skip(offset + line).prefetch()
+
+@dataclass(frozen=True)
+class Fetch(Subroutine):
+    def emit(self, fn: Function, first: Matrix, second: Matrix, row_bytes: Value, start: Value, stop: Value) -> None:
+        with fn.loop(start, stop) as i, fn.loop(0, row_bytes, 128) as offset:
+            for row in (first.at(i), second.at(i)):
+                for line in (63, 127):  # a row that starts inside a line shares that with the head before
+                    row.skip(offset + line).prefetch()
 
 
 def _short_tiles(isa: Isa, product: Product, widest: int, ahead: Lookahead) -> Iterator[tuple[Value, Value, Tile]]:
@@ -162,8 +163,11 @@ def _short_tiles(isa: Isa, product: Product, widest: int, ahead: Lookahead) -> I
         height = min(isa.floats.accumulators * lanes // width, TALLEST)
         b = Matrix(product.b.data + column, product.b.row_stride, LANES * product.b.data.dtype.size)
         with fn.loop(0, product.rows, height) as row:
-            with fn.when(column == 0):
-                ahead.fetch(row, row + height)
+            start, stop = row * ahead.pace >> 3, minimum((row + height) * ahead.pace >> 3, ahead.count)
+            with fn.when((column == 0) & (start < stop)):
+                Fetch(isa).call(
+                    fn, first=ahead.first, second=ahead.second, row_bytes=ahead.row_bytes, start=start, stop=stop
+                )
             yield row, column, _tile(isa.shorts, product.a.from_corner(row, 0), b, product.length, (height, width))
 
 

@@ -5,7 +5,6 @@ short sequence, and the width of the vectors changes no bit. Each query, key and
 token's codes depend on another's.
 """
 
-import itertools
 import math
 
 from tilewright.dtypes import f32, i32, i64
@@ -32,6 +31,7 @@ class Shorts(Method):
     name = "int16"
     BLOCK = SHORT_BLOCK
     TAKES_GROUPS = False
+    KEY_ALIGNMENT = _KEYS_AT_ONCE
 
     def _reserve_all(self, tokens: Value) -> None:
         self.lanes, self.depth = self.isa.lanes(f32), self.isa.shorts.depth
@@ -92,7 +92,7 @@ class Shorts(Method):
         return block_rows(self.queries + block.first * self.words)
 
     def score(self, block: Block) -> None:
-        start, stop = block.mask.reach(self.depth)
+        start, stop = block.reach
         keys, scores = self.keys.from_corner(start, 0), self.scores.from_corner(start, 0)
         product = Product(scores, keys, self._queries(block), stop - start, block.mask.tokens, self.words)
         scales = {"key_scales": self.key_scales + start, "query_scales": self.query_scales + block.first}
@@ -107,7 +107,7 @@ class Shorts(Method):
 
     def weigh(self, block: Block) -> None:
         """Each weight takes its value's scale on."""
-        fn, lanes, (start, stop) = self.fn, self.lanes, block.mask.reach(self.depth)
+        fn, lanes, (start, stop) = self.fn, self.lanes, block.reach
         with fn.when(block.mask.hides_any | (block.bias is not None)):
             self._mask(block, start, stop)
         with fn.loop(stop, start + round_up(stop - start, _KEYS_AT_ONCE)) as key:
@@ -158,7 +158,7 @@ class Shorts(Method):
 
         So their products with the values' codes sum to under 2 ** 31, and one great weight gets all 15 bits.
         """
-        fn, lanes, depth, (start, stop) = self.fn, self.lanes, self.depth, block.mask.reach(self.depth)
+        fn, lanes, depth, (start, stop) = self.fn, self.lanes, self.depth, block.reach
         words, weights = ceil_div(stop - start, depth), block_rows(self.spare.view(self.word))
         with fn.loop(0, block.mask.tokens, lanes) as query:
             reciprocal = 1.0 / (self.weight_scales + query).load(lanes)
@@ -177,33 +177,34 @@ class Shorts(Method):
         )
 
     def merge(self, block: Block) -> None:
-        for is_first, is_last in itertools.product((False, True), repeat=2):
-            with self.fn.when((block.is_first_page == is_first) & (block.is_last_page == is_last)):
-                self._merge(block.mask.tokens, block.first, block.out if is_last else None, has_earlier=not is_first)
-
-    def _merge(self, count: Value, first: Value, out: Matrix | None, *, has_earlier: bool) -> None:
-        fn, lanes = self.fn, self.lanes
+        fn, lanes, count = self.fn, self.lanes, block.mask.tokens
         earlier_shares, later_shares, reciprocals = (fn.stack(f32, self.BLOCK) for _ in range(3))
         with fn.loop(0, count, lanes) as query:
-            kept_top, kept_sums = self.kept_tops + first + query, self.kept_sums + first + query
-            top, sums = (self.tops + query).load(lanes), (self.sums + query).load(lanes)
-            if has_earlier:
-                shares = Shares.of(kept_top.load(lanes), top)
+            kept_top, kept_sums = self.kept_tops + block.first + query, self.kept_sums + block.first + query
+            top, sums = Var((self.tops + query).load(lanes)), Var((self.sums + query).load(lanes))
+            with fn.when(~block.is_first_page):
+                shares = Shares.of(kept_top.load(lanes), top.value)
                 (earlier_shares + query).store(shares.earlier)
                 (later_shares + query).store(shares.later)
-                top, sums = maximum(kept_top.load(lanes), top), shares.merge(kept_sums.load(lanes), sums)
-            if out:
-                (reciprocals + query).store(reciprocal_of(sums))
-            else:
-                kept_top.store(top)
-                kept_sums.store(sums)
-        for i, rest in fn.sweep(self.value_size, lanes):
-            with fn.loop(count) as query:
-                kept = self.kept_values.at(first + query, i)
-                values = self.products.at(query, i).load(lanes).to(f32) * self.weight_scales[query]
-                if has_earlier:
-                    values = Shares(earlier_shares[query], later_shares[query]).merge(kept.load(lanes), values)
-                if out:
-                    (out.at(query) + i).store(mean(values, reciprocals[query]).to(out.data.dtype), rest)
-                else:
-                    kept.store(values)
+                top.value = maximum(kept_top.load(lanes), top.value)
+                sums.value = shares.merge(kept_sums.load(lanes), sums.value)
+            kept_top.store(top.value)
+            kept_sums.store(sums.value)
+            (reciprocals + query).store(reciprocal_of(sums.value))
+        kept = self.kept_values.from_corner(block.first, 0)
+
+        def merged(query: Value, i: Value) -> Value:
+            values = Var(self.products.at(query, i).load(lanes).to(f32) * self.weight_scales[query])
+            with fn.when(~block.is_first_page):
+                shares = Shares(earlier_shares[query], later_shares[query])
+                values.value = shares.merge(kept.at(query, i).load(lanes), values.value)
+            return values.value
+
+        assert block.out
+        with fn.when(~block.is_last_page), fn.loop(0, self.width, lanes) as i, fn.loop(count) as query:
+            kept.at(query, i).store(merged(query, i))
+        with fn.when(block.is_last_page):
+            for i, rest in fn.sweep(self.value_size, lanes):
+                with fn.loop(count) as query:
+                    result = mean(merged(query, i), reciprocals[query])
+                    (block.out.at(query) + i).store(result.to(block.out.data.dtype), rest)
