@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import reference
-from tilewright.nn import windows
+from tilewright.nn import strips
 
 # x without its batch, the weights, then the stride, dilation and (before, after) of each axis.
 LAYERS = {
@@ -17,6 +17,9 @@ LAYERS = {
     "larger than the image": ((2, 1, 20), (4, 20, 5, 4), [(1, 1, 2, 2), (1, 1, 3, 1)]),
     "groups": ((6, 6, 12), (9, 4, 3, 3), [(1, 1, 1, 1)] * 2),
     "rotated groups": ((4, 5, 128), (140, 64, 2, 2), [(1, 1, 1, 0)] * 2),
+    "depthwise": ((7, 13, 53), (53, 1, 3, 3), [(1, 1, 1, 1)] * 2),
+    "depthwise with several outputs": ((9, 30, 7), (21, 1, 2, 5), [(2, 3, 4, 0), (2, 2, 3, 4)]),
+    "depthwise signal": ((150, 40), (40, 1, 9), [(1, 1, 8, 0)]),
     "signal": ((300, 1), (20, 1, 10), [(5, 1, 0, 0)]),
     "dilated signal": ((40, 64), (8, 64, 3), [(1, 5, 5, 5)]),
 }
@@ -82,13 +85,13 @@ def test_integers_pad_with_their_zero_point(layer):
     np.testing.assert_array_equal(got, reference.requantize(sums, scale, 3, np.uint8))
 
 
-@pytest.mark.parametrize("name", ["3x3", "first", "pointwise", "dilated signal"])
+@pytest.mark.parametrize("name", ["3x3", "first", "pointwise", "dilated signal", "depthwise with several outputs"])
 @pytest.mark.parametrize("limit", [300, 20_000])
 def test_strips_change_no_bit(name, limit, monkeypatch):
     x, weight = floats(LAYERS[name], batch=5)
     filter, given = packed(x, weight, bits=8), options(LAYERS[name][2])
     want = tw.nn.conv(x, filter, **given)
-    monkeypatch.setattr(windows, "_STRIP_BYTES", limit)
+    monkeypatch.setattr(strips, "_STRIP_BYTES", limit)
     planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 1)), 1, -1)
     np.testing.assert_array_equal(tw.program(lambda x: tw.nn.conv(x, filter, **given))(planes), want)
 
@@ -100,7 +103,7 @@ def test_an_output_may_be_the_input_or_have_any_strides(monkeypatch):
     cropped = np.empty((3, 8, 10, 64), np.float32)[:, ::-1, :9]
     tw.nn.conv(x, filter, by_image, padding="same", activation="relu", residual=x[:, :1], out=cropped)
     np.testing.assert_array_equal(cropped, want)
-    monkeypatch.setattr(windows, "_STRIP_BYTES", 2000)
+    monkeypatch.setattr(strips, "_STRIP_BYTES", 2000)
     tw.program(lambda x: tw.nn.conv(x, filter, x[:, :1, :1], padding=1, activation="relu", residual=x[:, :1], out=x))(x)
     np.testing.assert_array_equal(x, want)
 
@@ -138,7 +141,7 @@ def test_what_does_not_fit_is_refused_with_the_shapes(shape, given, message):
         tw.nn.conv(np.zeros(shape, np.float32), np.zeros((4, 3, 3, 3), np.float32), **given)
 
 
-@pytest.mark.parametrize("name", ["3x3", "groups", "rotated groups", "pointwise"])
+@pytest.mark.parametrize("name", ["3x3", "groups", "rotated groups", "pointwise", "depthwise with several outputs"])
 @pytest.mark.parametrize("bits", [None, 8])
 def test_a_filter_saves_and_pickles_for_any_cpu(name, bits, tmp_path):
     x, weight = floats(LAYERS[name])
@@ -147,5 +150,5 @@ def test_a_filter_saves_and_pickles_for_any_cpu(name, bits, tmp_path):
     with tw.use_isa("portable"):
         copies = [tw.load(tmp_path / "filter")["f"], pickle.loads(pickle.dumps(filter))]
     for copy in copies:
-        assert (copy.shape, copy.groups, copy.bits) == (weight.shape, filter.groups, bits)
+        assert (copy.shape, copy.groups, copy.bits) == (weight.shape, filter.groups, filter.bits)
         np.testing.assert_array_equal(tw.nn.conv(x, copy), tw.nn.conv(x, filter))

@@ -7,8 +7,11 @@ from tilewright.nn.convolution import conv, integer_conv
 from tilewright.nn.filters import Filter, pack_filter
 from tilewright.nn.norms import layer_norm, normalize, rms_norm, softmax
 from tilewright.nn.pooling import pool
+from tilewright.nn.resizing import resize
 from tilewright.nn.rotary import rotary, rotary_angles
 from tilewright.nn.tables import embedding
+from tilewright.nn.transposed import conv_transpose
+from tilewright.nn.window_pooling import avg_pool, max_pool
 
 __all__ = [
     "Cache",
@@ -16,16 +19,20 @@ __all__ = [
     "Step",
     "activate",
     "attention",
+    "avg_pool",
     "cached_attention",
     "conv",
+    "conv_transpose",
     "embedding",
     "extending",
     "gated",
     "integer_conv",
     "layer_norm",
+    "max_pool",
     "normalize",
     "pack_filter",
     "pool",
+    "resize",
     "rms_norm",
     "rotary",
     "rotary_angles",

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, operation, optional
+from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, optional
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8
+from tilewright.kernels.conv.placements import Sliding
+from tilewright.nn.depthwise import depthwise_sums, integer_depthwise_sums
 from tilewright.nn.filters import FilterView
 from tilewright.nn.floats import float_type
 from tilewright.nn.window_products import EncodedImages, Images, window_sums
-from tilewright.nn.windows import Axis, windows_on
+from tilewright.nn.windows import Axis, result_shape, windows_on
 from tilewright.ops.elementwise import activate, apply
-from tilewright.ops.evaluation import evaluate
+from tilewright.ops.evaluation import evaluate, term_operation
 from tilewright.ops.options import float_result
 from tilewright.ops.products import ADDEND, addend
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
@@ -69,7 +71,7 @@ def integer_conv(
 ) -> Any:
     """`conv` of `x - x_zero` and `filter - filter_zero`, for int8 or uint8. The rest is as in `integer_gemm`."""
     options = (stride, padding, dilation, groups, x_zero, filter_zero, scale, activation, out_zero)
-    return _integer_conv(x, filter, bias, *options, out, out_dtype)
+    return _integer_conv(x, filter, bias, *options, out_dtype, out)
 
 
 def conv_term(
@@ -87,18 +89,25 @@ def conv_term(
 ) -> Term:
     filter = FilterView.of(filter, groups)
     axes = _windows(x, filter, stride, padding, dilation)
-    x_type = float_type(x, "x")
-    y = _float_sums(trace, x, x_type, filter, axes)
+    return finished(float_sums(trace, x, filter, axes), x, filter, bias, activation, residual, out)
+
+
+def finished(
+    y: Term, x: View, filter: FilterView, bias: View | None, activation: Any, residual: View | None, out: View | None
+) -> Term:
+    """`activation(y + bias) + residual`, in the type of the result."""
     if bias is not None:
         y = apply("add", y, addend(bias, "bias", y.shape))
     y = activate(y, activation)
     if residual is not None:
         y = apply("add", y, addend(residual, "residual", y.shape))
-    return astype(y, float_type(out, "out") if out else float_result(x_type, filter.format.dtype))
+    return astype(y, float_type(out, "out") if out else float_result(float_type(x, "x"), filter.format.dtype))
 
 
-def _float_sums(trace: Trace, x: View, x_type: DType, filter: FilterView, axes: Sequence[Axis]) -> Term:
-    format, (k, _) = filter.format, filter.matrix_shape
+def float_sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) -> Term:
+    x_type, format, (k, _) = float_type(x, "x"), filter.format, filter.matrix_shape
+    if filter.is_depthwise:
+        return depthwise_sums(trace, x, filter, Sliding, axes)
     if filter.scales:
         require_exact(k)
         encoded = EncodedImages.of(trace, x, rotated=False)
@@ -140,8 +149,12 @@ def integer_conv_term(
     require_exact(filter.matrix_shape[0])
     x_zero = zero_point(trace, x_zero, "x_zero", x_type, (1,)) or trace.constant(np.zeros((), x_type.numpy))
     filter_zero = zero_point(trace, filter_zero, "filter_zero", filter_type, filter.shape[:1])
-    bias = integer_bias(bias, (x.shape[0], *(axis.count for axis in axes), filter.shape[0]))
+    bias = integer_bias(bias, result_shape(x, axes, filter.shape[0]))
 
+    if filter.is_depthwise:
+        sums = integer_depthwise_sums(trace, x, x_zero, filter, filter_zero, axes)
+        sums = sums if bias is None else apply("add", sums, bias)
+        return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
     images = Images(x, x_zero.broadcast_to(x.shape[:1]))
     sums = _integer_sums(trace, images, x_type, filter, axes, bias, x_zero)
     if filter_zero is not None:
@@ -173,33 +186,12 @@ def _integer_sums(
 
 def _windows(x: View, filter: FilterView, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
     axes = windows_on(x, filter.window, stride, padding, dilation)
-    if x.shape[-1] != (channels := filter.shape[1] * filter.groups):
-        raise ValueError(
-            f"x has shape {x.shape}, and the filter {filter.shape} in {filter.groups} groups; "
-            f"the last axis of x must be its {channels} channels"
-        )
+    filter.require_channels(x)
     return axes
 
 
-@operation(conv_term, x=ARRAY, filter=OPERAND, bias=ADDEND, residual=ADDEND, out=OUTPUT)
-def _conv(
-    trace: Trace,
-    x: View,
-    filter: Any,
-    bias: View | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    activation: Any,
-    residual: View | None,
-    out: View | None,
-) -> View:
-    term = conv_term(trace, x, filter, bias, stride, padding, dilation, groups, activation, residual, out)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
-
-
-@operation(
+_conv = term_operation(conv_term, x=ARRAY, filter=OPERAND, bias=ADDEND, residual=ADDEND, out=OUTPUT)
+_integer_conv = term_operation(
     integer_conv_term,
     x=ARRAY,
     filter=OPERAND,
@@ -210,23 +202,3 @@ def _conv(
     out_zero=ZERO_POINT,
     out=OUTPUT,
 )
-def _integer_conv(
-    trace: Trace,
-    x: View,
-    filter: Any,
-    bias: View | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    x_zero: Any,
-    filter_zero: Any,
-    scale: View | None,
-    activation: Any,
-    out_zero: Any,
-    out: View | None,
-    out_dtype: Any,
-) -> View:
-    options = (stride, padding, dilation, groups, x_zero, filter_zero, scale, activation, out_zero)
-    term = integer_conv_term(trace, x, filter, bias, *options, out_dtype, out)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))

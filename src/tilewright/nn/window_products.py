@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilewright.calls import Shape, Trace, View
-from tilewright.calls.launches import may_overlap
+from tilewright.calls import Trace, View
 from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.kernels.conv.images import Bound, EncodeImages, ImageFactors
 from tilewright.kernels.conv.rows import WindowRows
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
 from tilewright.nn.floats import float_type
-from tilewright.nn.windows import Axis, Strip, geometry, in_two_axes, strips
+from tilewright.nn.strips import Strip, copied_bytes, results_by_strip, strips
+from tilewright.nn.windows import Axis, by_group, geometry, in_two_axes, result_shape
 from tilewright.ops import terms
 from tilewright.ops.selftest import vouch_for
 from tilewright.ops.terms import Term
@@ -29,10 +29,10 @@ class Images:
 
     @property
     def staged_bytes(self) -> int:
-        """For each value, in the copies that are made of it."""
-        return 0 if self.x.has_dense_rows else self.x.itemsize
+        """In all the copies that are made of them."""
+        return copied_bytes(self.x)
 
-    def arguments(self, trace: Trace, strip: Strip) -> dict[str, View]:
+    def arguments(self, trace: Trace, strip: Strip[Axis]) -> dict[str, View]:
         """The source's: `a`, and whatever it has for each image."""
         pixels = self.x[strip.pixels]
         arguments = {"a": pixels if pixels.has_dense_rows else trace.dense_copy(pixels)}
@@ -51,7 +51,7 @@ class EncodedImages(Images):
     def of(cls, trace: Trace, x: View, rotated: bool) -> Self:
         bounds = trace.dense_copy(trace.constant(np.zeros((), np.int32)).broadcast_to((x.shape[0], 2)))
         pixels = [Axis(count=extent) for extent in x.shape[1:-1]]
-        for strip in strips(x, pixels, Images(x).staged_bytes):
+        for strip in strips(x, pixels, copied_bytes(x)):
             kernel = Bound(trace.isa, float_type(x, "x"), rotated)
             trace.launch(kernel, x=_in_lines(trace, x[strip.pixels]), bounds=bounds[strip.images])
         scales, zero_points = trace.temporary(x.shape[:1], f32), trace.temporary(x.shape[:1], i8)
@@ -60,9 +60,9 @@ class EncodedImages(Images):
 
     @property
     def staged_bytes(self) -> int:
-        return super().staged_bytes + i8.size
+        return super().staged_bytes + self.x.size
 
-    def arguments(self, trace: Trace, strip: Strip) -> dict[str, View]:
+    def arguments(self, trace: Trace, strip: Strip[Axis]) -> dict[str, View]:
         assert self.zero_points
         pixels = self.x[strip.pixels]
         lines = _in_lines(trace, pixels)
@@ -82,22 +82,17 @@ def _in_lines(trace: Trace, x: View) -> View:
 
 def window_sums(trace: Trace, recipe: Recipe, images: Images, axes: Sequence[Axis], packed: View, outputs: int) -> Term:
     """`packed` has the weights of each group. Whatever is done to the result becomes the product's epilogue."""
-    shape = (images.x.shape[0], *(axis.count for axis in axes), outputs)
+    shape = result_shape(images.x, axes, outputs)
     dtype: DType = f32 if recipe.result is f32 else i32
 
     def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
         for dot in recipe.dots:
             vouch_for(trace.isa, dot)
         kernel = Gemm(trace.isa, recipe, epilogue, WindowRows())
-        out, parts = arrays["out"], list(strips(images.x, axes, images.staged_bytes))
-        reads = [images.x, *(x for name, x in arrays.items() if name != "out")]
-        is_spoiled = len(parts) > 1 and any(may_overlap(x, out) for x in reads)  # by an earlier strip
-        target = trace.temporary(shape, out.dtype) if is_spoiled else out
-        for strip in parts:
-            by_window = {name: x.broadcast_to(shape)[strip.results] for name, x in {**arrays, "out": target}.items()}
+        parts = strips(images.x, axes, images.staged_bytes)
+        for strip, by_window in results_by_strip(trace, images.x, parts, arrays):
+            by_window = {name: x.broadcast_to(by_window["out"].shape) for name, x in by_window.items()}
             _launch(trace, kernel, images.arguments(trace, strip), strip.axes, packed, by_window, numbers)
-        if is_spoiled:
-            trace.copy(out, target)
 
     return terms.sums(dtype, shape, launch)
 
@@ -118,7 +113,7 @@ def _launch(
     matrices, images = (1, batch) if is_tall else (batch, 1)
     rows = (matrices, images * windows, out.shape[-1])
     target = out if out.reshaped_in_place(rows) else trace.temporary(out.shape, out.dtype)
-    by_row = {name: _by_group(x.reshape(rows), groups) for name, x in (by_window | {"out": target}).items()}
+    by_row = {name: by_group(x.reshape(rows), groups) for name, x in (by_window | {"out": target}).items()}
 
     a = in_two_axes(source.pop("a"))
     a = a[None] if is_tall else a[:, None]
@@ -127,7 +122,7 @@ def _launch(
     by_image = {name: x.reshape((matrices, 1, images)) for name, x in source.items()}
     if a.shape[1] != images:  # calibrated integers then have one padding, which is never used
         by_image = {name: x[..., :1] for name, x in by_image.items()}
-    trace.launch(kernel, a=_by_group(a, groups), b=packed, **by_image, **by_row, **geometry(axes), **numbers)
+    trace.launch(kernel, a=by_group(a, groups), b=packed, **by_image, **by_row, **geometry(axes), **numbers)
     if target is not out:
         trace.copy(out, target)
 
@@ -137,11 +132,3 @@ def _as_one_line(a: View, axes: Sequence[Axis]) -> tuple[View, Sequence[Axis]]:
     pixels = prod(a.shape[:-1])
     line = a.reshaped_in_place((1, 1, 1, pixels, a.shape[-1]))
     return (line, [Axis(count=pixels)]) if line else (a, axes)
-
-
-def _by_group(x: View, groups: int) -> View:
-    """With the channels cut into groups, which become the second axis."""
-    *outer, channels = x.shape
-    width = channels // groups
-    shape: Shape = (*outer, groups, width)
-    return x.restrided(shape, (*x.strides[:-1], x.strides[-1] * width, x.strides[-1])).moveaxis(-2, 1)

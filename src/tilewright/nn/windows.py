@@ -1,15 +1,25 @@
-"""Where the windows of a convolution or a pooling lie: its options, checked, and a large image cut into strips."""
+"""Where the windows of a convolution or a pooling lie: its options, checked."""
 
-import operator
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, Self
 
 from tilewright.calls import Shape, View, larger, smaller
 from tilewright.kernels.conv.geometry import AXES
 
-_STRIP_BYTES = 4 << 20
-_LARGEST_OPTION = 1 << 30
+LARGEST_OPTION = 1 << 30
+
+
+class Windows(Protocol):
+    """Those along one axis. The fields are the numbers of a kernel's placement, and default to one pixel."""
+
+    @property
+    def count(self) -> int: ...
+
+    def part(self, first: int, count: int) -> tuple[slice, Self]:
+        """The pixels that some of the windows need, and their place on those."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,11 @@ class Axis:
     @property
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
+
+    def part(self, first: int, count: int) -> tuple[slice, Self]:
+        first_tap = first * self.stride - self.before
+        start, stop = larger(first_tap, 0), larger(first_tap + (count - 1) * self.stride + self.span, 0)
+        return slice(start, stop), replace(self, before=start - first_tap, count=count)
 
 
 def spatial_axes(x: View) -> int:
@@ -42,12 +57,12 @@ def per_axis(option: Any, name: str, axes: int, least: int = 1) -> tuple[int, ..
         raise TypeError(f"{name} is {option!r}; it must be an integer, or one for each axis")
     if len(numbers) != axes:
         raise ValueError(f"{name} is {option!r}; it must be an integer, or {axes} of them, one for each axis")
-    if not all(least <= number <= _LARGEST_OPTION for number in numbers):
-        raise ValueError(f"{name} is {option!r}; it must be from {least} to {_LARGEST_OPTION}")
+    if not all(least <= number <= LARGEST_OPTION for number in numbers):
+        raise ValueError(f"{name} is {option!r}; it must be from {least} to {LARGEST_OPTION}")
     return numbers
 
 
-def padding_pairs(padding: Any, axes: int) -> list[tuple[int, ...]]:
+def _padding_pairs(padding: Any, axes: int) -> list[tuple[int, ...]]:
     """(before, after) for each axis, from a number, one for each axis, or such pairs."""
     if not isinstance(padding, tuple | list) or (axes == 1 and len(padding) == 2):
         padding = [padding] * axes
@@ -56,23 +71,47 @@ def padding_pairs(padding: Any, axes: int) -> list[tuple[int, ...]]:
     return [per_axis(pair, "padding", 2, least=0) for pair in padding]
 
 
-def windows_on(x: View, window: Shape, stride: Any, padding: Any, dilation: Any) -> list[Axis]:
-    """Those that fit in the padded image."""
-    axes, extents = spatial_axes(x), x.shape[1:-1]
+def unplaced_axes(x: View, window: Shape, stride: Any, dilation: Any) -> list[Axis]:
+    axes = spatial_axes(x)
     if len(window) != axes:
         raise ValueError(f"x has shape {x.shape}, and the window {window}; they must have as many axes of space")
-    try:
+    with _showing_shapes(x, window):
         options = zip(window, per_axis(stride, "stride", axes), per_axis(dilation, "dilation", axes), strict=True)
-        unplaced = [Axis(*numbers) for numbers in options]
-        if isinstance(padding, str):
-            pairs = [_named_padding(padding, axis, extent) for axis, extent in zip(unplaced, extents, strict=True)]
-        else:
-            pairs = padding_pairs(padding, axes)
+    return [Axis(*numbers) for numbers in options]
+
+
+def paddings(x: View, axes: Sequence[Axis], padding: Any, same: Sequence[int] | None = None) -> list[tuple[int, ...]]:
+    """(before, after) for each axis. "same" shares out the totals in `same`, by default a convolution's."""
+    with _showing_shapes(x, tuple(axis.size for axis in axes)):
+        if not isinstance(padding, str):
+            return _padding_pairs(padding, len(axes))
+        if padding not in ("same", "same_lower", "valid"):
+            raise ValueError(f'padding is {padding!r}; it must be numbers, "same", "same_lower" or "valid"')
+    totals = [0] * len(axes) if padding == "valid" else same or map(_same_padding, axes, x.shape[1:-1])
+    halves = [(total // 2, total - total // 2) for total in totals]
+    return [pair[::-1] if padding == "same_lower" else pair for pair in halves]
+
+
+@contextmanager
+def _showing_shapes(x: View, window: Shape) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise ValueError(f"{error} (x has shape {x.shape}, and the window {window})") from None
-    placed = []
-    for axis, extent, (before, after) in zip(unplaced, extents, pairs, strict=True):
+
+
+def _same_padding(axis: Axis, extent: int) -> int:
+    """So that a window starts at every stride."""
+    return larger((extent - 1) // axis.stride * axis.stride + axis.span - extent, 0)
+
+
+def windows_on(x: View, window: Shape, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False) -> list[Axis]:
+    """Those that fit in the padded image. With `ceil_mode` the last may pass it, if it starts before the image ends."""
+    axes, placed = unplaced_axes(x, window, stride, dilation), []
+    for axis, extent, (before, after) in zip(axes, x.shape[1:-1], paddings(x, axes, padding), strict=True):
         room = extent + before + after - axis.span
+        if ceil_mode:
+            room = smaller(room + axis.stride - 1, extent + before - 1)
         if room < 0:
             raise ValueError(
                 f"x has shape {x.shape}; a window of {window} with dilation {dilation!r} does not fit in it "
@@ -82,64 +121,30 @@ def windows_on(x: View, window: Shape, stride: Any, padding: Any, dilation: Any)
     return placed
 
 
-def _named_padding(name: str, axis: Axis, extent: int) -> tuple[int, ...]:
-    """With "same", a window starts at every stride. An odd zero goes after the image, or before with "same_lower"."""
-    if name not in ("same", "same_lower", "valid"):
-        raise ValueError(f'padding is {name!r}; it must be numbers, "same", "same_lower" or "valid"')
-    count = (extent + (axis.stride - 1)) // axis.stride
-    total = 0 if name == "valid" else larger((count - 1) * axis.stride + axis.span - extent, 0)
-    halves = total // 2, total - total // 2
-    return halves[::-1] if name == "same_lower" else halves
-
-
 def in_two_axes(x: View) -> View:
     """A signal is an image of one line."""
     return x[:, None] if x.ndim == 3 else x
 
 
-def geometry(axes: Sequence[Axis]) -> dict[str, int]:
-    """The numbers of a kernel's `GEOMETRY`."""
-    both = (Axis(), *axes)[-2:]
+def geometry(axes: Sequence[Windows]) -> dict[str, Any]:
+    """The numbers that tell a kernel where the windows lie."""
+    both = (type(axes[0])(), *axes)[-2:]
     return {f"{name}_{key}": value for name, axis in zip(AXES, both, strict=True) for key, value in vars(axis).items()}
 
 
-@dataclass(frozen=True)
-class Strip:
-    """Some of the windows: their index in the result, that of their pixels in the images, and their place on those."""
-
-    results: tuple[slice, ...]
-    pixels: tuple[slice, ...]
-    axes: Sequence[Axis]
-
-    @property
-    def images(self) -> tuple[slice, ...]:
-        return self.results[:1]
+def result_shape(x: View, axes: Sequence[Windows], channels: int) -> Shape:
+    return (x.shape[0], *(axis.count for axis in axes), channels)
 
 
-def strips(x: View, axes: Sequence[Axis], value_bytes: int) -> Iterator[Strip]:
-    """So few pixels at a time that a copy of them, with so many bytes a value, stays small and in the cache."""
-    parts = (x.size * value_bytes + (_STRIP_BYTES - 1)) // _STRIP_BYTES
-    if parts <= 1:
-        yield Strip((), (), axes)
-    elif parts <= x.shape[0]:
-        for images in _cut(x.shape[0], parts):
-            yield Strip((images,), (images,), axes)
-    else:
-        along = len(axes) - 1 if axes[0].count == 1 else 0
-        for image in range(x.shape[0]):
-            for windows in _cut(axes[along].count, (parts + x.shape[0] - 1) // x.shape[0]):
-                yield _strip(image, along, windows, axes)
+def by_group(x: View, groups: int) -> View:
+    """With the channels cut into groups, which become the second axis."""
+    *outer, channels = x.shape
+    width = channels // groups
+    shape: Shape = (*outer, groups, width)
+    return x.restrided(shape, (*x.strides[:-1], x.strides[-1] * width, x.strides[-1])).moveaxis(-2, 1)
 
 
-def _cut(extent: int, parts: int) -> Iterator[slice]:
-    parts = operator.index(smaller(parts, extent))
-    return (slice(extent * part // parts, extent * (part + 1) // parts) for part in range(parts))
-
-
-def _strip(image: int, along: int, windows: slice, axes: Sequence[Axis]) -> Strip:
-    axis, count = axes[along], windows.stop - windows.start
-    first_tap = windows.start * axis.stride - axis.before
-    start, stop = larger(first_tap, 0), larger(first_tap + (count - 1) * axis.stride + axis.span, 0)
-    outer = (slice(image, image + 1), *[slice(None)] * along)
-    moved = [*axes[:along], replace(axis, before=start - first_tap, count=count), *axes[along + 1 :]]
-    return Strip((*outer, windows), (*outer, slice(start, stop)), moved)
+def flag(option: Any, name: str) -> bool:
+    if option not in (False, True):
+        raise TypeError(f"{name} is {option!r}; it must be True or False")
+    return bool(option)

@@ -1,8 +1,10 @@
 """Launches a term: as the epilogue of the product that is in it, or else as one map kernel."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from tilewright.calls import Shape, Trace, View, broadcast_shapes
+from tilewright.calls import Kind, Shape, Trace, View, broadcast_shapes, operation
 from tilewright.calls.arrays import element_of
 from tilewright.calls.symbols import word
 from tilewright.dtypes import DType
@@ -118,3 +120,15 @@ def _flattened(root: Term) -> tuple[Expression, dict[str, View], dict[str, Any]]
         if term.operation in sources:
             sources[term.operation][Expression.leaf_name(places[term])] = term.source
     return Expression(tuple(node for node, _ in nodes)), sources["array"], sources["number"]
+
+
+def term_operation(deferred: Callable[..., Term], /, **kinds: Kind) -> Callable[..., Any]:
+    """The operation that evaluates a term, and that a program can fuse. The last parameter of `deferred` is `out`."""
+
+    @wraps(deferred)
+    def lowering(trace: Trace, *arguments: Any) -> View:
+        term = deferred(trace, *arguments)
+        return evaluate(trace, term, trace.result(arguments[-1], term.shape, term.dtype))
+
+    lowering.__name__ = deferred.__name__.removesuffix("_term")
+    return operation(deferred, **kinds)(lowering)

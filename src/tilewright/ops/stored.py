@@ -39,6 +39,7 @@ KEYS = {
     "input_scales": Key(2, _is_true, is_array=True),
     "window": Key(3, _are_sizes),
     "groups": Key(3, lambda groups: type(groups) is int),
+    "transposed": Key(3, _is_true),
 }
 NEWEST = max(key.version for key in KEYS.values())
 

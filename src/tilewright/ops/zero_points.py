@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.calls import ARRAY, OPERAND, OUTPUT, Kind, Shape, Source, Trace, View, operation, optional
+from tilewright.calls import ARRAY, OPERAND, OUTPUT, Kind, Shape, Source, Trace, View, optional
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, i32, i64, u8
 from tilewright.formats import Format, longest_k
@@ -21,7 +21,7 @@ from tilewright.ir.constants import limits
 from tilewright.kernels.gemm import Epilogue, Layout
 from tilewright.ops import terms
 from tilewright.ops.elementwise import activate, apply
-from tilewright.ops.evaluation import evaluate
+from tilewright.ops.evaluation import evaluate, term_operation
 from tilewright.ops.factors import Factor, Prepacked
 from tilewright.ops.multiply import multiply
 from tilewright.ops.options import asked_type
@@ -51,7 +51,7 @@ def integer_gemm(
     With a `scale` the result is `activation(sums * scale)` in floats. If its type is int8 or uint8, that is then
     rounded with ties to even, `out_zero` is added, and it saturates.
     """
-    return _integer_gemm(a, b, bias, a_zero, b_zero, scale, activation, out_zero, out, out_dtype)
+    return _integer_gemm(a, b, bias, a_zero, b_zero, scale, activation, out_zero, out_dtype, out)
 
 
 def _as_zero_point(x: Any, name: str) -> Array | int:
@@ -203,7 +203,7 @@ def integer_gemm_term(
     return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
 
 
-@operation(
+_integer_gemm = term_operation(
     integer_gemm_term,
     a=ARRAY,
     b=OPERAND,
@@ -214,18 +214,3 @@ def integer_gemm_term(
     out_zero=ZERO_POINT,
     out=OUTPUT,
 )
-def _integer_gemm(
-    trace: Trace,
-    a: View,
-    b: Factor,
-    bias: View | None,
-    a_zero: Any,
-    b_zero: Any,
-    scale: View | None,
-    activation: Any,
-    out_zero: Any,
-    out: View | None,
-    out_dtype: Any,
-) -> View:
-    term = integer_gemm_term(trace, a, b, bias, a_zero, b_zero, scale, activation, out_zero, out_dtype, out)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))

@@ -3,7 +3,7 @@
 from tilewright.reference.activations import activate, gated, gelu, gelu_rough, gelu_tanh, sigmoid, silu, tanh
 from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
-from tilewright.reference.conv import float_conv, integer_conv, quantized_conv, requantize, windows
+from tilewright.reference.conv import conv_transpose, float_conv, integer_conv, quantized_conv, requantize
 from tilewright.reference.elementwise import apply, astype
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
@@ -21,6 +21,7 @@ from tilewright.reference.rotary import rotary, rotary_angles
 from tilewright.reference.rotation import rotate, unrotate
 from tilewright.reference.rows import layer_norm, normalize, pool, rms_norm, softmax
 from tilewright.reference.sums import cumsum, reduce
+from tilewright.reference.walks import avg_pool, depthwise_conv, max_pool, resize, windows
 
 __all__ = [
     "activate",
@@ -30,8 +31,11 @@ __all__ = [
     "as_cached",
     "astype",
     "attention",
+    "avg_pool",
     "block_matmul",
+    "conv_transpose",
     "cumsum",
+    "depthwise_conv",
     "dequantize_blocks",
     "epilogue",
     "float_conv",
@@ -47,6 +51,7 @@ __all__ = [
     "interleave_blocked",
     "layer_norm",
     "look_up",
+    "max_pool",
     "minmax",
     "normalize",
     "pool",
@@ -58,6 +63,7 @@ __all__ = [
     "requantize",
     "reshape_lhs",
     "reshape_rhs",
+    "resize",
     "rms_norm",
     "rotary",
     "rotary_angles",

@@ -1,28 +1,15 @@
 """Convolution over channels-last images, as a product whose rows are windows."""
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Callable
 
 import numpy as np
 
 from tilewright.dtypes import Array
+from tilewright.reference.floats import fma
 from tilewright.reference.products import float_matmul, integer_matmul, quantized_matmul
 from tilewright.reference.quantization import quantize
 from tilewright.reference.rotation import rotate
-
-Geometry = Sequence[tuple[int, int, int, int]]  # for each axis: stride, dilation, and the padding before and after
-
-
-def windows(x: Array, window: Sequence[int], geometry: Geometry, padding: float = 0) -> Array:
-    """(batch, *places, taps, channels), with each window's taps in C order."""
-    padded = np.pad(x, [(0, 0), *(axis[2:] for axis in geometry), (0, 0)], constant_values=padding)
-    taps = []
-    for tap in product(*map(range, window)):
-        index = [slice(None)]
-        for place, size, extent, (stride, dilation, _, _) in zip(tap, window, padded.shape[1:], geometry, strict=False):
-            index.append(slice(place * dilation, extent - (size - 1 - place) * dilation, stride))
-        taps.append(padded[tuple(index)])
-    return np.stack(taps, axis=-2)
+from tilewright.reference.walks import Geometry, depthwise_conv, windows
 
 
 def _by_group(x: Array, weight: Array, geometry: Geometry) -> tuple[Array, Array]:
@@ -47,6 +34,8 @@ def integer_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
 def quantized_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
     """With `bits=8`, for floats. Weights have a scale for each output, and `x` one for each image or pixel."""
     outputs, channels, *window = weight.shape
+    if channels == 1 < x.shape[-1]:
+        return depthwise_conv(x, weight, geometry)
     is_pointwise = weight[0, 0].size == 1
     is_rotated = is_pointwise or channels % 64 == 0
     by_tap = np.moveaxis(weight, 1, -1)
@@ -78,6 +67,42 @@ def _centered_codes(x: Array) -> tuple[Array, Array]:
     usable = np.isfinite(half) & (half >= 2.0**-120)
     scales = np.where(usable, half / reach, np.where(np.isfinite(half), 0, np.nan)).astype(np.float32)
     return np.minimum(rounded(x), 255 - rounded(below)), scales
+
+
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    geometry: Geometry,
+    groups: int = 1,
+    conv: Callable[[Array, Array, Geometry], Array] = float_conv,
+) -> Array:
+    """The sums of what a pointwise `conv` gives for each tap, in C order.
+
+    The weights are (inputs, outputs / groups, *window). Padding is cut from the result, or if negative added to it.
+    """
+    inputs, width, *window = weight.shape
+    by_output = weight.reshape(groups, inputs // groups, width, *window).swapaxes(1, 2)
+    by_output = by_output.reshape(groups * width, inputs // groups, *window)
+    axes = list(zip(x.shape[1:-1], window, geometry, strict=True))
+    places = [
+        np.arange((n - 1) * s + (size - 1) * d + 1 - before - after) + before for n, size, (s, d, before, after) in axes
+    ]
+    sums = np.zeros((len(x), *map(len, places), groups * width), np.float32)
+    for tap in np.ndindex(*window):
+        pixels, exists = x, np.ones(sums.shape, bool)
+        for axis, (place, number, (extent, _, (stride, dilation, _, _))) in enumerate(
+            zip(places, tap, axes, strict=True), 1
+        ):
+            pixel, rest = divmod(place - number * dilation, stride)
+            pixels = pixels.take(pixel, axis, mode="clip")
+            exists &= ((rest == 0) & (pixel >= 0) & (pixel < extent)).reshape(-1, *[1] * (x.ndim - 1 - axis))
+        weights = by_output[:, :, *(slice(number, number + 1) for number in tap)]
+        if conv is quantized_conv and inputs == groups > 1:
+            added = fma(np.repeat(pixels, width, axis=-1), weights.ravel(), sums)
+        else:
+            added = sums + conv(pixels, weights, [(1, 1, 0, 0)] * len(window))
+        sums = np.where(exists, added, sums)
+    return sums
 
 
 def requantize(sums: Array, scale: Array | float, zero_point: Array | int, dtype: type[np.integer]) -> Array:

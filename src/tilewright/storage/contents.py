@@ -96,7 +96,9 @@ def _listing(fields: object, version: int) -> Listing:
         raise ValueError("it has 'input_scales', and is not packed")
     if ("window" in keys) != ("groups" in keys) or ("window" in keys and packed is not None):
         raise ValueError("a filter has both 'window' and 'groups', and no 'packed'")
-    is_array = len(tensors) == 1 and keys.keys() <= {"window", "groups"}
+    if "transposed" in keys and "window" not in keys:
+        raise ValueError("it is 'transposed', and is no filter")
+    is_array = len(tensors) == 1 and keys.keys() <= {"window", "groups", "transposed"}
     if not is_array and len(tensors) != len(roles(keys)):
         raise ValueError(f"it needs a tensor for each of {', '.join(roles(keys))}, and lists {len(tensors)}")
     return Listing(tensors, packed, keys)

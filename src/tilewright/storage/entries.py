@@ -55,7 +55,8 @@ def describe(value: Any, name: str = "value") -> Entry:
     """It keeps nothing unpacked, so a whole file's header can be written before its first value."""
     if isinstance(value, Filter):
         matrix = describe(value.unpack())
-        return Entry(matrix.parts, None, {**matrix.keys, "window": list(value.shape[2:]), "groups": value.groups})
+        keys = {**matrix.keys, "window": list(value.shape[2:]), "groups": value.groups}
+        return Entry(matrix.parts, None, keys | ({"transposed": True} if value.transposed else {}))
     packed = value.inputs if isinstance(value, Packed) else None
     if not _is_quantized(value):
         plain = value if packed else as_array(value, name)
@@ -81,8 +82,8 @@ def to_tensors(value: Any) -> list[Array]:
 def from_tensors(entry: Entry, tensors: Sequence[Array]) -> Any:
     if "window" in entry.keys:
         keys = dict(entry.keys)
-        window, groups = keys.pop("window"), keys.pop("groups")
-        return Filter(from_tensors(Entry(entry.parts, None, keys), tensors), tuple(window), groups)
+        window, groups, transposed = keys.pop("window"), keys.pop("groups"), keys.pop("transposed", False)
+        return Filter(from_tensors(Entry(entry.parts, None, keys), tensors), tuple(window), groups, transposed)
     if len(tensors) == 1:
         return tensors[0] if entry.packed is None else pack(tensors[0], inputs=entry.packed)
     arguments = stored.arguments_from({**entry.keys, **dict(zip(stored.roles(entry.keys), tensors, strict=True))})

@@ -1,1 +1,4 @@
-"""Convolution over channels-last images. `rows.py` makes it a product, and `images.py` quantizes its input."""
+"""Windows on channels-last images.
+
+`rows.py` makes a convolution a product, and `images.py` quantizes its input. All else is one walk, in `walk.py`.
+"""
