@@ -54,6 +54,29 @@ def test_the_work_on_a_huge_text_follows_the_limit(bert, monkeypatch, keeps_star
         bert.sequences(["a" * 10**7], 512, keeps_start)
 
 
+@pytest.mark.parametrize("way", ["spans", "aligned"])
+def test_where_tokens_lie(bert, way):
+    """The second way is the one for tokenizers 1.x."""
+
+    def found(tokenizer, text):
+        if way == "aligned":
+            return [text[start:stop] for start, stop in tokenizer._aligned(text, tokenizer.ids(text, framed=False))]
+        return [text[start:stop] for *_, start, stop in tokenizer.spans(text, 99) if stop]
+
+    assert found(bert, " Thé  moons\x00 x🙂y,你好[MASK]a") == [
+        "Thé",
+        "moon",
+        "s",
+        "x🙂y",
+        ",",
+        "你",
+        "好",
+        "[MASK]",
+        "a",
+    ]
+    assert found(Tokenizer(byte_level("<s>"), {}), "aé<s>🙂b") == ["a", "é", "é", "<s>", *"🙂" * 4, "b"]
+
+
 def test_a_break_keeps_a_special_token_as_text():
     tokenizer = Tokenizer(byte_level("<s>"), {})
     assert tokenizer.ids(f"<s><{BREAK}s>") == [256, *map(BYTES.index, "<s>")]

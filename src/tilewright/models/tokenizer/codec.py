@@ -12,6 +12,7 @@ from typing import TypeAlias
 import tilewright as tw
 from tilewright.forks import was_forked
 from tilewright.models.extra import needed
+from tilewright.models.tokenizer.alignment import aligned
 from tilewright.models.tokenizer.frames import Frame
 from tilewright.models.tokenizer.specs import BYTE_OF, SPACE, Spec, is_byte_level, replacing
 
@@ -41,6 +42,9 @@ class Tokenizer:
         self._frames = {texts: Frame(spec.get("post_processor"), texts) for texts in (1, 2)}
         self.closing = self._frames[1].closing
         self._is_byte_level = is_byte_level(spec)
+        model = spec["model"]
+        self._continuing = (model.get("continuing_subword_prefix") or "").encode()  # the mark of a word's later tokens
+        self._unknown = self.id_of(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
 
         tokens = spec.get("added_tokens", [])
         self.added = {token["content"]: self._codec.token_to_id(token["content"]) for token in tokens}
@@ -83,7 +87,7 @@ class Tokenizer:
         """A vocabulary may build a special token from its letters, or look for it only once `BREAK` is gone."""
         counts = Counter(ids)
         for token, index in self.special.items():
-            if counts[index] and token != self.roles.get("unk_token") and counts[index] > text.count(token):
+            if counts[index] and index != self._unknown and counts[index] > text.count(token):
                 raise ValueError(f"a message spells {token}, which this model's tokenizer cannot read as text")
 
     def sequences(
@@ -100,10 +104,9 @@ class Tokenizer:
         for whole, part in zip(_parts(text), self._shortened_parts(text, limit, keeps_start), strict=True):
             with _tokenizing():
                 encoding = self._codec.encode(part, add_special_tokens=False)
-            if not hasattr(encoding, "offsets"):
-                raise ValueError("tokenizers 1.x does not tell where a token lies in its text; install tokenizers<1")
+            offsets = encoding.offsets if hasattr(encoding, "offsets") else self._aligned(part, encoding.ids)
             skipped = 0 if keeps_start else len(whole) - len(part)
-            found.append([(start + skipped, stop + skipped) for start, stop in encoding.offsets])
+            found.append([(start + skipped, stop + skipped) for start, stop in offsets])
         spans, _ = self._frames[len(found)].within(limit, found, keeps_start)
         return [span if isinstance(span, tuple) else (0, 0) for span in spans]
 
@@ -130,6 +133,20 @@ class Tokenizer:
             if stop > max(_LONG, _SPARSEST * count):
                 raise ValueError(f"a text has {len(text)} characters, and hardly any tokens in {stop} of them")
         return text
+
+    def _aligned(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
+        def spelling(index: int) -> bytes | None:
+            token = self.token_of(index) or ""
+            if index == self._unknown:
+                return None
+            if token in self.added:
+                return token.encode()
+            return self.bytes_of(index).removeprefix(self._continuing)
+
+        def is_unknown(word: str) -> bool:
+            return [index for index in self.ids(word, framed=False) if self.token_of(index) != SPACE] == [self._unknown]
+
+        return list(aligned(text, [spelling(index) for index in ids], is_unknown))
 
     def _shortened_parts(self, text: Text, limit: int, keeps_start: bool) -> list[str]:
         return [self.shortened(part, limit, keeps_start) for part in _parts(text)]
