@@ -20,7 +20,8 @@ _SPREADING = ("expandtabs", "translate", "wordwrap", "urlize", "pprint")  # they
 
 class Budget:
     def __init__(self) -> None:
-        self._deadline = time.thread_time() + MAX_SECONDS
+        self._deadline = time.thread_time() + MAX_SECONDS / 2
+        self._is_overdue = False
         self._characters = MAX_CHARACTERS
 
     def spend(self, characters: int) -> None:
@@ -28,7 +29,10 @@ class Budget:
         if self._characters < 0:
             raise MemoryError(f"it writes or builds more than {MAX_CHARACTERS} characters")
         if time.thread_time() > self._deadline:
-            raise TimeoutError(f"it runs for more than {MAX_SECONDS} s")
+            if self._is_overdue:
+                raise TimeoutError(f"it runs for more than {MAX_SECONDS} s")
+            # The time comes in two halves, since one pause of the garbage collector may be of any length.
+            self._deadline, self._is_overdue = time.thread_time() + MAX_SECONDS / 2, True
 
     def run(self, name: str, operands: Sequence[Any], work: Callable[[], Any]) -> Any:
         """Pays for what an operation adds to its largest operand. What it copies costs less, as a text that is built

@@ -67,7 +67,9 @@ class ChatTemplate:
         def shows(content: Any) -> bool:
             try:
                 return _PROBE in self._run(self.source or "", {"messages": [{"role": "user", "content": content}]})
-            except ValueError:
+            except ValueError as error:
+                if isinstance(error.__cause__, TimeoutError):  # so that it takes its time only once
+                    raise
                 return False
 
         return not shows(_PROBE) and shows([{"type": "text", "text": _PROBE}])
