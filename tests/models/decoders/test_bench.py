@@ -30,7 +30,7 @@ def test_the_tables_of_a_tiny_model(random_model, monkeypatch, tmp_path):
     assert [row.work for row in speeds.rows] == [2, 2, 8] * 2
     assert speeds.rows[0].figures["of bandwidth"].value > 0
     assert [row.work for row in together.rows] == [16, 16]
-    assert (len(guessing.rows), guessing.contenders) == (6, ["guessing", "plain"])
+    assert (len(guessing.rows), guessing.contenders) == (8, ["guessing", "plain"])
     eight_bits, four_bits = (row.figures[f"KL of {OURS}"].value for row in quality.rows)
     assert 0 < eight_bits < 0.002 < four_bits < 0.2
 

@@ -28,6 +28,12 @@ _NOTES = [
     "weights and the cache.",
 ]
 _GUESSING_NOTES = ["Both sides write the same tokens, after a prompt that a context holds already."]
+_CODE = """def weighted_mean(values, weights):
+    if len(values) != len(weights):
+        raise ValueError("each value needs a weight")
+    total = sum(value * weight for value, weight in zip(values, weights))
+    return total / sum(weights)
+"""
 
 
 @dataclass(frozen=True)
@@ -203,7 +209,8 @@ def _requests() -> dict[str, str]:
     first, second = paragraphs()[:2]
     return {
         "quoting": f"Copy this paragraph word for word:\n\n{first}",
-        "editing": f"Correct the spelling in this paragraph:\n\n{second.replace(' the ', ' teh ')}",
+        "editing code": f"Rename the parameter `weights` to `shares` in this function:\n\n{_CODE}",
+        "editing prose": f"Correct the spelling in this paragraph:\n\n{second.replace(' the ', ' teh ')}",
         "free prose": "Describe a morning in a fishing village.",
     }
 
