@@ -43,7 +43,8 @@ def noise(name, shape):
 def converted(folder, family, bits):
     tensors = {f"{name}.weight": noise(name, shape) for name, shape in SHAPES[family].items()}
     if family == "gpt2":
-        tensors |= {f"{name}.bias": noise(f"{name}.bias", shape[-1:]) for name, shape in SHAPES[family].items()}
+        biased = {name: shape for name, shape in SHAPES[family].items() if name not in ("wte", "wpe")}
+        tensors |= {f"{name}.bias": noise(f"{name}.bias", shape[-1:]) for name, shape in biased.items()}
     tw.save(folder / "model.safetensors", tensors)
     (folder / "config.json").write_text(json.dumps({"model_type": family, "vocab_size": 50, **CONFIGS[family]}))
     return tw.models.load(folder, bits=bits)
@@ -52,7 +53,7 @@ def converted(folder, family, bits):
 def digest(decoder):
     """Of a prompt's logits, and of those of the tokens that a seed then draws."""
     tw.set_num_threads(3)
-    sampler = Sampler(Options.checked(max_tokens=9, temperature=2.0, top_k=30, top_p=0.9, seed=1, stop=()))
+    sampler = Sampler(Options(temperature=2.0, top_k=30, top_p=0.9, seed=1))
     context = decoder.context()
     logits = list(context.feed([index * index % 50 for index in range(135)], all_logits=True))
     for _ in range(9):
