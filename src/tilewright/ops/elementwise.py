@@ -1,7 +1,6 @@
 """NumPy's element-wise functions on terms. NumPy itself chooses the types, and raises what it would on arrays."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,11 @@ from tilewright.calls import Real, View
 from tilewright.calls.arrays import element_of
 from tilewright.calls.symbols import Symbol
 from tilewright.dtypes import DType, boolean, f16, f32, i64, u64
+from tilewright.kernels.expressions.operations import COMPARISONS
 from tilewright.ops import terms
 from tilewright.ops.options import parse_activation
 from tilewright.ops.terms import Term, astype, constant, node
 
-_COMPARISONS = {
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-}
 _LOGICAL = {
     "logical_and": "bitwise_and",
     "logical_or": "bitwise_or",
@@ -40,7 +32,7 @@ NAMES = frozenset(
         *("negative", "positive", "absolute", "sign", "square", "reciprocal", "sqrt"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
         *("exp", "log", "tanh", "sin", "cos", "maximum", "minimum", "clip", "where"),
-        *_COMPARISONS,
+        *COMPARISONS,
         *_LOGICAL,
         *_ROUNDINGS,
         *_TESTS,
@@ -55,7 +47,7 @@ def apply(name: str, *operands: Any) -> Term:
     if name == "clip":
         return _clip(*given)
     *types, result = (element_of(dtype, f"an operand of {name}") for dtype in _types(name, given))
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return _compare(name, given, types)
     if name == "power" and (product := _power_by_constant(given, result)):
         return product
@@ -113,11 +105,8 @@ def _node(name: str, result: DType, *operands: Term) -> Term:
     if name in _LOGICAL:
         return node(_LOGICAL[name], boolean, *(astype(operand, boolean) for operand in operands))
     name = _ON_BOOLEANS.get(name, name) if x.dtype is boolean else name
-    if (
-        name == "positive"
-        or (name in _ROUNDINGS and not result.is_float)
-        or (name == "absolute" and result.kind == "uint")
-    ):
+    is_whole_already = name in _ROUNDINGS and not result.is_float
+    if name == "positive" or is_whole_already:
         return x
     if name == "square":
         return node("multiply", result, x, x)
@@ -139,7 +128,7 @@ def _compare(name: str, given: list[Any], types: list[DType]) -> Term:
     if x.dtype is y.dtype:
         return node(name, boolean, x, y)
     signed = x if x.dtype is i64 else y
-    if_negative = _COMPARISONS[name](*(-1 if side is signed else 0 for side in (x, y)))
+    if_negative = COMPARISONS[name](*(-1 if side is signed else 0 for side in (x, y)))
     otherwise = node(name, boolean, astype(x, u64), astype(y, u64))
     return apply("where", apply("less", signed, 0), if_negative, otherwise)
 

@@ -68,9 +68,8 @@ def pad(
     filler = astype(value, x.dtype) if isinstance(value, Term | View) else constant(value, x.dtype)
     shape = tuple(before + extent + after for extent, (before, after) in zip(x.shape, widths, strict=True))
     out = new_array(trace, shape, x.dtype, like=x)
-    filled = out.restrided(
-        x.shape, out.strides, sum(before * stride for (before, _), stride in zip(widths, out.strides, strict=True))
-    )
+    start = sum(before * stride for (before, _), stride in zip(widths, out.strides, strict=True))
+    filled = out.restrided(x.shape, out.strides, start)
     evaluate(trace, x, filled)
     for axis, (before, after) in enumerate(widths):
         filled = filled.restrided((*shape[: axis + 1], *x.shape[axis + 1 :]), out.strides, -before * out.strides[axis])
@@ -84,7 +83,7 @@ def pad(
 
 
 def _extend(trace: Trace, lines: View, width: int, length: int, mode: str) -> None:
-    """Fill the start of the first axis from the `length` values that follow, one period at a time."""
+    """Fill the start of the first axis from the `length` values that follow. Each copy doubles those."""
     if not length:
         raise ValueError(f"an empty axis cannot be padded in the mode {mode!r}")
     if mode == "edge" or length == 1:
@@ -97,3 +96,4 @@ def _extend(trace: Trace, lines: View, width: int, length: int, mode: str) -> No
         source = values[length - count :] if mode == "wrap" else values[skipped:][:count][::-1]
         trace.copy(lines[width - count : width], source)
         width -= count
+        length += count

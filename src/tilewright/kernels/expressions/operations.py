@@ -8,6 +8,15 @@ from tilewright.ir import Value, clamp, exp, log, select, sqrt
 from tilewright.ir.conversions import nearest_integer
 from tilewright.kernels.expressions import activations, circular, division, exact, formulas
 
+COMPARISONS = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
 _SHORT: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -25,12 +34,7 @@ _SHORT: dict[str, Callable[..., Value]] = {
     "trunc": exact.trunc,
     "rint": exact.rint,
     "nearest_integer": nearest_integer,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
+    **COMPARISONS,
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == inf,
     "isfinite": lambda x: abs(x) < inf,

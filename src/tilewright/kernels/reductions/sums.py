@@ -23,7 +23,7 @@ Operation: TypeAlias = Literal["add", "multiply"]
 
 _NARROW_BYTES = 512  # of a row. Up to here, a row for each lane fits in L1.
 _FEW_ROWS = 96  # up to here, reading all rows side by side is faster than folding a state
-_PREFETCH_BYTES = 512
+_PREFETCH_BYTES = 512  # ahead in each of those rows
 _STATE_BYTES = SUM_LANES * RUN_BYTES
 
 
@@ -66,6 +66,7 @@ class SumAcross(_Sum):
     """Sums a group of lines together. A *row* is one value of each, and each lane is a row of the state in scratch.
 
     The state has no gaps. So narrow rows that follow each other, or that are copied so, meet all lanes in one run.
+    A few wide rows need no state: their lanes are folded in registers.
     """
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:

@@ -32,7 +32,10 @@ def operand_count(name: str) -> int:
 def entries(isa: Isa) -> Iterator[KernelInfo]:
     for (dtype, variant), (first, *steps) in _CHAINS.items():
         nodes = [Node("array", dtype), Node(first, dtype, (0,)), Node("array", dtype)]
-        nodes += [Node(name, dtype, (n if n > 2 else 1, 2)[: operand_count(name)]) for n, name in enumerate(steps, 2)]
+        so_far, second = 1, 2
+        for name in steps:
+            nodes.append(Node(name, dtype, (so_far, second)[: operand_count(name)]))
+            so_far = len(nodes) - 1
         kernel = Map(isa, Expression(tuple(nodes)))
         yield entry("map", [dtype], (kernel.lanes,), [kernel], partial(_cases, kernel.expression), variant)
 
