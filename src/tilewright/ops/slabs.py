@@ -25,6 +25,7 @@ from tilewright.dtypes import Array
 from tilewright.ir import round_up
 
 _SLAB_BYTES = 64 << 20  # of addresses: memory is taken only as it is written
+_HUGE_PAGE_BYTES = 2 << 20
 _LEAST_BYTES = 128 << 10  # the C library has a smaller array ready, with no call to the system
 
 # Linux's numbers. A Python that was built on an old system has no names for them.
@@ -40,8 +41,10 @@ class _Stretch:
 
     def __init__(self, start: int, size: int) -> None:
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (start, False)}
-        # The advice splits a huge page that a neighbor shares, which unmapping alone would put off.
-        calls = zip(starmap(_madvise, [(start, size, _MADV_FREE)]), starmap(_munmap, [(start, size)]), strict=True)
+        # Linux splits a huge page that is partly unmapped only when memory runs short, or on this advice. That takes
+        # a millisecond, and is worth it only among small arrays, where one that lives can pin many that have died.
+        advised = size if size < _HUGE_PAGE_BYTES else 0
+        calls = zip(starmap(_madvise, [(start, advised, _MADV_FREE)]), starmap(_munmap, [(start, size)]), strict=True)
         # The callback is `next(calls, watcher)`. It runs no Python, in which a Ctrl-C would be swallowed.
         self._watcher = weakref.ref(self, partial(next, calls))
 
