@@ -91,7 +91,8 @@ class RecordedArray(RecordedOperand, NDArrayOperatorsMixin):
         if chosen := [place for place, item in enumerate(items) if isinstance(item, RecordedArray | np.ndarray)]:
             return self._take(items, chosen[0])
         view = record(operators.INDEX, self, items)
-        return view if view.ndim or Ellipsis in items else view.copy()  # NumPy's scalar does not see later writes
+        is_scalar = not view.ndim and all(item is not Ellipsis for item in items)
+        return view.copy() if is_scalar else view  # a scalar does not see later writes
 
     def _take(self, items: tuple[Any, ...], place: int) -> Any:
         before, indices, after = items[:place], items[place], items[place + 1 :]
