@@ -17,7 +17,14 @@ sentence_transformers = pytest.importorskip("sentence_transformers")
 
 SIZES = {"vocab_size": 8, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 # Names in a family's file that belong to its docstrings, or to other classes than its config.
-NO_SETTINGS = {"embedding_size", "text_config", "vision_config", "get_text_config", "image_token_id"}
+NO_SETTINGS = {
+    "embedding_size",
+    "text_config",
+    "vision_config",
+    "get_text_config",
+    "image_token_id",
+    "mm_tokens_per_image",
+}
 
 
 def strays(names, asked, ledger):

@@ -90,7 +90,9 @@ def test_spans_are_transformers(tmp_path):
     write(tmp_path, "vocab.txt", layout("vocab.txt")["vocab.txt"])
     theirs = transformers.BertTokenizer.from_pretrained(tmp_path, truncation_side="left")
     pair = ("the moon " * 999, "a b")
-    expected = theirs(*pair, truncation=True, max_length=12, return_offsets_mapping=True).offset_mapping
+    encoded = theirs(*pair, truncation=True, max_length=12, return_offsets_mapping=True)
+    parts = [-1 if part is None else part for part in encoded.sequence_ids()]
+    expected = [(part, *span) for part, span in zip(parts, encoded.offset_mapping, strict=True)]
     assert read_tokenizer(Files.of_paths("model", Folder(tmp_path).find)).spans(pair, 12, keeps_start=False) == expected
 
 

@@ -75,12 +75,15 @@ class Config:
         if value is not None and value not in allowed:
             shown = self._shown(key) if key in self else f"{json.dumps(value)} by default"
             supported = ", ".join(json.dumps(option) for option in allowed)
-            raise self.error(f"{key} is {shown}, which is not supported; tilewright has {supported}")
+            raise self.error(f"{key} is {shown}, which is not supported; tilewright has {supported or 'null'}")
         return value
 
     def section(self, key: str) -> "Config":
         """The settings under a key, or none."""
         return Config(f"{self.name}, under {key}", self.get(key, dict, {}), is_saved=self._is_saved)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Config":
+        return Config(self.name, {**self._settings, **changes}, is_saved=self._is_saved)
 
     def account(self, ledger: Ledger) -> None:
         """Refuses each setting that nothing has asked for, unless it is empty or the ledger allows it. Call it last."""

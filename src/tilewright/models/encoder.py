@@ -1,34 +1,42 @@
-"""`Encoder`: embeddings, a reranker's scores, and hidden states."""
+"""`Encoder`: embeddings, a reranker's scores, labels for tokens, and hidden states."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.dtypes import Array
 from tilewright.forks import import_late
-from tilewright.models.encoders import FAMILIES
+from tilewright.models.encoders import heads, read_network, vectors
 from tilewright.models.encoders.batches import Batch, Tokens, batches
-from tilewright.models.encoders.bert import Bert
-from tilewright.models.encoders.classifier import Classifier, has_classifier
-from tilewright.models.encoders.modules import Modules
+from tilewright.models.encoders.modules import Modules, named_activation
+from tilewright.models.encoders.runner import Runner
 from tilewright.models.encoders.sentence_settings import SentenceSettings
-from tilewright.models.encoders.texts import Cutter
+from tilewright.models.encoders.texts import as_list, as_texts
 from tilewright.models.files import Files
 from tilewright.models.ids import as_ids
 from tilewright.models.model import Model
+from tilewright.models.options import whole_number
 from tilewright.models.tokenizer import Text, check_text
 from tilewright.models.weights import Weights
+
+_TOKEN_TASKS = ("TokenClassification", "QuestionAnswering")
+
+
+class TokenScores(NamedTuple):
+    """A row for each token of a text or a pair."""
+
+    logits: Array  # in the order of the encoder's `labels`
+    offsets: Array  # where the token starts and stops in its text, or 0 and 0 for a special token
+    parts: Array  # which text of a pair that is, 0 or 1, or -1 for a special token
 
 
 class Encoder(Model):
     """A model that reads a whole text at once, such as BERT. `load` makes one, and many threads may share it.
 
-    `dimension` is the size of an embedding. `labels` names the outputs of `predict`, and is empty if the model has no
-    head for that.
+    `dimension` is the size of an embedding. `labels` names the outputs of `predict` or `predict_tokens`, and is empty
+    if the model has no head.
     """
 
     __module__ = "tilewright.models"  # the name that pickles hold
@@ -37,89 +45,210 @@ class Encoder(Model):
         super().__init__(files, weights)
         config = files.config()
         self._settings = settings = SentenceSettings(files)
-        network = FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
-        self._network = network
-        self._states = tw.program(network.forward)
-
-        tokenizer_settings = files.config("tokenizer_config.json")
-        self._cutter = Cutter(settings.limit, tokenizer_settings, network.longest, network.type_count)
+        self._network = network = read_network(files, weights)
+        self._runner = Runner(
+            network, f"{files.name} overflows with {self._bits} bits; with 32 it has the widest range"
+        )
+        self._cutter = settings.cutter(self._found_tokenizer, network)
+        self._limit = min(network.longest, settings.limit)
         if settings.folds_case:
             self._tokenizer.fold_case()
 
-        self._modules = Modules(files, weights, network.width)
-        self._pooled = tw.program(partial(_pool, network, self._modules))
-        self.dimension = min(self._modules.dimension, settings.dimension or self._modules.dimension)
+        self._modules = modules = Modules(files, weights, network)
+        self.dimension = min(modules.dimension, settings.dimension or modules.dimension)
 
-        self.labels: list[str] = []
-        if has_classifier(config):
-            classifier = Classifier(network, config, settings.of_model, weights)
-            self._scores = tw.program(classifier.scores)
-            self.labels = classifier.labels
+        self._head, outputs = modules.head, modules.score_count
+        self._task = None if self._head else heads.task_of(files)
+        if self._task:
+            outputs = heads.label_count(config, self._task)
+            self._head = network.read_head(weights, self._task, outputs)
+        self.labels = heads.label_names(config, self._task, outputs)
+        self._activation = heads.score_activation(config, settings.of_model, outputs) if outputs else None
 
     @property
     def max_length(self) -> int:
-        """The number of tokens at which a text is cut."""
-        return self._cutter.limit
+        """The number of tokens at which a text is cut. `max_seq_length` is the same, and can be set."""
+        return self._limit
 
-    def encode(
+    @property
+    def max_seq_length(self) -> int:
+        return self._limit
+
+    @max_seq_length.setter
+    def max_seq_length(self, limit: int) -> None:
+        limit = whole_number("max_seq_length", limit, least=1)
+        if limit > self._network.longest:
+            raise ValueError(f"max_seq_length is {limit}, and the model has positions for {self._network.longest}")
+        self._settings.keep_limit(limit)
+        self._limit = limit
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """The model's own, by name."""
+        return dict(self._settings.prompts)
+
+    def get_sentence_embedding_dimension(self) -> int:
+        return self.dimension
+
+    get_embedding_dimension = get_sentence_embedding_dimension
+
+    def encode(self, texts: str | Iterable[str], **options: Any) -> Any:
+        """A float32 embedding for each text, as sentence-transformers gives it. One string gives one vector.
+
+        `prompt` goes before each text, and `prompt_name` chooses one of the model's own. `normalize` scales each
+        embedding to a length of 1. `progress` shows a bar on standard error. It also takes sentence-transformers'
+        `normalize_embeddings`, `show_progress_bar`, `truncate_dim`, `precision`, `convert_to_numpy`,
+        `convert_to_tensor`, and `batch_size`, which changes nothing.
+        """
+        return self._encode(texts, None, **options)
+
+    def encode_query(self, texts: str | Iterable[str], **options: Any) -> Any:
+        """`encode`, with the model's prompt and length for queries."""
+        return self._encode(texts, "query", **options)
+
+    def encode_document(self, texts: str | Iterable[str], **options: Any) -> Any:
+        """`encode`, with the model's prompt and length for documents."""
+        return self._encode(texts, "document", **options)
+
+    def similarity(self, embeddings1: Any, embeddings2: Any) -> Any:
+        """Of each of the first with each of the second, by the model's own measure. Usually that is the cosine."""
+        return vectors.similarity(embeddings1, embeddings2, self._settings.similarity)
+
+    def predict(
+        self,
+        texts_or_pairs: Text | Iterable[str | Sequence[str]],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        activation_fn: Any = None,
+        apply_softmax: bool = False,
+        batch_size: int = 32,
+        show_progress_bar: bool | None = None,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
+    ) -> Any:
+        """A reranker's score, or a classifier's row of logits, for each text or each (query, passage) pair.
+
+        One string, or one pair given as a tuple, gives one result. A model that `CrossEncoder` saved takes any two
+        strings for a pair, as it does there. The options are `CrossEncoder`'s.
+        """
+        if self._head is None or self._task in _TOKEN_TASKS:
+            other = "predict_tokens" if self._head else "encode"
+            raise ValueError(f"{self._files.name} has no head for sequence classification; use {other}")
+        whole_number("batch_size", batch_size, least=1)
+        activation = self._activation if activation_fn is None else named_activation(activation_fn)
+        texts, is_single = as_texts(texts_or_pairs, pairs_any_two=self._settings.is_cross_encoder)
+        chosen = self._batches(texts, self._settings.choose_prompt(prompt, prompt_name), progress=show_progress_bar)
+
+        scores = _stacked(map(self._score, chosen), (len(texts), len(self.labels)))
+        if activation:
+            tw.nn.activate(scores, activation, out=scores)
+        if len(self.labels) == 1:
+            scores = scores[:, 0]
+        elif apply_softmax:
+            tw.nn.softmax(scores, out=scores)
+        return vectors.converted(scores, is_single, convert_to_numpy, convert_to_tensor)
+
+    def rank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_k: int | None = None,
+        return_documents: bool = False,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """Each document's `corpus_id`, which is its index, and its `score`, best first. The options are `predict`'s."""
+        if len(self.labels) > 1:
+            raise ValueError(f"rank needs one score for each document, and {self._files.name} gives {len(self.labels)}")
+        top_k = None if top_k is None else whole_number("top_k", top_k, least=0)
+        documents = as_list(documents, "documents")
+        scores = self.predict([(query, document) for document in documents], **options)
+        ranked = [
+            {"corpus_id": index, "score": float(score)} | ({"text": documents[index]} if return_documents else {})
+            for index, score in enumerate(scores)
+        ]
+        return sorted(ranked, key=lambda entry: -entry["score"])[:top_k]
+
+    def predict_tokens(self, texts_or_pairs: Text | Iterable[str | Sequence[str]]) -> Any:
+        """For a head that labels tokens or finds answers: the `TokenScores` of each text or (question, passage) pair.
+
+        One string, or one pair given as a tuple, gives one result.
+        """
+        if self._head is None or self._task not in _TOKEN_TASKS:
+            raise ValueError(f"{self._files.name} has no head that labels tokens or finds answers")
+        texts, is_single = as_texts(texts_or_pairs, pairs_any_two=False)
+        logits = [
+            rows for batch in self._batches(texts) for rows in batch.split(self._head(self._runner.states(batch)))
+        ]
+        results = []
+        for text, rows in zip(texts, logits, strict=True):
+            spans = np.array(self._tokenizer.spans(text, self._limit, self._cutter.keeps_start), np.int64).reshape(
+                -1, 3
+            )
+            results.append(TokenScores(rows, offsets=spans[:, 1:], parts=spans[:, 0]))
+        return results[0] if is_single else results
+
+    def hidden_states(self, ids: Iterable[Any]) -> list[Array]:
+        """For each sequence of ids, the last layer's (length, width) output. Nothing is added or cut."""
+        sequences = [self._checked(row, f"sequence {index}") for index, row in enumerate(as_list(ids, "ids"))]
+        return [states for batch in batches(sequences) for states in batch.split(self._runner.states(batch))]
+
+    def _encode(
         self,
         texts: str | Iterable[str],
+        role: str | None,
+        /,
         *,
         prompt: str | None = None,
         prompt_name: str | None = None,
         normalize: bool = False,
         progress: bool = False,
-    ) -> Array:
-        """A float32 embedding for each text, as sentence-transformers gives it. One string gives one vector.
-
-        `prompt` goes before each text, and `prompt_name` chooses one of the model's own. `normalize` scales each
-        embedding to a length of 1. `progress` shows a bar on standard error.
-        """
-        prompt = self._choose_prompt(prompt, prompt_name)
-        items = [texts] if isinstance(texts, str) else _as_list(texts, "texts")
+        normalize_embeddings: bool = False,
+        show_progress_bar: bool | None = None,
+        truncate_dim: int | None = None,
+        precision: str | None = "float32",
+        batch_size: int = 32,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
+    ) -> Any:
+        whole_number("batch_size", batch_size, least=1)
+        if (precision := precision or "float32") not in vectors.PRECISIONS:
+            raise ValueError(f"precision is {precision!r}; it must be one of {', '.join(vectors.PRECISIONS)}")
+        width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
+        prompt = self._settings.choose_prompt(prompt, prompt_name, role)
+        items = [texts] if isinstance(texts, str) else as_list(texts, "texts")
         for index, text in enumerate(items):
             check_text(text, f"text {index}")
 
-        skipped = 0 if self._modules.pools_prompt or not prompt else self._prompt_length(prompt)
-        embed = partial(self._embed, skipped=skipped)
-        vectors = self._rows(embed, (prompt + text for text in items), (len(items), self.dimension), progress)
-        if normalize:
-            tw.nn.normalize(vectors, out=vectors)
-        return vectors[0] if isinstance(texts, str) else vectors
+        chosen = self._batches(items, prompt, self._settings.limits.get(role), progress or show_progress_bar)
+        embedded = (self._embed(batch, prompt)[:, :width] for batch in chosen)
+        rows = _stacked(embedded, (len(items), min(width, self._modules.dimension)))
+        if normalize or normalize_embeddings:
+            tw.nn.normalize(rows, out=rows)
+        rows = vectors.with_precision(rows, precision)
+        return vectors.converted(rows, isinstance(texts, str), convert_to_numpy, convert_to_tensor)
 
-    def predict(self, texts_or_pairs: Text | Iterable[str | Sequence[str]]) -> Any:
-        """A reranker's score, or a classifier's row of logits, for each text or each (query, passage) pair.
+    def _embed(self, batch: Batch, prompt: str = "") -> Array:
+        skipped = 0 if self._modules.pools_prompt else self._cutter.prompt_length(self._tokenizer, prompt)
+        return self._modules.finish(self._runner.pooled(batch, self._modules.poolings, skipped))
 
-        One string, or one pair given as a tuple, gives one result. A model that `CrossEncoder` saved takes any two
-        strings for a pair, as it does there.
-        """
-        if not self.labels:
-            raise ValueError(f"{self._files.name} has no head for sequence classification; use encode")
-        items = [texts_or_pairs] if isinstance(texts_or_pairs, str) else _as_list(texts_or_pairs, "texts_or_pairs")
-        may_be_pair = isinstance(texts_or_pairs, tuple) or self._settings.is_cross_encoder
-        if may_be_pair and len(items) == 2 and isinstance(items[0], str):
-            items = [tuple(items)]
-            is_single = True
-        else:
-            is_single = isinstance(texts_or_pairs, str)
-        prompt = self._choose_prompt(None, None)
-        texts = [_prompted(prompt, item, f"item {index}") for index, item in enumerate(items)]
+    def _score(self, batch: Batch) -> Array:
+        assert self._head is not None
+        if self._task is None:  # the head is the last of the modules
+            return np.asarray(self._head(self._embed(batch)))
+        network = self._network
+        return np.asarray(self._head(self._runner.pooled(batch, [network.summary], trailing_id=network.trailing_id)))
 
-        scores = self._rows(partial(self._run, self._scores), texts, (len(texts), len(self.labels)), progress=False)
-        scores = scores[:, 0] if len(self.labels) == 1 else scores
-        return scores[0] if is_single else scores
-
-    def hidden_states(self, ids: Iterable[Any]) -> list[Array]:
-        """For each sequence of ids, the last layer's (length, width) output. Nothing is added or cut."""
-        sequences = [self._checked(row, f"sequence {index}") for index, row in enumerate(_as_list(ids, "ids"))]
-        results = []
-        for batch in batches(sequences):
-            states = self._run(self._states, batch)
-            start = 0
-            for length in batch.lengths.tolist():
-                results.append(states[start : start + length])
-                start += length
-        return results
+    def _batches(
+        self, texts: Sequence[Text], prompt: str = "", limit: int | None = None, progress: bool | None = False
+    ) -> Iterator[Batch]:
+        limit = min(limit or self._limit, self._network.longest)
+        sequences = self._cutter.sequences(self._tokenizer, texts, prompt, limit)
+        for batch in batches(_with_bar(sequences, len(texts)) if progress else sequences):
+            if batch.ids.max(initial=0) >= self._network.vocabulary:
+                token = self._tokenizer.token_of(batch.ids.max())
+                raise ValueError(f"a text has the token {token!r}, which is in the tokenizer but not in the model")
+            yield batch
 
     def _checked(self, sequence: Any, name: str) -> Tokens:
         ids = as_ids(sequence, self._network.vocabulary, name)
@@ -127,73 +256,15 @@ class Encoder(Model):
             raise ValueError(f"{name} has {len(ids)} ids, and the model has positions for {self._network.longest}")
         return Tokens(ids)
 
-    def _choose_prompt(self, prompt: str | None, name: str | None) -> str:
-        prompt = self._settings.choose_prompt(prompt, name)
-        if prompt and len(next(self._cutter.sequences(self._tokenizer, [prompt])).ids) >= self.max_length:
-            raise ValueError(f"the prompt fills all {self.max_length} tokens that the model reads, and no text is read")
-        return prompt
 
-    def _prompt_length(self, prompt: str) -> int:
-        """The prompt's tokens, with the special ones before it."""
-        return len(self._tokenizer.ids(prompt)) - self._tokenizer.closing
-
-    def _rows(
-        self, compute: Callable[[Batch], Array], texts: Iterable[Text], shape: tuple[int, int], progress: bool
-    ) -> Array:
-        """One row for each text, computed a batch at a time."""
-        sequences = self._cutter.sequences(self._tokenizer, texts)
-        rows = np.empty(shape, np.float32)
-        done = 0
-        for batch in batches(_with_bar(sequences, len(rows)) if progress else sequences):
-            if batch.ids.max(initial=0) >= self._network.vocabulary:
-                token = self._tokenizer.token_of(batch.ids.max())
-                raise ValueError(f"a text has the token {token!r}, which is in the tokenizer but not in the model")
-            rows[done : done + len(batch.lengths)] = compute(batch)
-            done += len(batch.lengths)
-        return rows
-
-    def _embed(self, batch: Batch, skipped: int) -> Array:
-        """With `skipped` tokens, each sequence is pooled as two spans, of which the first is dropped."""
-        if skipped:
-            prompts = np.minimum(skipped, batch.lengths - 1).clip(0)
-            spans = np.column_stack([prompts, batch.lengths - prompts]).ravel()
-            pooled = np.concatenate(self._run(self._pooled, batch, spans), axis=1)[1::2]
-        else:
-            pooled = np.concatenate(self._run(self._pooled, batch, batch.lengths), axis=1)
-        return self._modules.finish(pooled)[:, : self.dimension]
-
-    def _run(self, program: Callable[..., Any], batch: Batch, *more: Array) -> Any:
-        positions = self._network.position_ids(batch.ids, batch.lengths)
-        results = program(batch.ids, positions, batch.types, batch.lengths, *more)
-        # A norm spreads a NaN over its whole row, so one column tells.
-        column = (results[0] if isinstance(results, tuple) else results)[:, 0]
-        if any(map(math.isnan, column.tolist())):
-            raise OverflowError(f"{self._files.name} overflows with {self._bits} bits; with 32 it has the widest range")
-        return results
-
-
-def _pool(network: Bert, modules: Modules, ids: Any, positions: Any, types: Any, lengths: Any, spans: Any) -> Any:
-    if modules.poolings == ["first"] and modules.pools_prompt:
-        return (network.forward(ids, positions, types, lengths, first_only=True),)
-    states = network.forward(ids, positions, types, lengths)
-    return tuple(tw.nn.pool(states, spans, how) for how in modules.poolings)
-
-
-def _as_list(items: Any, name: str) -> list[Any]:
-    """Whatever has an order that the results can follow. A table would give the names of its columns."""
-    is_table = hasattr(type(items), "columns")
-    if is_table or not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping | set | frozenset):
-        raise TypeError(f"{name} has type {type(items).__name__}; it must be a list")
-    return list(items)
-
-
-def _prompted(prompt: str, item: Any, name: str) -> Text:
-    if not isinstance(item, tuple | list | np.ndarray):
-        return prompt + check_text(item, name)
-    if len(item) != 2:
-        raise ValueError(f"{name} has {len(item)} parts; it must be a text or a pair of texts")
-    first, second = (check_text(text, f"a text of {name}") for text in item)
-    return prompt + first, second
+def _stacked(blocks: Iterable[Array], shape: tuple[int, int]) -> Array:
+    """The blocks' rows, with no second copy of them all."""
+    rows = np.empty(shape, np.float32)
+    done = 0
+    for block in blocks:
+        rows[done : done + len(block)] = block
+        done += len(block)
+    return rows
 
 
 def _with_bar(sequences: Iterator[Tokens], total: int) -> Iterable[Tokens]:

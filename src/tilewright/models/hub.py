@@ -1,8 +1,9 @@
 """`Repository`: a model on Hugging Face, as a folder in its client's cache that fills as files are looked for.
 
-Nothing here lists a repository, which many mirrors cannot do.
+A load lists no repository, which many mirrors cannot do, unless it must find a GGUF file by its tag.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ class Repository(Folder):
             self._is_online = True
         except Exception as error:  # the client lets its HTTP library's own errors through
             if snapshot is None:
-                raise self._explained(error) from error
+                raise self._explained(error, marks) from error
             self._is_online = False
         super().__init__(snapshot, name)
 
@@ -94,15 +95,34 @@ class Repository(Folder):
             f"load it once with a network, or take it as it is from {self.path}"
         )
 
-    def _explained(self, error: Exception) -> OSError:
+    def _explained(self, error: Exception, marks: Sequence[str]) -> OSError:
         name = self.name
         if isinstance(error, self._errors.RevisionNotFoundError):
             return FileNotFoundError(f"{name} has no revision {self._revision!r} on Hugging Face")
         if isinstance(error, self._errors.GatedRepoError):
             return PermissionError(f"{name} is gated: accept its terms on Hugging Face, and run `hf auth login`")
         if isinstance(error, self._errors.RepositoryNotFoundError) or _status(error) == 404:
-            return FileNotFoundError(f"{name} is neither a folder nor a model that you can see on Hugging Face")
+            wanted = f"{name}/{marks[0]} is neither a file" if len(marks) == 1 else f"{name} is neither a folder"
+            return FileNotFoundError(f"{wanted} nor a model that you can see on Hugging Face")
         return OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {_cause(error)}")
+
+
+def gguf_with_tag(name: str, tag: str, revision: str | None) -> str:
+    """The one GGUF file whose name ends in a tag such as Q4_K_M. Only if none is cached is the repository listed."""
+    hub = needed("huggingface_hub")
+    is_tagged = re.compile(rf"(?!(.*/)?mmproj)(.*[-._/])?{re.escape(tag)}\.gguf", re.IGNORECASE).fullmatch
+    snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    cached = {"/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.rglob("*.gguf")}
+    files = {file for file in cached if isinstance(hub.try_to_load_from_cache(name, file, revision=revision), str)}
+    if not any(map(is_tagged, files)):
+        try:
+            files = {file for file in hub.list_repo_files(name, revision=revision) if file.endswith(".gguf")}
+        except Exception as error:
+            raise OSError(f"Hugging Face did not list {name}, so name {name}/FILE.gguf: {_cause(error)}") from error
+    if len(tagged := list(filter(is_tagged, files))) != 1:
+        choices = ", ".join(sorted(tagged or files)) or "none"
+        raise FileNotFoundError(f"{name} has {len(tagged)} GGUF files that end in {tag}; name one of these: {choices}")
+    return tagged[0]
 
 
 def _snapshot(path: str, file: str) -> Path:

@@ -1,5 +1,6 @@
 """The parts that architectures are built from."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -24,7 +25,8 @@ class Norm(NamedTuple):
     bias: Array | None
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True)
+class Linear:
     """A fully connected layer. `weight` is (inputs, outputs)."""
 
     weight: tw.Packed

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import tilewright as tw
-from tilewright.models import decoders, encoders, lora, saved, unread
+from tilewright.models import encoders, lora, saved, unread
 from tilewright.models.checkpoint import PICKLE_SUFFIXES, Deferred
 from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
@@ -22,15 +22,11 @@ from tilewright.storage.other_files import is_gguf
 
 BITS = (4, 8, 16, 32)
 
-# The class for each `model_type` of config.json.
-_KINDS: dict[str, type[Model]] = {
-    **dict.fromkeys(encoders.FAMILIES, Encoder),
-    **dict.fromkeys(decoders.FAMILIES, Decoder),
-}
-
 
 def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: str | None = None) -> Any:
     """An `Encoder` or a `Decoder`, from a name on Hugging Face, a folder, or a GGUF file.
+
+    A GGUF file on Hugging Face is "owner/repo/file.gguf", or "owner/repo:Q4_K_M" by the end of its name.
 
     `bits` is the size of a weight: 4 or 8 for integers, and 16 or 32 for floats. By default a quantized source stays
     as it is, and any other becomes 8. `revision` is a branch, a tag or a commit on Hugging Face.
@@ -99,4 +95,4 @@ def _kind(files: Files) -> type[Model]:
     config = files.config()
     if "quantization_config" in config:
         raise config.error("it has a quantization_config, which is not supported; load the model's float weights")
-    return _KINDS[config.choice("model_type", _KINDS)]
+    return Encoder if encoders.is_encoder(files) else Decoder

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tilewright.models import saved
 from tilewright.models.checkpoint import PICKLE_SUFFIXES
 from tilewright.models.folder import Folder
-from tilewright.models.hub import Repository
+from tilewright.models.hub import Repository, gguf_with_tag
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_GGUF = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(/(?P<file>(\w[^/]*/)*\w[^/]*\.gguf)|:(?P<tag>\w[\w.-]*))")
 _FILE_SUFFIXES = (".gguf", ".json", ".safetensors", *PICKLE_SUFFIXES)
 
 
@@ -31,10 +32,13 @@ def find(source: str | os.PathLike[str], revision: str | None) -> Source:
         if revision is not None:
             raise ValueError(f"revision is for a model on Hugging Face, and {source} is on this machine")
         return Source(Folder(path, os.fspath(source))) if path.is_dir() else Source(Folder(path.parent), path.name)
+    if isinstance(source, str) and (gguf := _HUB_GGUF.fullmatch(source)):
+        file = gguf["file"] or gguf_with_tag(gguf["name"], gguf["tag"], revision)
+        return Source(Repository(gguf["name"], revision, [file]), file)
     if isinstance(source, str) and is_hub_name(source):
         return Source(Repository(source, revision, [*saved.CHECKPOINT_MARKS, saved.SAVED_FILE]))
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))
 
 
 def is_hub_name(text: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(text)) and not text.endswith(_FILE_SUFFIXES)
+    return bool(_HUB_GGUF.fullmatch(text) or (_HUB_NAME.fullmatch(text) and not text.endswith(_FILE_SUFFIXES)))

@@ -45,6 +45,9 @@ ENCODER_TENSORS = Ledger(
         r"(cls\.(predictions|seq_relationship)|lm_head|vocab_(transform|layer_norm|projector))\..+": (
             "a head for pretraining"
         ),
+        r"((discriminator|generator)_predictions|generator_lm_head|head\.(dense|norm))\..+|decoder\.(weight|bias)": (
+            "a head for pretraining"
+        ),
         r"((\w+\.)?pooler\.dense|(pre_)?classifier|qa_outputs)\..+": "part of a head that the config does not name",
     }
 )

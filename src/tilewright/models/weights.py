@@ -32,6 +32,7 @@ class Weights:
     announce: Callable[[str], None] = lambda name: None
     parts: dict[str, Any] = field(default_factory=dict)
     prefix: str = ""
+    with_head: bool = True  # whether a decoder is to score its vocabulary
     copies: set[str] = field(default_factory=set)  # the names of tensors that only repeat another
 
     @classmethod

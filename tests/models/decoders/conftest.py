@@ -23,6 +23,11 @@ LLAMA = {
     "eos_token_id": 2,
 }
 GPT2 = {"vocab_size": 300, "n_embd": 64, "n_layer": 2, "n_head": 4, "bos_token_id": 1, "eos_token_id": 2}
+OWN = {
+    "gemma3_text": {"head_dim": 24, "sliding_window": 7, "sliding_window_pattern": 2, "query_pre_attn_scalar": 24},
+    "phi3": {"pad_token_id": 0},
+    "smollm3": {"pad_token_id": 0, "no_rope_layer_interval": 2},
+}
 SPECIAL = ["<unk>", "<s>", "</s>", "<|end|>"]
 WORDS = ["▁one", "▁two", "▁three", "▁four", "▁five", "EN", "D!", "ING"]
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}assistant:"
@@ -82,11 +87,13 @@ def random_model(tmp_path_factory):
     root = tmp_path_factory.mktemp("random")
 
     def make(family="llama", **settings):
-        config = transformers.AutoConfig.for_model(family, **(GPT2 if family == "gpt2" else LLAMA) | settings)
+        config = transformers.AutoConfig.for_model(
+            family, **(GPT2 if family == "gpt2" else LLAMA) | OWN.get(family, {}) | settings
+        )
         network = transformers.AutoModelForCausalLM.from_config(config).eval()
         rng = np.random.default_rng(0)
         for name, parameter in network.named_parameters():
-            is_gain = parameter.ndim == 1 and name.endswith("weight")
+            is_gain = parameter.ndim == 1 and name.endswith("weight") and family != "gemma3_text"  # which adds 1
             values = rng.normal(is_gain, 0.3 if parameter.ndim == 1 else 0.125, parameter.shape)
             parameter.data = torch.from_numpy(values).float()
         path = Path(tempfile.mkdtemp(dir=root))

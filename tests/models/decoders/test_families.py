@@ -1,6 +1,7 @@
 """Each family, setting and kind of checkpoint gives transformers' logits, or is refused by name."""
 
 import pickle
+import re
 
 import ml_dtypes
 import numpy as np
@@ -11,8 +12,10 @@ from tilewright.models import checkpoint
 
 IDS = np.random.default_rng(1).integers(300, size=40)
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+YARN = {"rope_type": "yarn", "rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 150}
+LONGROPE = {"short_factor": [1, 1.5, 2, 2, 3, 5], "long_factor": [9] * 6, "partial_rotary_factor": 0.75}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 5}
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gpt2"]
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gemma3_text", "phi3", "smollm3"]
 
 
 def error(folder, bits=32):
@@ -65,6 +68,14 @@ def test_a_matrix_that_stays_in_its_file_gives_the_same_bits(random_model, monke
         ("llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 50.0, **LLAMA3}}),
         ("llama", {"sliding_window": 5}),  # which Llama ignores
         ("llama", {"vocab_size": 333}),
+        ("qwen3", {"rope_parameters": YARN}),
+        ("llama", {"rope_parameters": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False}}),
+        ("llama", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+        ("llama", {"rope_parameters": YARN | {"attention_factor": 0.7}}),
+        ("gemma3_text", {"query_pre_attn_scalar": 50, "final_logit_softcapping": 2.0, "attention_bias": True}),
+        ("phi3", {"sliding_window": 5}),
+        ("phi3", {"rope_parameters": {"rope_type": "longrope", **LONGROPE}, "original_max_position_embeddings": 40}),
+        ("smollm3", {**QWEN_WINDOW, "no_rope_layers": [0, 1]}),
         ("mistral", {"sliding_window": 5}),
         ("mistral", {"sliding_window": None}),
         ("qwen2", {"sliding_window": 5, "max_window_layers": 0}),
@@ -89,6 +100,13 @@ def test_settings(random_model, family, settings):
         ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"type": "linear", "factor": 4.0}}),
         ("llama", {}, ["rope_parameters"], {"rope_theta": 50, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
         ("qwen2", {**QWEN_WINDOW, "max_window_layers": 1}, ["layer_types"], {}),
+        (
+            "gemma3_text",
+            {},
+            ["rope_parameters", "layer_types"],
+            {"rope_theta": 50, "rope_local_base_freq": 9, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        ),
+        ("smollm3", {}, ["rope_parameters", "no_rope_layers", "layer_types"], {}),
         ("gpt2", {}, ["n_head"], {"num_attention_heads": 2}),
         ("mistral", {"sliding_window": 5}, [], {"layer_types": ["full_attention", "sliding_attention"]}),
     ],
@@ -107,6 +125,20 @@ def test_an_adapter_is_merged_into_only_one_of_a_tied_pair(random_model, add_ada
     folder = random_model(family, tie_word_embeddings=True)
     add_adapter(folder.network, folder.path, {"target_modules": modules})
     assert error(folder) < 1e-3
+
+
+def test_longrope_ends_where_earlier_tokens_would_turn_anew(random_model):
+    rope = {"rope_type": "longrope", **LONGROPE}
+    assert random_model("phi3", rope_parameters=rope, original_max_position_embeddings=40).load().max_length == 40
+
+
+def test_gemmas_activations_may_outgrow_float16(random_model):
+    def enlarged(tensors):
+        return {name: t * 1e6 if re.search(r"post_\w+norm|v_proj|up_proj", name) else t for name, t in tensors.items()}
+
+    folder = change_tensors(random_model("gemma3_text"), enlarged)
+    assert error(folder) < 1e-3
+    assert error(folder, 8) < 0.1
 
 
 def test_a_tensor_that_nothing_reads(reciting):
@@ -189,7 +221,6 @@ def test_keys_and_values_beyond_float16_give_the_same_logits(random_model, up, d
         ({"model_type": "gemma"}, 'model_type is "gemma", which is not supported'),
         ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ({"is_causal": False}, "is_causal is false"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'rope_type is "yarn"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 4}}, 'type is "dynamic"'),
         ({"rope_scaling": {"type": "linear"}}, "factor must be a positive number"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 50}}}, "each type of layer"),

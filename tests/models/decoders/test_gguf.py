@@ -51,7 +51,7 @@ def write(folder, kind_of=lambda name: "F32", settings=(), tensors=()):
     import torch
 
     config = folder.network.config
-    architecture = config.model_type.replace("mistral", "llama")
+    architecture = config.model_type.replace("mistral", "llama").removesuffix("_text")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)
     writer = gguf.GGUFWriter(folder.path / "model.gguf", architecture)
     for key, value in (settings_of(config) | dict(settings)).items():
@@ -60,9 +60,11 @@ def write(folder, kind_of=lambda name: "F32", settings=(), tensors=()):
     for name, parameter in folder.network.named_parameters():
         values = parameter.detach().T if ".c_" in name and parameter.ndim == 2 else parameter.detach()
         order = torch.arange(len(values))
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
-            order = order.reshape(-1, 2, config.head_dim // 2).swapaxes(1, 2).flatten()
+        if architecture in ("llama", "smollm3") and ("q_proj" in name or "k_proj" in name):
+            order = order.reshape(-1, 2, getattr(config, "head_dim", 16) // 2).swapaxes(1, 2).flatten()
         name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        if architecture == "gemma3" and values.ndim == 1:
+            values = values + 1
         kind = kind_of(name) if values.ndim == 2 else "F32"
         rows = (
             random_rows(kind, values.shape) if kind in QUANTIZED else gguf.quantize(values[order].numpy(), Type[kind])
@@ -83,11 +85,15 @@ def settings_of(config):
     sizes = {key: getattr(config, name) for key, name in SIZES.items()}
     if config.model_type == "gpt2":
         return sizes | {"feed_forward_length": 4 * config.n_embd, "attention.layer_norm_epsilon": 1e-5}
+    rope = config.rope_parameters
+    if config.model_type == "gemma3_text":
+        rope = rope["full_attention"]
+        sizes |= {"attention.sliding_window": config.sliding_window, "attention.sliding_window_pattern": 2}
     return sizes | {
         "feed_forward_length": config.intermediate_size,
         "attention.head_count_kv": config.num_key_value_heads,
         "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "rope.freq_base": config.rope_parameters["rope_theta"],
+        "rope.freq_base": rope["rope_theta"],
         **({"attention.key_length": config.head_dim} if hasattr(config, "head_dim") else {}),
     }
 
@@ -116,6 +122,9 @@ def test_quantized_types_keep_their_codes(kind):
         ("mistral", "BF16", {"num_key_value_heads": 1}),
         ("qwen2", "F16", {}),
         ("qwen3", "F16", {"head_dim": 32}),
+        ("gemma3_text", "F16", {}),
+        ("phi3", "Q8_0", {}),
+        ("smollm3", "F16", {"num_hidden_layers": 4, "no_rope_layer_interval": 4}),
         ("gpt2", "F16", {}),
         ("gpt2", "Q8_0", {}),
     ],
@@ -163,11 +172,26 @@ def test_rotary_scaling(random_model):
     divided = write(folder, tensors={"rope_freqs.weight": np.full(8, 4, np.float32)})
     assert error(folder, divided, bits=32) < 1e-3
 
+    folder = random_model(rope_parameters={"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 150})
+    yarn = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 150}
+    assert error(folder, write(folder, settings=yarn), bits=32) < 1e-3
+
+
+def test_phis_long_positions(random_model):
+    factors = {"short": [1.0, 1.5, 2.0, 2.0, 3.0, 5.0], "long": [9.0] * 6}
+    rope = {"rope_type": "longrope", "partial_rotary_factor": 0.75, "attention_factor": 1.25}
+    rope |= {f"{kind}_factor": values for kind, values in factors.items()}
+    folder = random_model("phi3", rope_parameters=rope, original_max_position_embeddings=40)
+    settings = {"dimension_count": 12, "scaling.attn_factor": 1.25, "scaling.original_context_length": 40}
+    tensors = {f"rope_factors_{kind}.weight": np.float32(values) for kind, values in factors.items()}
+    path = write(folder, settings={f"rope.{key}": value for key, value in settings.items()}, tensors=tensors)
+    assert error(folder, path, bits=32) < 1e-3
+
 
 @pytest.mark.parametrize(
     ("settings", "tensors", "message"),
     [
-        ({"rope.scaling.type": "yarn"}, {}, 'llama.rope.scaling.type is "yarn"'),
+        ({"rope.scaling.type": "ntk"}, {}, 'llama.rope.scaling.type is "ntk"'),
         ({"rope.dimension_count": 8}, {}, "llama.rope.dimension_count is 8"),
         ({"expert_count": 8}, {}, "llama.expert_count is 8"),
         ({"pooling_type": 3}, {}, "llama.pooling_type is 3"),

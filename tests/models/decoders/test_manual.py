@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.models import Decoder, decoders, loading
+from tilewright.models import decoders
 
 PAGE = Path(__file__).parents[3] / "docs" / "adding-a-decoder.md"
 
@@ -14,7 +14,6 @@ def test_starcoder2(random_model, monkeypatch):
     [code] = re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S)
     exec(code, names := {})
     monkeypatch.setitem(decoders.FAMILIES, "starcoder2", names["StarCoder2"])
-    monkeypatch.setitem(loading._KINDS, "starcoder2", Decoder)  # which an import would have done
     folder = random_model("starcoder2", sliding_window=5)
     expected = folder.expected(range(20))
     for bits, tolerance in {32: 1e-3, 8: 0.05}.items():

@@ -7,8 +7,8 @@ from functools import cache
 
 import pytest
 
-FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
-LETTERS = [*string.ascii_letters, *".,?é"]
+FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "camembert", "electra", "modernbert"]
+LETTERS = [*string.ascii_letters, *".,?é01234"]
 WORDS = ["the", "moon", "tide", "bread", "stale", "query", "passage"]
 SIZES = {
     "hidden_size": 80,
@@ -19,6 +19,15 @@ SIZES = {
     "layer_norm_eps": 1e-3,  # large enough to show if it is ignored
 }
 DISTILBERT_SIZES = {"dim": 80, "hidden_dim": 136, "n_layers": 2, "n_heads": 4, "max_position_embeddings": 130}
+DECODER = {"num_key_value_heads": 2, "head_dim": 20, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+OWN = {
+    **{family: {"type_vocab_size": 1} for family in ("roberta", "xlm-roberta", "camembert")},
+    "electra": {"embedding_size": 48},
+    "modernbert": {"local_attention": 8, "norm_eps": 1e-3, "global_attn_every_n_layers": 2, "pad_token_id": 0},
+    "qwen3": DECODER,
+    "gemma3_text": DECODER | {"sliding_window": 6, "sliding_window_pattern": 2},
+    "gpt2": {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2},
+}
 
 
 def new_tokenizer(transformers, family):
@@ -28,16 +37,20 @@ def new_tokenizer(transformers, family):
     def numbered(tokens):
         return {token: index for index, token in enumerate(tokens)}
 
-    if family == "roberta":
+    if family in ("roberta", "gpt2"):
         merges = [("t", "h"), ("th", "e"), ("Ġ", "the")]
         return transformers.RobertaTokenizer(numbered([*angled, "Ġ", *LETTERS, *map("".join, merges)]), merges)
-    if family == "xlm-roberta":
+    if family in ("xlm-roberta", "camembert"):
         pieces = [*angled, "▁", *LETTERS, *(f"▁{word}" for word in WORDS)]
-        return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces])
+        kind = transformers.CamembertTokenizer if family == "camembert" else transformers.XLMRobertaTokenizer
+        return kind(vocab=[(piece, -1.0) for piece in pieces])
     if family == "mpnet":
         return transformers.MPNetTokenizer(numbered([*angled, "[UNK]", *wordpieces]))
-    kind = transformers.BertTokenizer if family == "bert" else transformers.DistilBertTokenizer
-    return kind(numbered(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *wordpieces]))
+    kind = transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer
+    tokenizer = kind(numbered(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *wordpieces]))
+    if family in ("bert", "distilbert", "electra"):
+        return tokenizer
+    return transformers.TokenizersBackend(tokenizer_object=tokenizer.backend_tokenizer, pad_token="[PAD]")
 
 
 @pytest.fixture(params=FAMILIES)
@@ -64,14 +77,14 @@ def _originals(transformers, tmp_path_factory):
     def save(family, head, settings):
         tokenizer = new_tokenizer(transformers, family)
         tokenizer.model_max_length = 32
-        sizes = {"vocab_size": len(tokenizer), **(DISTILBERT_SIZES if family == "distilbert" else SIZES)}
-        if "roberta" in family:
-            sizes["type_vocab_size"] = 1
+        sizes = {"vocab_size": len(tokenizer), **(DISTILBERT_SIZES if family == "distilbert" else SIZES)} | OWN.get(
+            family, {}
+        )
         config = transformers.AutoConfig.for_model(family, **sizes | json.loads(settings))
         model = getattr(transformers, f"AutoModel{head}").from_config(config)
         random = torch.Generator().manual_seed(0)
         for name, parameter in model.named_parameters():  # as they start, biases are 0 and attention is nearly even
-            is_gain = "norm.weight" in name.lower()
+            is_gain = parameter.ndim == 1 and name.endswith("weight")
             parameter.data.normal_(float(is_gain), 1.0 if "relative" in name else 0.12, generator=random)
         folder = tmp_path_factory.mktemp(family)
         model.save_pretrained(folder)

@@ -32,7 +32,9 @@ def compare(transformers):
 
 
 def test_every_sequence_of_a_packed_batch_has_its_own_positions(checkpoint, compare, family):
-    longest = 128 if family in ("roberta", "xlm-roberta", "mpnet") else 130  # it reaches MPNet's last bucket
+    longest = (
+        128 if family in ("roberta", "xlm-roberta", "camembert", "mpnet") else 130
+    )  # it reaches MPNet's last bucket
     compare(folder := checkpoint(family), sequences(3, longest, 1, 17, longest, 64, longest, longest, 2))
     with pytest.raises(
         ValueError, match=f"sequence 1 has {longest + 1} ids, and the model has positions for {longest}"
@@ -67,6 +69,25 @@ def test_a_norms_outliers_do_not_spoil_8_bits(checkpoint, compare):
 @pytest.mark.parametrize("activation", ["gelu_new", "gelu_pytorch_tanh", "relu", "silu"])
 def test_activations(checkpoint, compare, activation):
     compare(checkpoint(hidden_act=activation))
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "settings"),
+    [
+        ("electra", "ForPreTraining", {"embedding_size": 80}),
+        ("modernbert", "", {"attention_bias": True, "mlp_bias": True, "norm_bias": True, "hidden_activation": "silu"}),
+    ],
+    ids=str,
+)
+def test_settings(checkpoint, compare, family, head, settings):
+    compare(checkpoint(family, head, **settings))
+
+
+def test_modernberts_first_configs(checkpoint, compare, edit):
+    old = {"global_rope_theta": 50, "local_rope_theta": 9, "global_attn_every_n_layers": 3}
+    edit((folder := checkpoint("modernbert")) / "config.json", rope_parameters=None, layer_types=None, **old)
+    compare(folder)
+    compare(folder, bits=8, tolerance=0.03)
 
 
 def test_distilbert_has_no_setting_for_its_norms(checkpoint, compare):

@@ -171,3 +171,17 @@ def test_a_saved_model(hub, tiny_bert, tmp_path):
     tw.models.load(tiny_bert).save(tmp_path / "saved")
     hub.files = {file.name: file.read_bytes() for file in (tmp_path / "saved").iterdir()}
     assert_array_equal(moon(), moon(tiny_bert))
+
+
+def test_a_gguf_file_by_its_name_or_its_tag(hub):
+    """Each of these has a header of another version, so the refusal tells which was read."""
+    names = {"tiny-Q4_K_M.gguf": 7, "more/tiny.f16.gguf": 8, "tiny-BF16.gguf": 9, "mmproj-F16.gguf": 10}
+    hub.files = {name: b"GGUF" + version.to_bytes(4, "little") for name, version in names.items()}
+    with pytest.raises(FileNotFoundError, match=r"0 GGUF files that end in Q4_K; name one of these: .*tiny-BF16"):
+        moon("us/tiny:Q4_K")
+    with pytest.raises(FileNotFoundError, match=r"us/tiny/other\.gguf is neither a file nor"):
+        moon("us/tiny/other.gguf")
+    for hub.state in ("up", "down"):
+        for source, version in {"us/tiny:Q4_K_M": 7, "us/tiny:F16": 8, "us/tiny/tiny-BF16.gguf": 9}.items():
+            with pytest.raises(ValueError, match=f"{source} is not a sound GGUF file: its version is {version}"):
+                moon(source)

@@ -7,7 +7,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.models.config import Config
-from tilewright.models.decoders.network import join_heads, layers_of, split_heads, table_and_head
+from tilewright.models.decoders.network import Attend, Network, join_heads, layers_of, split_heads, table_and_head
 from tilewright.models.layers import ACTIVATIONS
 from tilewright.models.weights import Weights
 
@@ -41,11 +41,11 @@ class _Layer:
         self.up = weights.linear({"mlp.c_fc": sizes.inner_width}, width, after=self.mlp_norm, transposed=True)
         self.down = weights.linear({"mlp.c_proj": width}, sizes.inner_width, transposed=True)
 
-    def attend(self, x: Any, step: Any) -> Any:
+    def attend(self, x: Any, attend: Attend) -> Any:
         sizes = self.sizes
         qkv = self.qkv(tw.nn.layer_norm(x, *self.attention_norm, eps=sizes.eps))
         q, k, v = split_heads(qkv, sizes.heads, sizes.heads)
-        mixed = tw.nn.cached_attention(q, k, v, step, self.index, scale=self.scale)
+        mixed = attend(q, k, v, self.index, scale=self.scale)
         return self.output(join_heads(mixed), residual=x)
 
     def feed_forward(self, x: Any) -> Any:
@@ -54,10 +54,10 @@ class _Layer:
         return self.down(inner, residual=x)
 
 
-class GPT2:
+class GPT2(Network):
     def __init__(self, config: Config, weights: Weights) -> None:
         self.sizes = sizes = _Sizes(config)
-        self.cache_type = weights.cache_type
+        self.width = sizes.width
         self.vocabulary = config.size("vocab_size", 50_257)
         self.max_length = config.size("n_positions", 1024)
         body = weights.within("transformer")
@@ -68,15 +68,14 @@ class GPT2:
         tied = config.flag("tie_word_embeddings", True)
         self.table, self.head = table_and_head(weights, f"{body.prefix}wte", self.vocabulary, self.norm, tied=tied)
         self.layers = [_Layer(sizes, layer, index) for index, layer in enumerate(layers)]
+        self.cache_shape = len(self.layers), sizes.heads, sizes.head_size
+        self.cache_type = weights.cache_type
 
-    def new_cache(self) -> tw.nn.Cache:
-        return tw.nn.Cache(len(self.layers), self.sizes.heads, self.sizes.head_size, self.cache_type)
-
-    def logits(self, ids: Any, step: Any, rows: Any) -> Any:
-        x = tw.nn.embedding(ids, self.table, out_dtype=np.float32) + tw.nn.embedding(step.positions, self.positions)
+    def states(self, ids: Any, positions: Any, attend: Attend, rows: Any = None) -> Any:
+        x = tw.nn.embedding(ids, self.table, out_dtype=np.float32) + tw.nn.embedding(positions, self.positions)
         for layer in self.layers:
-            x = layer.attend(x, step)
-            if layer is self.layers[-1]:  # from here on no token reads another
+            x = layer.attend(x, attend)
+            if rows is not None and layer is self.layers[-1]:  # from here on no token reads another
                 x = tw.nn.embedding(rows, x)
             x = layer.feed_forward(x)
-        return tw.nn.layer_norm(x, *self.norm, eps=self.sizes.eps) @ self.head
+        return tw.nn.layer_norm(x, *self.norm, eps=self.sizes.eps)

@@ -2,9 +2,10 @@
 
 from tilewright.models.config import Config
 from tilewright.models.decoders.llama import Llama, Variant
-from tilewright.models.decoders.windows import sliding_windows
 from tilewright.models.weights import Weights
+from tilewright.models.windows import sliding_windows, window_size
 
 
 def mistral(config: Config, weights: Weights) -> Llama:
-    return Llama(config, weights, Variant(max_length=131_072, windows=sliding_windows(config, first_layer=0)))
+    windows = sliding_windows(config, window_size(config), lambda layer: True)
+    return Llama(config, weights, Variant(max_length=131_072, windows=windows))

@@ -2,8 +2,8 @@
 
 from tilewright.models.config import Config
 from tilewright.models.decoders.llama import Llama, Variant
-from tilewright.models.decoders.windows import Windows, no_windows, sliding_windows
 from tilewright.models.weights import Weights
+from tilewright.models.windows import Windows, no_windows, sliding_windows, window_size
 
 _MAX_LENGTH = 32_768
 
@@ -23,4 +23,5 @@ def qwen3(config: Config, weights: Weights) -> Llama:
 def _windows(config: Config) -> Windows:
     if not config.flag("use_sliding_window", False):
         return no_windows
-    return sliding_windows(config, first_layer=config.get("max_window_layers", int, 28))
+    first = config.get("max_window_layers", int, 28)
+    return sliding_windows(config, window_size(config), lambda layer: layer >= first)

@@ -1,6 +1,7 @@
 """Sequences of ids, packed end to end into batches. Nothing is ever padded."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +26,10 @@ class Batch(NamedTuple):
     ids: Array
     types: Array
     lengths: Array
+
+    def split(self, rows: Array) -> list[Array]:
+        """A row for each token, as a view for each sequence."""
+        return [rows[start:stop] for start, stop in pairwise(accumulate(self.lengths.tolist(), initial=0))]
 
 
 def batches(sequences: Iterable[Tokens]) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
-"""BERT (Devlin et al. 2018). The other encoders are subclasses that say how they differ."""
+"""BERT (Devlin et al. 2018). Its relatives are subclasses that say how they differ."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +9,7 @@ import tilewright as tw
 from tilewright.dtypes import Array
 from tilewright.models.config import Config
 from tilewright.models.convert import prominence
-from tilewright.models.encoders.batches import places
+from tilewright.models.encoders.network import Head, Network, Task, last_layer
 from tilewright.models.layers import ACTIVATIONS, Linear, Norm
 from tilewright.models.weights import Weights
 
@@ -22,6 +21,7 @@ class Names:
     """What a family calls its settings in config.json, and its tensors in a checkpoint."""
 
     width: str = "hidden_size"
+    embedding_width: str | None = None  # if it may differ
     inner_width: str = "intermediate_size"
     depth: str = "num_hidden_layers"
     heads: str = "num_attention_heads"
@@ -53,7 +53,7 @@ class Layer(NamedTuple):
     output_norm: Norm
 
 
-class Bert:
+class Bert(Network):
     names = Names()
     summary_activation = "tanh"
     attention_bias: Array | None = None
@@ -78,17 +78,22 @@ class Bert:
         self.type_count = config.size("type_vocab_size", 2) if self.names.token_types else 0
 
         body = weights.within(self.names.body)
-        self.words = body.table("embeddings.word_embeddings", self.vocabulary, self.width)
-        self.positions = body.table("embeddings.position_embeddings", self.longest, self.width, exact=True)
+        narrow = config.size(self.names.embedding_width, 128) if self.names.embedding_width else self.width
+        self.words = body.table("embeddings.word_embeddings", self.vocabulary, narrow)
+        self.positions = body.table("embeddings.position_embeddings", self.longest, narrow, exact=True)
         if self.names.token_types:
-            self.types = body.table(self.names.token_types, self.type_count, self.width, exact=True)
-        self.first_norm = body.norm("embeddings.LayerNorm", self.width)
+            self.types = body.table(self.names.token_types, self.type_count, narrow, exact=True)
+        self.first_norm = body.norm("embeddings.LayerNorm", narrow)
+        self.widen = None
+        norms = [self.first_norm]
+        if narrow != self.width:
+            self.widen = body.linear({"embeddings_project": self.width}, narrow, after=self.first_norm)
+            norms = [Norm(np.ones_like(self.widen.bias), None)]  # nothing tells how large its outputs are
 
         def layer(index: int) -> Weights:
             return body.under(f"{self.names.layers}.{index}")
 
         depth = config.size(self.names.depth)
-        norms = [self.first_norm]
         for index in range(depth):
             norms += [
                 layer(index).norm(name, self.width) for name in (self.names.attention_norm, self.names.output_norm)
@@ -116,23 +121,22 @@ class Bert:
         """A norm whose parameters are as large as this one's output tends to be."""
         return Norm(norm.weight * self._prominence, None if norm.bias is None else norm.bias * self._prominence)
 
-    def read_classifier(self, weights: Weights, labels: int) -> Callable[[Any], Any]:
-        """The head, from the state of each sequence's first token to its logits."""
+    def read_head(self, weights: Weights, task: Task, outputs: int) -> Head:
         after = self._in_effect(self.layers[-1].output_norm)
+        if task != "SequenceClassification":
+            return weights.linear({last_layer(task): outputs}, self.width, after=after)
         summarize = weights.linear({self.names.summary: self.width}, self.width, after=after)
-        classify = weights.linear({self.names.classifier: labels}, self.width)
+        classify = weights.linear({self.names.classifier: outputs}, self.width)
         return lambda first: classify(summarize(first, activation=self.summary_activation))
 
-    def position_ids(self, ids: Array, lengths: Array) -> Array:
-        return places(lengths)
-
     def forward(self, ids: Any, positions: Any, types: Any, lengths: Any, *, first_only: bool = False) -> Any:
-        """The last states of sequences that lie end to end: a row for each token, or for each first token."""
         x = tw.nn.embedding(ids, self.words, out_dtype=np.float32)
         if self.type_count:
             x += tw.nn.embedding(types, self.types)
         x += tw.nn.embedding(positions, self.positions)
         self._normalize(x, self.first_norm)
+        if self.widen:
+            x = self.widen(x)
         for layer in self.layers:
             attended = self._attend(layer.project(x, out_dtype=self.wide_dtype), lengths)
             if first_only and layer is self.layers[-1]:  # from here on, no token looks at another

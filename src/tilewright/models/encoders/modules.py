@@ -1,11 +1,14 @@
 """What sentence-transformers does after the transformer, as a folder's modules.json lists it: pooling, then steps."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.dtypes import Array
 from tilewright.models.config import Config
+from tilewright.models.encoders.network import Head, Network
+from tilewright.models.encoders.of_decoder import OfDecoder
 from tilewright.models.files import Files
 from tilewright.models.ledger import Ledger
 from tilewright.models.weights import Weights
@@ -57,18 +60,27 @@ def listed_modules(files: Files) -> list[Module]:
 
 
 class Modules:
-    """The `poolings`' results, side by side, go through `finish`. A folder that lists no modules gets the mean."""
+    """The `poolings`' results, side by side, go through `finish`. A folder that lists no modules gets the mean.
 
-    def __init__(self, files: Files, weights: Weights, width: int) -> None:
+    A reranker's last module is its `head`, which makes `score_count` scores of that.
+    """
+
+    def __init__(self, files: Files, weights: Weights, network: Network) -> None:
+        self.head: Head | None = None
+        self.score_count = 0
         self.poolings: list[Any] = ["mean"]
         self.pools_prompt = True
-        self.dimension = width
+        self.dimension = network.width
         self._steps: list[Callable[[Any], Any]] = []
 
         for index, (kind, path) in enumerate(listed_modules(files)):
             match index, kind:
                 case 0, "Transformer":
                     pass
+                case _ if self.head:
+                    raise files.error("modules.json", f"module {index} follows the scores, which is not supported")
+                case 1, "LogitScore" if isinstance(network, OfDecoder):
+                    self._read_logit_score(_settings(files, path), network)
                 case 1, "Pooling":
                     self._read_pooling(_settings(files, path))
                 case _, "Dense" if index > 1:
@@ -84,7 +96,7 @@ class Modules:
                     raise files.error(
                         "modules.json",
                         f"module {index} is {kind!r}, which is not supported; tilewright has a Transformer, "
-                        "then Pooling, then any of Dense, LayerNorm, Normalize and Dropout",
+                        "then LogitScore, or Pooling and any of Dense, LayerNorm, Normalize and Dropout",
                     )
 
     def finish(self, pooled: Array) -> Array:
@@ -107,14 +119,34 @@ class Modules:
         self.dimension *= len(modes)
 
     def _read_dense(self, settings: Config, weights: Weights) -> None:
-        _check_flow(settings)
+        settings.choice("module_input_name", [_POOLED], _POOLED)
         settings.choice("use_residual", [False], False)
         activation = torch_activation(settings, "activation_function", "tanh")
         outputs = settings.size("out_features")
         linear = weights.linear({"linear": outputs}, self.dimension, bias=settings.flag("bias", True))
-        self._steps.append(lambda x: linear(x, activation=activation))
+        if settings.choice("module_output_name", [_POOLED, "scores"], _POOLED) == _POOLED:
+            self._steps.append(partial(linear, activation=activation))
+            self.dimension = outputs
+        else:
+            self.head = partial(linear, activation=activation)
+            self.score_count = outputs
         settings.account(LEDGER)
-        self.dimension = outputs
+
+    def _read_logit_score(self, settings: Config, network: OfDecoder) -> None:
+        """The score is how much likelier the next token is to be "yes" than "no"."""
+        settings.choice("module_input_name", ["causal_logits"], "causal_logits")
+        yes, no = settings.get("true_token_id", int), settings.get("false_token_id", int, None)
+        if not (0 <= yes < network.vocabulary and 0 <= (no or 0) < network.vocabulary):
+            raise settings.error(f"its tokens must be among the model's {network.vocabulary}")
+        settings.account(LEDGER)
+
+        def score(states: Array) -> Any:
+            logits = network.predict(states)
+            return logits[:, [yes]] if no is None else logits[:, [yes]] - logits[:, [no]]
+
+        self.poolings = ["last"]
+        self.head = score
+        self.score_count = 1
 
     def _read_layer_norm(self, weights: Weights) -> None:
         norm = weights.norm("norm", self.dimension)
@@ -132,6 +164,16 @@ def torch_activation(settings: Config, key: str, default: str | None) -> str | N
             f"{key} is {path!r}, which is not supported; tilewright has {', '.join(_TORCH_ACTIVATIONS)}"
         )
     return _TORCH_ACTIVATIONS[name]
+
+
+def named_activation(module: Any) -> str | None:
+    """Our name for one of PyTorch's modules, such as `torch.nn.Sigmoid()`."""
+    kind = type(module)
+    if not kind.__module__.startswith("torch.") or kind.__name__ not in _TORCH_ACTIVATIONS:
+        raise TypeError(
+            f"activation_fn is {module!r}; it must be a module of torch.nn: {', '.join(_TORCH_ACTIVATIONS)}"
+        )
+    return _TORCH_ACTIVATIONS[kind.__name__]
 
 
 def _settings(files: Files, path: str) -> Config:

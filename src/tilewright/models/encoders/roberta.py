@@ -1,4 +1,4 @@
-"""RoBERTa (Liu et al. 2019) and XLM-R (Conneau et al. 2019): BERT, with positions that count from the padding's id."""
+"""RoBERTa (Liu et al. 2019), which XLM-R and CamemBERT are too: BERT, with positions that count from padding's id."""
 
 import numpy as np
 

@@ -1,9 +1,16 @@
 """sentence-transformers' two files of settings: the whole model's, and its transformer's."""
 
 from tilewright.models.config import Config
+from tilewright.models.encoders.network import Network
+from tilewright.models.encoders.of_decoder import OfDecoder
+from tilewright.models.encoders.texts import Cutter, TemplateCutter
+from tilewright.models.encoders.vectors import SIMILARITIES
 from tilewright.models.files import Files
 from tilewright.models.ledger import Ledger
-from tilewright.models.tokenizer import check_text
+from tilewright.models.templates import ChatTemplate
+from tilewright.models.tokenizer import Tokenizer, check_text
+
+_AS_SET = "limit_as_set.json"
 
 # Early releases named the transformer's file for its family.
 TRANSFORMER_FILES = [
@@ -15,13 +22,13 @@ TRANSFORMER_FILES = [
 TASKS = {
     "feature-extraction": ("last_hidden_state", "token_embeddings"),
     "sequence-classification": ("logits", "scores"),
+    "text-generation": ("logits", "causal_logits"),
 }
 
 MODEL_LEDGER = Ledger(
     harmless={
         "__version__|requirements": "it is about sentence-transformers' own releases",
         "keep_in_fp32_modules": "`bits` sets the precision",
-        "similarity_fn_name": "it compares embeddings, and changes none",
         "activation_fn": "it is for scores, and the model has no head",
     },
     refused={"model_type": ["SentenceTransformer", "CrossEncoder"]},
@@ -33,18 +40,20 @@ _LOADING_LEDGER = Ledger(
         "add_pooling_layer|trust_remote_code": "sentence-transformers uses neither",
     }
 )
+_TEMPLATE_LEDGER = Ledger(  # the others are the template's own variables
+    refused={"restore_suffix": [True], **dict.fromkeys(["max_length", "padding", "truncation", "chat_template"], ())},
+    allows_strays=True,
+)
 
 
 def transformer_ledger(task: str) -> Ledger:
-    output, name = TASKS.get(task, (None, None))
-    passed_on = ["config_args", "config_kwargs", "tokenizer_args", "processor_kwargs", "processing_kwargs"]
+    output, name = TASKS[task]
+    plain = {"method": "forward", "method_output_name": output}
+    passed_on = ["config_args", "config_kwargs", "tokenizer_args", "processor_kwargs"]
     return Ledger(
-        harmless={
-            "backend|unpad_inputs": "it changes only the speed",
-            "query_length|document_length": "`encode` has no task",
-        },
+        harmless={"backend|unpad_inputs": "it changes only the speed"},
         refused={
-            "modality_config": [{"text": {"method": "forward", "method_output_name": output}}],
+            "modality_config": [{"text": plain}, {"text": plain, "message": plain | {"format": "flat"}}],
             "module_output_name": [name],
             **dict.fromkeys([*passed_on, "tokenizer_name_or_path", "query_expansion"], ()),
         },
@@ -52,12 +61,17 @@ def transformer_ledger(task: str) -> Ledger:
 
 
 class SentenceSettings:
+    """`limit` is the most tokens of a text, and `limits` may have another for a "query" or a "document"."""
+
     def __init__(self, files: Files) -> None:
+        self._files = files
         self.of_model = model = files.config("config_sentence_transformers.json")
         prompts = model.section("prompts")
         self.prompts = {"query": "", "document": ""} | {name: prompts.get(name, str) for name in prompts}
         self.default_prompt_name = model.choice("default_prompt_name", self.prompts, None)
         self.dimension: int | None = model.size("truncate_dim", None)
+        similarity = model.get("similarity_fn_name", str, "")
+        self.similarity = similarity if similarity in SIMILARITIES else "cosine"
         model.account(MODEL_LEDGER)
 
         config = files.config()
@@ -67,20 +81,43 @@ class SentenceSettings:
             or "sbert_ce_default_activation_function" in config
         )
 
-        transformer = _transformer_settings(files)
-        self.limit: int | None = transformer.size("max_seq_length", None)
+        self._transformer = transformer = _transformer_settings(files)
+        of_tokenizer = files.config("tokenizer_config.json").number("model_max_length", 1e30)  # which stands for none
+        self.limit: int = files.kept(_AS_SET).get("limit") or transformer.size("max_seq_length", int(of_tokenizer))
+        self.limits: dict[str | None, int] = {
+            role: transformer.size(f"{role}_length", 0) for role in ("query", "document")
+        }
         self.folds_case = transformer.flag("do_lower_case", False)
+        processing = transformer.section("processing_kwargs")
+        self._template_options = processing.get("chat_template", dict, {})
+        processing.section("chat_template").account(_TEMPLATE_LEDGER)
+        processing.account(Ledger())
         if not files.is_saved:
             for key in ("model_args", "model_kwargs"):
                 transformer.section(key).account(_LOADING_LEDGER)
             transformer.account(transformer_ledger(transformer.choice("transformer_task", TASKS, "feature-extraction")))
 
-    def choose_prompt(self, prompt: str | None, name: str | None) -> str:
+    def keep_limit(self, limit: int) -> None:
+        """For a saved model, and a pickle."""
+        self._files.keep(_AS_SET, {"limit": limit})
+
+    def cutter(self, tokenizer: Tokenizer | None, network: Network) -> Cutter:
+        """A decoder with no modules follows its chat template if that was written for a reranker."""
+        files = self._files
+        settings = files.config("tokenizer_config.json")
+        is_asked = "message" in self._transformer.section("modality_config")
+        if is_asked or (isinstance(network, OfDecoder) and not files.json("modules.json", list)):
+            cutter = TemplateCutter(settings, ChatTemplate(files, tokenizer), self._template_options)
+            if is_asked or cutter.shows_pairs():
+                return cutter
+        return Cutter(settings, network.type_count)
+
+    def choose_prompt(self, prompt: str | None, name: str | None, role: str | None = None) -> str:
         if prompt is not None:
             if name is not None:
                 raise ValueError("give prompt or prompt_name, not both")
             return check_text(prompt, "prompt")
-        name = self.default_prompt_name if name is None else check_text(name, "prompt_name")
+        name = role or self.default_prompt_name if name is None else check_text(name, "prompt_name")
         if name is not None and name not in self.prompts:
             raise ValueError(f"prompt_name is {name!r}, and the model's prompts are {list(self.prompts)}")
         return "" if name is None else self.prompts[name]

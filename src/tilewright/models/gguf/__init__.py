@@ -8,8 +8,8 @@ from pathlib import Path
 from tilewright.models.config import Config
 from tilewright.models.files import Files
 from tilewright.models.gguf.header import read_header
-from tilewright.models.gguf.settings import ARCHITECTURES, ledger, model_config
-from tilewright.models.gguf.tensors import GgufTensors
+from tilewright.models.gguf.settings import ledger, model_config
+from tilewright.models.gguf.tensors import NAMES, GgufTensors
 from tilewright.models.gguf.vocabulary import tokenizer_files
 
 _FOLDED_ROTATION = "prism.hadamard.version"  # its tensors have the usual names and shapes, and other values
@@ -23,7 +23,7 @@ def open_gguf(path: Path, name: str) -> Iterator[tuple[Files, GgufTensors]]:
         except ValueError as error:
             raise ValueError(f"{name} is not a sound GGUF file: {error}") from None
         settings = Config(name, header.settings)
-        architecture = settings.choice("general.architecture", ARCHITECTURES)
+        architecture = settings.choice("general.architecture", NAMES)
         if settings.get("split.count", int, 1) > 1:
             raise settings.error("it is one part of a split model; join the parts with `llama-gguf-split --merge`")
         if _FOLDED_ROTATION in settings:

@@ -5,8 +5,10 @@ from typing import Any
 from tilewright.models.config import Config
 from tilewright.models.gguf.tensors import GgufTensors
 from tilewright.models.ledger import Ledger
+from tilewright.models.rotation import TRAINED_LENGTH
+from tilewright.models.windows import FULL, SLIDING
 
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "gpt2")  # Mistral's files say "llama"
+_GEMMA_27B_LAYERS = 62  # llama.cpp knows by this the one model whose scores have another scale
 
 
 def ledger(architecture: str) -> Ledger:
@@ -55,7 +57,12 @@ def model_config(settings: Config, architecture: str, tensors: GgufTensors) -> d
         "vocab_size": tensors.shapes[table][0],
         "tie_word_embeddings": "lm_head.weight" not in tensors.shapes,
     }
-    return shared | (_gpt2(settings) if architecture == "gpt2" else _llama(settings, architecture, tensors))
+    if architecture == "gpt2":
+        return shared | _gpt2(settings)
+    config = shared | _llama(settings, architecture, tensors)
+    if architecture == "gemma3":
+        return config | _gemma3(settings, config)
+    return config | _phi3(settings, config, tensors) if architecture == "phi3" else config
 
 
 def _gpt2(settings: Config) -> dict[str, Any]:
@@ -74,7 +81,9 @@ def _llama(settings: Config, prefix: str, tensors: GgufTensors) -> dict[str, Any
     heads = settings.size(f"{prefix}.attention.head_count")
     head_size = settings.size(f"{prefix}.attention.key_length", width // heads)
     settings.choice(f"{prefix}.attention.value_length", (head_size,), head_size)
-    settings.choice(f"{prefix}.rope.dimension_count", (head_size,), head_size)
+    if prefix != "phi3":
+        settings.choice(f"{prefix}.rope.dimension_count", (head_size,), head_size)
+        settings.choice(f"{prefix}.rope.scaling.attn_factor", (1,), 1)
     return {
         "max_position_embeddings": settings.size(f"{prefix}.context_length"),
         "num_hidden_layers": settings.size(f"{prefix}.block_count"),
@@ -92,11 +101,55 @@ def _llama(settings: Config, prefix: str, tensors: GgufTensors) -> dict[str, Any
 
 def _rope(settings: Config, prefix: str, tensors: GgufTensors) -> dict[str, Any]:
     rope: dict[str, Any] = {"rope_theta": settings.number(f"{prefix}.freq_base", 10_000.0)}
-    settings.choice(f"{prefix}.scaling.attn_factor", (1,), 1)
-    kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear"), "linear")
+    kind = settings.choice(f"{prefix}.scaling.type", ("none", "linear", "yarn"), "linear")
     factor = settings.number(f"{prefix}.scaling.factor", settings.number(f"{prefix}.scale_linear", 0))
-    if kind == "linear" and factor:
-        rope |= {"rope_type": "linear", "factor": factor}
-    if divisors := tensors.rope_divisors():
+    if kind != "none" and factor:
+        rope |= {"rope_type": kind, "factor": factor}
+    if kind == "yarn":
+        rope[TRAINED_LENGTH] = settings.size(f"{prefix}.scaling.original_context_length", None)
+    if divisors := tensors.rope_divisors("rope_freqs.weight"):
         rope["gguf_divisors"] = divisors
     return rope
+
+
+def _gemma3(settings: Config, config: dict[str, Any]) -> dict[str, Any]:
+    window = settings.get("gemma3.attention.sliding_window", int, 0)
+    pattern = settings.get("gemma3.attention.sliding_window_pattern", (int, list), 6)
+    is_27b = config["num_hidden_layers"] == _GEMMA_27B_LAYERS
+    return {
+        "model_type": "gemma3_text",
+        "query_pre_attn_scalar": config["hidden_size"] // config["num_attention_heads"]
+        if is_27b
+        else config["head_dim"],
+        "final_logit_softcapping": settings.number("gemma3.final_logit_softcapping", None),
+        "sliding_window": window or None,
+        **_gemma3_windows(pattern if window else 1),
+        "rope_parameters": {
+            FULL: config["rope_parameters"],
+            SLIDING: {"rope_theta": settings.number("gemma3.rope.freq_base_swa", 10_000.0)},
+        },
+    }
+
+
+def _gemma3_windows(pattern: int | list[Any]) -> dict[str, Any]:
+    """A period, of which the last layer has no window, or a truth value for each layer."""
+    if isinstance(pattern, int):
+        return {"sliding_window_pattern": pattern}
+    return {"layer_types": [SLIDING if slides else FULL for slides in pattern]}
+
+
+def _phi3(settings: Config, config: dict[str, Any], tensors: GgufTensors) -> dict[str, Any]:
+    """Within the trained length, llama.cpp too takes the short factors."""
+    settings.choice("phi3.rope.scaling.type", ("none", "linear"), "none")
+    size = config["head_dim"]
+    turning = settings.size("phi3.rope.dimension_count", size)
+    rope = config["rope_parameters"] | {
+        "partial_rotary_factor": (turning + 0.5) / size
+    }  # a half, as it is rounded down
+    if short := tensors.rope_divisors("rope_factors_short.weight"):
+        gain = settings.number("phi3.rope.scaling.attn_factor", 1)
+        rope |= {"rope_type": "longrope", "short_factor": short, "attention_factor": gain}
+    else:
+        settings.choice("phi3.rope.scaling.attn_factor", (1,), 1)
+    trained_length = settings.size("phi3.rope.scaling.original_context_length", config["max_position_embeddings"])
+    return {"rope_parameters": rope, TRAINED_LENGTH: trained_length}

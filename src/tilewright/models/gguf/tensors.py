@@ -10,7 +10,7 @@ from tilewright.models.config import Config
 from tilewright.models.gguf import blocks
 from tilewright.models.gguf.header import Header, Placement
 
-_ROPE_DIVISORS = "rope_freqs.weight"
+_DIVISORS = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 _MAX_DIVISORS = 4096
 
 # transformers' name for each of GGUF's modules. "{}" is the number of a layer.
@@ -44,7 +44,20 @@ _GPT2_NAMES = {
     "output_norm": "ln_f",
     "output": "lm_head",
 }
-_NAMES = {"llama": _LLAMA_NAMES, "qwen2": _LLAMA_NAMES, "qwen3": _LLAMA_NAMES | _HEAD_NORMS, "gpt2": _GPT2_NAMES}
+_GEMMA_NORMS = {
+    "blk.{}.post_attention_norm": "layers.{}.post_attention_layernorm",
+    "blk.{}.ffn_norm": "layers.{}.pre_feedforward_layernorm",
+    "blk.{}.post_ffw_norm": "layers.{}.post_feedforward_layernorm",
+}
+_FUSED = {"blk.{}.attn_qkv": "layers.{}.self_attn.qkv_proj", "blk.{}.ffn_up": "layers.{}.mlp.gate_up_proj"}
+NAMES = {  # by architecture. Mistral's files say "llama".
+    **dict.fromkeys(("llama", "qwen2", "smollm3"), _LLAMA_NAMES),
+    "qwen3": _LLAMA_NAMES | _HEAD_NORMS,
+    "gemma3": _LLAMA_NAMES | _HEAD_NORMS | _GEMMA_NORMS,
+    "phi3": _LLAMA_NAMES | _FUSED,
+    "gpt2": _GPT2_NAMES,
+}
+_PERMUTED = ("llama", "smollm3")
 _TENSOR_NAME = re.compile(r"(?:blk\.(?P<layer>[0-9]+)\.)?(?P<module>\w+)\.(?P<kind>weight|bias)")
 
 
@@ -62,7 +75,8 @@ class GgufTensors:
                 raise settings.error(
                     f"{name!r} is {place.type.name}, which is not supported; tilewright has {supported}"
                 )
-        self._unread = {self._renamed(name): name for name in header.tensors if name != _ROPE_DIVISORS}
+        divisors = _DIVISORS[1:] if architecture == "phi3" else _DIVISORS[:1]
+        self._unread = {self._renamed(name): name for name in header.tensors if name not in divisors}
         self._places = {ours: header.tensors[name] for ours, name in self._unread.items()}
         self.shapes = {
             name: place.shape[::-1] if _is_transposed(name) else place.shape for name, place in self._places.items()
@@ -72,7 +86,9 @@ class GgufTensors:
         place = self._places[name]
         self._unread.pop(name, None)
         if len(place.shape) == 1:
-            return self._unpermuted(name, self._vector(place))
+            vector = self._unpermuted(name, self._vector(place))
+            is_offset = self._architecture == "gemma3" and name.endswith("norm.weight")
+            return vector - np.float32(1) if is_offset else vector  # GGUF adds the norms' 1
         matrix = blocks.decode(self._unpermuted(name, self._rows(place)), place.type.name)
         return matrix.T if _is_transposed(name) else matrix
 
@@ -81,19 +97,19 @@ class GgufTensors:
         if self._unread:
             raise self._foreign(min(self._unread.values()))
 
-    def rope_divisors(self) -> list[float]:
-        """What Llama 3 divides each rotary frequency by, or nothing."""
-        place = self._header.tensors.get(_ROPE_DIVISORS)
+    def rope_divisors(self, name: str) -> list[float]:
+        """What each rotary frequency is divided by, or nothing."""
+        place = self._header.tensors.get(name)
         if place is None:
             return []
         if len(place.shape) != 1 or place.shape[0] > _MAX_DIVISORS:
-            raise self._settings.error(f"{_ROPE_DIVISORS!r} has shape {place.shape}, and must be a short vector")
+            raise self._settings.error(f"{name!r} has shape {place.shape}, and must be a short vector")
         return [float(divisor) for divisor in self._vector(place)]
 
     def _renamed(self, name: str) -> str:
         if parts := _TENSOR_NAME.fullmatch(name):
             module = parts["module"] if parts["layer"] is None else "blk.{}." + parts["module"]
-            if renamed := _NAMES[self._architecture].get(module):
+            if renamed := NAMES[self._architecture].get(module):
                 return f"{renamed.format(parts['layer'])}.{parts['kind']}"
         raise self._foreign(name)
 
@@ -114,11 +130,11 @@ class GgufTensors:
 
         We keep them half a head apart, as transformers does, and as GGUF does for Qwen.
         """
-        if self._architecture != "llama" or not re.search(r"\.[qk]_proj\.", name):
+        if self._architecture not in _PERMUTED or not re.search(r"\.[qk]_proj\.", name):
             return rows
-        heads = self._settings.size("llama.attention.head_count")
+        heads = self._settings.size(f"{self._architecture}.attention.head_count")
         if ".k_proj." in name:
-            heads = self._settings.size("llama.attention.head_count_kv", heads)
+            heads = self._settings.size(f"{self._architecture}.attention.head_count_kv", heads)
         if len(rows) % (2 * heads):
             raise self._settings.error(f"the {len(rows)} rows of {name!r} do not make {heads} heads of pairs")
         return rows[np.arange(len(rows)).reshape(heads, -1, 2).swapaxes(1, 2).ravel()]

@@ -32,6 +32,7 @@ _SPLITTINGS = {
     **dict.fromkeys(
         ("llama-bpe", "llama3", "llama-v3"), _Splitting((specs.LLAMA3_WORDS,), whole_words=True, adds_bos=True)
     ),
+    **dict.fromkeys(("smaug-bpe", "dbrx"), _Splitting((specs.LLAMA3_WORDS,))),
     "tekken": _Splitting((specs.TEKKEN_WORDS,), whole_words=True, adds_bos=True),
 }
 

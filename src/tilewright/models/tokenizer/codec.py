@@ -98,17 +98,17 @@ class Tokenizer:
         encoded = iter(self._encode([part for parts in groups for part in parts]))
         return [self._frames[len(parts)].within(limit, [next(encoded) for _ in parts], keeps_start) for parts in groups]
 
-    def spans(self, text: Text, limit: int, keeps_start: bool = True) -> list[tuple[int, int]]:
-        """Where in its text each token of `sequences` lies. Those of the frame get (0, 0)."""
-        found = []
+    def spans(self, text: Text, limit: int, keeps_start: bool = True) -> list[tuple[int, int, int]]:
+        """For each token of `sequences`, which text it is from, and where in it. Those of the frame get (-1, 0, 0)."""
+        found: list[list[tuple[int, int, int]]] = []
         for whole, part in zip(_parts(text), self._shortened_parts(text, limit, keeps_start), strict=True):
             with _tokenizing():
                 encoding = self._codec.encode(part, add_special_tokens=False)
             offsets = encoding.offsets if hasattr(encoding, "offsets") else self._aligned(part, encoding.ids)
             skipped = 0 if keeps_start else len(whole) - len(part)
-            found.append([(start + skipped, stop + skipped) for start, stop in offsets])
+            found.append([(len(found), start + skipped, stop + skipped) for start, stop in offsets])
         spans, _ = self._frames[len(found)].within(limit, found, keeps_start)
-        return [span if isinstance(span, tuple) else (0, 0) for span in spans]
+        return [span if isinstance(span, tuple) else (-1, 0, 0) for span in spans]
 
     def text(self, ids: list[int]) -> str:
         """Special tokens, and ids that have no token, are left out."""
