@@ -15,7 +15,9 @@ def task_of(files: Files) -> Task | None:
     """By the name of the class that saved the model."""
     config = files.config()
     classes = [str(name) for name in config.get("architectures", list, [])]
-    task: Task | None = next((task for task in get_args(Task) if any(name.endswith(f"For{task}") for name in classes)), None)
+    task: Task | None = next(
+        (task for task in get_args(Task) if any(name.endswith(f"For{task}") for name in classes)), None
+    )
     if files.is_saved and not files.kept(_AS_READ):  # by an older release, which kept only one kind of head
         is_kept = task == "SequenceClassification" and config.get("model_type", str) not in decoders.FAMILIES
         return task if is_kept else None
