@@ -15,11 +15,11 @@ from tilewright.programs import program as program
 __version__ = "0.1.0"
 
 # Loaded when first named. They stay out of `__all__`, since some need packages that may not be installed.
-_SUBMODULES = ("lang", "layout", "models", "ncnn", "nn", "opencl", "reference", "testing", "torch")
+_SUBMODULES = ("lang", "layout", "models", "ncnn", "nn", "onnx", "opencl", "reference", "testing", "torch")
 _HOMES = {"list_kernels": "testing", "load": "storage", "save": "storage"}  # of functions that are loaded so too
 
 if TYPE_CHECKING:
-    from tilewright import lang, layout, models, ncnn, nn, opencl, reference, testing, torch  # noqa: F401
+    from tilewright import lang, layout, models, ncnn, nn, onnx, opencl, reference, testing, torch  # noqa: F401
     from tilewright.storage import load as load
     from tilewright.storage import save as save
     from tilewright.testing import list_kernels as list_kernels

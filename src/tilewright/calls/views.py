@@ -155,6 +155,8 @@ class View:
             return (self.shape[0], *shape[1:])
         if len(unknown) == 1 and known and size % known == 0:
             return (*shape[: unknown[0]], size // known, *shape[unknown[0] + 1 :])
+        if not unknown and not self.size and not prod(shape):
+            return shape
         raise ValueError(f"cannot reshape an array of shape {self.shape} into shape {shape}")
 
     def byte_range(self) -> tuple[int, int]:
@@ -220,7 +222,7 @@ def _reshaped_strides(old: Shape, strides: Shape, new: Shape, itemsize: int) -> 
     """Runs of old axes that are dense among themselves are dealt out to the new axes, from the last on."""
     if len(old) == 1:
         return dense(new, strides[0])
-    if prod(old) == 0:
+    if prod(old) == 0 or prod(old) != prod(new):  # then an earlier axis is empty
         return dense(new, itemsize)
     axes = [(extent, stride) for extent, stride in zip(old, strides, strict=True) if extent != 1]
     result = []

@@ -11,6 +11,19 @@ from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 _UNIT = 1024  # elements, whose indices and offsets stay in L1
 
 
+def check_indices(fn: Function, args: Arguments, machine: Machine, lanes: int, dtype: DType) -> None:
+    """Each of `args.listed` must be a place on an axis of `args.length`, counted from either end."""
+    least, greatest = (Var(fn.const(dtype, 0, lanes)) for _ in range(2))
+    for i, count in fn.sweep(args.count, lanes):
+        indices = args.listed.at(i).load(lanes, count)
+        least.value = minimum(least.value, indices)
+        greatest.value = maximum(greatest.value, indices)
+    low, high = fn.index(least.value.reduce("min")), fn.index(greatest.value.reduce("max"))
+    message = "index {} is out of bounds for an axis with size {}"
+    machine.require(low >= -args.length, message, low, args.length, error=IndexError)
+    machine.require((high >= 0) & (high < args.length), message, high, args.length, error=IndexError)
+
+
 @dataclass(frozen=True)
 class Take(Kernel):
     """`out[i, j] = x[indices[i, j], j]`, for `size`-byte elements. A negative index counts from the end.
@@ -34,23 +47,11 @@ class Take(Kernel):
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         if self.checked:
-            self._check(fn, args, machine)
+            check_indices(fn, args, machine, self.isa.lanes(self.indices), self.indices)
         width = minimum(args.n, _UNIT)
         nanoseconds = args.batch * args.m * select(self._takes_rows(args), args.n * self.size // 16 + 4, args.n)
         grid = args.batch, Split(args.m, _UNIT // width), Split(args.n, width)
         return cut_into_tasks(machine, grid, nanoseconds, 2 * _UNIT * i64.size)
-
-    def _check(self, fn: Function, args: Arguments, machine: Machine) -> None:
-        lanes = self.isa.lanes(self.indices)
-        least, greatest = (Var(fn.const(self.indices, 0, lanes)) for _ in range(2))
-        for i, count in fn.sweep(args.count, lanes):
-            indices = args.listed.at(i).load(lanes, count)
-            least.value = minimum(least.value, indices)
-            greatest.value = maximum(greatest.value, indices)
-        low, high = fn.index(least.value.reduce("min")), fn.index(greatest.value.reduce("max"))
-        message = "index {} is out of bounds for an axis with size {}"
-        machine.require(low >= -args.length, message, low, args.length, error=IndexError)
-        machine.require((high >= 0) & (high < args.length), message, high, args.length, error=IndexError)
 
     def _takes_rows(self, args: Arguments) -> Value:
         are_dense = args.x.has_dense_rows & args.out.has_dense_rows

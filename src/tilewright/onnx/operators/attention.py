@@ -1,0 +1,30 @@
+"""Attention, as the rewrites find it spelled out."""
+
+from typing import Any
+
+from tilewright import nn
+from tilewright.onnx.operators.table import OPERATORS, Tensor, operator
+
+
+@operator("tilewright.Attention")
+def attention(
+    q: Tensor, keys: Tensor, v: Tensor, bias: Tensor, *, scale: float, softmax: dict[str, Any], inputs: Any = "float"
+) -> Tensor:
+    """`softmax(q @ keys * scale + bias) @ v`. `softmax` has that step's attributes."""
+    axis = softmax.get("axis", 1 if softmax["opset"] < 13 else -1)
+    if q.ndim in (3, 4) and axis in (-1, q.ndim - 1) and _are_heads(q, keys, v, bias):
+        by_token = (x.swapaxes(-3, -2) for x in (q, keys.mT, v))
+        return nn.attention(*by_token, scale=scale, bias=bias, inputs=inputs).swapaxes(-3, -2)
+    multiply = OPERATORS["MatMul"].function
+    scores = multiply(q, keys) * scale
+    return multiply(OPERATORS["Softmax"].function(scores if bias is None else scores + bias, **softmax), v)
+
+
+def _are_heads(q: Tensor, keys: Tensor, v: Tensor, bias: Tensor) -> bool:
+    """Whether nothing broadcasts but the bias."""
+    if not (q.ndim == keys.ndim == v.ndim and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2] and q.shape[-1]):
+        return False
+    if bias is None:
+        return True
+    pairs = zip(bias.shape[::-1], (*q.shape[:-1], keys.shape[-1])[::-1], strict=False)
+    return bias.ndim <= q.ndim and all((have == 1 and type(have) is int) or have in (want, 1) for have, want in pairs)
