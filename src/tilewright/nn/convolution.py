@@ -113,7 +113,9 @@ def float_sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) 
         encoded = EncodedImages.of(trace, x, rotated=False)
         by_image = (slice(None), *[None] * (x.ndim - 1))
         factors = evaluate(trace, apply("multiply", encoded.scales[by_image], filter.scales))
-        return apply("multiply", astype(_integer_sums(trace, encoded, i8, filter, axes), f32), factors)
+        assert encoded.zero_points
+        sums = _integer_sums(trace, encoded, i8, filter, axes, None, encoded.zero_points[by_image])
+        return apply("multiply", astype(sums, f32), factors)
     images = Images(x)
     if not format.quantized:
         recipe = plain_recipe(trace.isa, x_type, element_type(format.dtype.numpy, "the filter of conv", FLOATS))
@@ -147,15 +149,15 @@ def integer_conv_term(
         raise TypeError("the filter has scales of its own; integer_conv takes one that is plain int8 or uint8")
     x_type, filter_type = element_type(x.dtype, "x", BYTES), element_type(filter.format.dtype.numpy, "filter", BYTES)
     require_exact(filter.matrix_shape[0])
-    x_zero = zero_point(trace, x_zero, "x_zero", x_type, (1,)) or trace.constant(np.zeros((), x_type.numpy))
+    x_zero = zero_point(trace, x_zero, "x_zero", x_type, (1,))
+    padding = x_zero or trace.constant(np.zeros((), x_type.numpy))
     filter_zero = zero_point(trace, filter_zero, "filter_zero", filter_type, filter.shape[:1])
     bias = integer_bias(bias, result_shape(x, axes, filter.shape[0]))
 
     if filter.is_depthwise:
-        sums = integer_depthwise_sums(trace, x, x_zero, filter, filter_zero, axes)
-        sums = sums if bias is None else apply("add", sums, bias)
+        sums = integer_depthwise_sums(trace, x, padding, x_zero, filter, filter_zero, bias, axes)
         return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
-    images = Images(x, x_zero.broadcast_to(x.shape[:1]))
+    images = Images(x, padding.broadcast_to(x.shape[:1]))
     sums = _integer_sums(trace, images, x_type, filter, axes, bias, x_zero)
     if filter_zero is not None:
         shape = (1 if filter.groups == 1 else filter.shape[0], *filter.shape[1:])
@@ -171,17 +173,18 @@ def _integer_sums(
     x_type: DType,
     filter: FilterView,
     axes: Sequence[Axis],
-    bias: View | None = None,
-    zero: View | None = None,
+    bias: View | None,
+    zero: View | None,
 ) -> Term:
-    """Of the codes less their zero point, which is each image's own unless one is given for all."""
-    assert images.zero_points
+    """Of the codes less their zero point."""
     recipe = plain_recipe(trace.isa, x_type, filter.format.dtype)
     packed = filter.laid_out(trace, recipe.layout)
     sums = window_sums(trace, recipe, images, axes, packed, filter.shape[0])
-    totals = column_sums(trace, recipe.layout, packed, *filter.matrix_shape).reshape(filter.shape[:1])
-    zero = zero or images.zero_points[(slice(None), *[None] * (images.x.ndim - 1))]
-    return centered(trace, sums, zero, lambda: totals, bias)
+
+    def totals() -> View:
+        return column_sums(trace, recipe.layout, packed, *filter.matrix_shape).reshape(filter.shape[:1])
+
+    return centered(trace, sums, zero, totals, bias)
 
 
 def _windows(x: View, filter: FilterView, stride: Any, padding: Any, dilation: Any) -> list[Axis]:

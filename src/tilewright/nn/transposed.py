@@ -9,7 +9,7 @@ from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, larger
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, f32
 from tilewright.ir import ceil_div
-from tilewright.kernels.conv.folds import Columns
+from tilewright.kernels.conv.folds import Shares
 from tilewright.kernels.conv.placements import Transposed
 from tilewright.nn.convolution import finished, float_sums
 from tilewright.nn.depthwise import depthwise_sums
@@ -87,7 +87,7 @@ def _sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) -> Te
         return evaluate(trace, float_sums(trace, pixels, pointwise, [Axis(count=n) for n in pixels.shape[1:-1]]))
 
     nbytes = prod(x.shape[:-1]) * pointwise.shape[0] * f32.size + copied_bytes(x)
-    return walked(trace, x, Transposed, axes, Columns(f32), Stage(shares, nbytes, filter.shape[0], filter.groups))
+    return walked(trace, x, Transposed, axes, Shares(f32), Stage(shares, nbytes, filter.shape[0], filter.groups))
 
 
 def conv_transpose_term(

@@ -34,13 +34,14 @@ def walked(
     axes: Sequence[Windows],
     fold: Fold,
     stage: Stage | None = None,
+    walk: Callable[..., Walk] = Walk,
     **operands: View,
 ) -> Term:
     """`operands` are the fold's."""
     stage = stage or Stage(lambda pixels: pixels, copied_bytes(x), x.shape[-1])
 
     def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
-        kernel = Walk(trace.isa, placement, fold, epilogue)
+        kernel = walk(trace.isa, placement, fold, epilogue)
         arrays = {name: a.broadcast_to((*a.shape[:-1], stage.channels)) for name, a in arrays.items()}
         parts = strips(x, axes, stage.nbytes + sum(map(copied_bytes, arrays.values())))
         for strip, views in results_by_strip(trace, x, parts, arrays):

@@ -98,7 +98,9 @@ def column_sums(trace: Trace, layout: Layout, packed: View, k: int, n: int) -> V
     return trace.dense_copy(headers, i32).reshape((*batch, panels * layout.columns))[..., :n]
 
 
-def centered(trace: Trace, sums: Term, zero: View | None, totals: Callable[[], View], bias: View | None = None) -> Term:
+def centered(
+    trace: Trace, sums: Term, zero: Term | View | None, totals: Callable[[], View], bias: View | None = None
+) -> Term:
     """`sums - zero * totals + bias`. What is the same in every row is worked out once."""
     start: Term | View | None = bias
     if zero is not None:

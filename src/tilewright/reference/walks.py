@@ -1,4 +1,4 @@
-"""Depthwise convolution, pooling and resizing. Each meets a window's taps in C order, and skips its padding."""
+"""Depthwise convolution, pooling and resizing. Each meets a window's taps in C order."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -36,10 +36,10 @@ def windows(x: Array, window: Sequence[int], geometry: Geometry, padding: float 
 def depthwise_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
     """In float32, by fused multiply-adds. The weights are (outputs, 1, *window)."""
     x = np.repeat(x.astype(np.float32), len(weight) // x.shape[-1], axis=-1)
-    pixels, exists = (windows(a, weight.shape[2:], geometry) for a in (x, np.ones(x.shape, bool)))
+    pixels = windows(x, weight.shape[2:], geometry)
     sums = np.zeros_like(pixels[..., 0, :])
     for tap, weights in enumerate(weight.reshape(len(weight), -1).T):
-        sums = np.where(exists[..., tap, :], fma(pixels[..., tap, :], weights, sums), sums)
+        sums = fma(pixels[..., tap, :], weights, sums)
     return sums
 
 

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple, TypeAlias
+from operator import add
+from typing import NamedTuple, Self, TypeAlias
 
-from tilewright.dtypes import DType, f32, i32
+from tilewright.dtypes import DType, f32, i8, i32, u8
 from tilewright.ir import Pointer, Value, fma
 from tilewright.ir.constants import limits
 from tilewright.kernels.conv.placements import Taps
 from tilewright.kernels.expressions.exact import greater_of
 from tilewright.runtime import Arguments, In, Signature
 
-Step: TypeAlias = Callable[[Value, Pointer], Value]  # from the value so far and a pixel, to the next value
+Step: TypeAlias = Callable[[Value, Value], Value]  # from the value so far and a pixel, to the next value
 
 
 class Channels(NamedTuple):
@@ -27,10 +28,12 @@ class Channels(NamedTuple):
 
 
 class Tap(NamedTuple):
-    """Along one axis: a window's taps, and the number of one of them."""
+    number: Value  # in C order
+    weight: Value | None = None
 
-    taps: Taps
-    number: Value
+    @classmethod
+    def of(cls, y: Taps, i: Value, x: Taps, j: Value) -> Self:
+        return cls(y.tap(i) * x.size + x.tap(j), y.weights[i] * x.weights[j] if y.weights and x.weights else None)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class Fold:
     def signature(self) -> Signature:
         return ()
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
+    def load(self, args: Arguments, tap: Tap, channels: Channels, pixel: Pointer) -> Value:
+        return channels.load(pixel).to(self.result)
+
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
         """What it loads here serves the same tap of several windows."""
         raise NotImplementedError
 
@@ -69,19 +75,17 @@ class Greatest(Fold):
     def initial(self) -> float:
         return -inf if self.dtype.is_float else limits(self.dtype)[0]
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
-        return lambda value, pixel: greater_of(value, channels.load(pixel).to(self.result))
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
+        return greater_of
 
 
 @dataclass(frozen=True)
 class Mean(Fold):
     """Weighted, if the placement has weights."""
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
-        if not (y.taps.weights and x.taps.weights):
-            return lambda value, pixel: value + channels.load(pixel).to(f32)
-        weight = y.taps.weights[y.number] * x.taps.weights[x.number]
-        return lambda value, pixel: fma(channels.load(pixel).to(f32), weight, value)
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
+        weight = tap.weight
+        return add if weight is None else lambda value, pixel: fma(pixel, weight, value)
 
     def finish(self, value: Value, y: Taps, x: Taps) -> Value:
         assert y.total is not None and x.total is not None
@@ -89,12 +93,14 @@ class Mean(Fold):
 
 
 @dataclass(frozen=True)
-class Columns(Fold):
+class Shares(Fold):
     """A pixel has all the channels for each tap in turn, and a window sums those of its own taps."""
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
-        skipped = (y.number * args.x_size + x.number) * args.channels
-        return lambda value, pixel: value + channels.load(pixel + skipped)
+    def load(self, args: Arguments, tap: Tap, channels: Channels, pixel: Pointer) -> Value:
+        return channels.load(pixel + tap.number * args.channels)
+
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
+        return add
 
 
 @dataclass(frozen=True)
@@ -105,16 +111,19 @@ class Depthwise(Fold):
 
     @property
     def signature(self) -> Signature:
-        return (In("weights", self.weights, "y_taps x_taps channels", dense=True),)
+        return (In("weights", self.weights, "taps channels", dense=True),)
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
-        weights = channels.load(args.weights.at(y.number, x.number)).to(f32)
-        return lambda value, pixel: fma(channels.load(pixel).to(f32), weights, value)
+    def padding(self, args: Arguments) -> Value:
+        return args.x.data.fn.const(self.dtype, 0)
+
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
+        weights = channels.load(args.weights.at(tap.number)).to(f32)
+        return lambda value, pixel: fma(pixel, weights, value)
 
 
 @dataclass(frozen=True)
 class IntegerDepthwise(Depthwise):
-    """The pixels have a zero point, so padding adds nothing."""
+    """Padding is the zero point. Signed pixels count as 128 more, since x86 multiplies unsigned ones in 16 bits."""
 
     @property
     def result(self) -> DType:
@@ -124,7 +133,17 @@ class IntegerDepthwise(Depthwise):
     def signature(self) -> Signature:
         return *super().signature, In("zero", self.dtype, "1")
 
-    def step(self, args: Arguments, y: Tap, x: Tap, channels: Channels) -> Step:
-        weights = channels.load(args.weights.at(y.number, x.number)).to(i32)
-        surplus = weights * args.zero.at().load().to(i32)
-        return lambda value, pixel: value + channels.load(pixel).to(i32) * weights - surplus
+    @property
+    def offset(self) -> int:
+        return 128 if self.dtype is i8 else 0
+
+    def padding(self, args: Arguments) -> Value:
+        zero: Value = args.zero.at().load()
+        return zero
+
+    def load(self, args: Arguments, tap: Tap, channels: Channels, pixel: Pointer) -> Value:
+        return (channels.load(pixel).view(u8) ^ self.offset).to(i32)
+
+    def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
+        weights = channels.load(args.weights.at(tap.number)).to(i32)
+        return lambda value, pixel: value + pixel * weights

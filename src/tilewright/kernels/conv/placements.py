@@ -11,15 +11,22 @@ from tilewright.runtime import Arguments, Scalar
 
 @dataclass(frozen=True)
 class Taps:
-    """`count` pixels from `pixel` on, which are the window's taps from `tap` on."""
+    """`count` pixels from `first_pixel` on. Of a window's `size` taps, they are those from `first_tap` on."""
 
     count: Value | int
-    pixel: Value
+    first_pixel: Value
     pixel_step: Value | int = 1
-    tap: Value | int = 0
+    size: Value | int = 1
+    first_tap: Value | int = 0
     tap_step: Value | int = 1
-    weights: Pointer | None = None  # of each tap, if they differ
+    weights: Pointer | None = None  # of each pixel, if they differ
     total: Value | None = None  # what a mean divides by
+
+    def pixel(self, index: Value) -> Value:
+        return self.first_pixel + index * self.pixel_step
+
+    def tap(self, index: Value) -> Value:
+        return index * self.tap_step + self.first_tap
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,7 @@ class Sliding(Axis, Placement):
         start = self.start(window)
         first = self._taps_below(start, 0)
         count = self._taps_below(start, self.extent) - first
-        return Taps(count, start + first * self.dilation, self.dilation, first, total=count.to(f32))
-
-    def are_inside(self, first: Value, count: int) -> Value:
-        """Whether so many neighbouring windows have all their taps."""
-        return (self.start(first) >= 0) & (self.start(first + count - 1) + self.reach < self.extent)
-
-    def all_taps(self, window: Value) -> Taps:
-        return Taps(self.size, self.start(window), self.dilation, total=self.size.to(f32))
+        return Taps(count, start + first * self.dilation, self.dilation, self.size, first, total=count.to(f32))
 
     def _taps_below(self, start: Value, limit: Value | int) -> Value:
         distance = Var(limit - start)
@@ -111,7 +111,7 @@ class Transposed(Axis, Placement):
         first = maximum((pixel - self.extent) // pixel_step + 1, 0)
         stop = minimum(ceil_div(self.size - tap, tap_step), pixel // pixel_step + 1)
         count = select(rest == 0, stop - first, 0)
-        return Taps(count, pixel - first * pixel_step, -pixel_step, tap + first * tap_step, tap_step)
+        return Taps(count, pixel - first * pixel_step, -pixel_step, self.size, tap + first * tap_step, tap_step)
 
 
 @dataclass(frozen=True)
