@@ -4,6 +4,8 @@ A suite (`suites/`) hands `Contender`s to `contest`, which times them in turns a
 its rows in `Table`s. The command line prints those, plots them or writes them as JSON.
 """
 
+import sys
+
 from tilewright.bench.contests import OURS, Contender, contest, relative_error
 from tilewright.bench.results import GBPS, GFLOPS, GOPS, TIME, Figure, Result, Row, Table, Unit
 from tilewright.bench.settings import Settings, Shape
@@ -28,3 +30,6 @@ __all__ = [
     "contest",
     "relative_error",
 ]
+
+# OpenVINO and NNCF report their use over the network if they can import this, and a benchmark must send nothing.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from tilewright.isa import host
 
 # Of the suites that run whole models.
 PARTS = {
+    "conv": ("layers", "divergence"),
     "encoders": ("speed", "accuracy", "start"),
     "decoders": ("decoding", "cache", "prompts", "together", "guessing", "quality"),
 }
@@ -43,7 +44,7 @@ class Settings:
     quick: bool = False
     announce: Callable[[str], None] = lambda label: None  # called before each row is measured
     models: Sequence[str] = ()  # these replace a suite's own
-    parts: Sequence[str] = (*PARTS["encoders"], *PARTS["decoders"])
+    parts: Sequence[str] = tuple(part for parts in PARTS.values() for part in parts)
 
     @property
     def pace(self) -> Pace:

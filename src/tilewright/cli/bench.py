@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="time (M, K) @ (K, N) instead of a suite's own products; may be repeated",
     )
     parser.add_argument(
-        "--model", metavar="NAME", action="append", default=[], help="for encoders or decoders; may be repeated"
+        "--model", metavar="NAME", action="append", default=[], help="for conv, encoders or decoders; may be repeated"
     )
-    parser.add_argument("--part", action="append", help="of those two suites; may be repeated")
+    parser.add_argument("--part", action="append", help="of those suites; may be repeated")
     parser.add_argument("--threads", metavar="N", type=int, help="only this many threads (default: 1, then all cores)")
     parser.add_argument("--quick", action="store_true", help="shorter turns, for a rough figure")
     parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw a .png, .svg or .pdf file")
@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> None:
     shapes = [Shape.parse(text) for text in args.shape]
     if unknown := [name for name in args.suites if name not in suites.NAMES]:
         raise ValueError(f"there is no suite {unknown[0]!r}; choose from {', '.join(suites.NAMES)}")
-    if (args.model or args.part) and args.suites not in (["encoders"], ["decoders"]):
-        raise ValueError("--model and --part are for `tilewright bench encoders` or `tilewright bench decoders`")
+    if (args.model or args.part) and args.suites not in ([name] for name in PARTS):
+        raise ValueError(f"--model and --part are for one suite at a time, of {', '.join(PARTS)}")
     for part in args.part or ():
         if part not in (parts := PARTS[args.suites[0]]):
             raise ValueError(f"{args.suites[0]} has no part {part!r}; choose from {', '.join(parts)}")

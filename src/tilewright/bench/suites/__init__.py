@@ -26,6 +26,7 @@ NAMES = (
     "models",
     "decoders",
     "encoders",
+    "conv",
     "serving",
 )
 
