@@ -156,3 +156,4 @@ def test_the_tester_puts_arrays_next_to_unmapped_pages(python):
     with pytest.raises(subprocess.CalledProcessError) as crash:
         python(script)
     assert "AssertionError" not in crash.value.stderr and crash.value.returncode != 1
+    assert "a stray index: <kernel reads_past(x, *, out=None)> on amx, with n=1" in crash.value.stderr

@@ -1,6 +1,7 @@
 """The tester for a kernel of `tw.lang`. It makes its cases from the signature."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tilewright.lang.declaration import Declaration
 from tilewright.lang.operation import UserOperation
 from tilewright.runtime.signature import ArrayParameter
 from tilewright.testing.case import Case, around, placed, random_values
-from tilewright.testing.guard import guarded
+from tilewright.testing.guard import guarded, with_last_words
 
 _SIZES = sorted({2, 3, 5, 8, *around(16), *around(64)})  # every vector's length, and a tail of every kind
 _SHORT = 17  # the most that the other axes have meanwhile
@@ -26,7 +27,7 @@ def compare(
 
     Results must have the same bits, or else differ by `tolerance * max(1, abs(wanted))` at most. Arguments are random.
     A keyword fixes the length of an axis or the value of a number, or gives a function that an array passes through.
-    Arrays lie next to unmapped pages, so a stray access ends the process.
+    Arrays lie next to unmapped pages, so a stray access ends the process, with a traceback that names the case.
     """
     if not isinstance(kernel, UserOperation):
         raise TypeError(f"kernel is {kernel!r}; it must be made by tilewright.lang.kernel")
@@ -37,13 +38,15 @@ def compare(
     for extents in _extents(declaration, rng, given):
         arguments = _arguments(declaration, rng, extents, given)
         wanted = _wanted(declaration, reference(*arguments.values()))
+        results = [(_shape(array, extents), array.dtype) for array in declaration.outputs]
+        numbers = extents | {scalar.name: arguments[scalar.name] for scalar in declaration.scalars}
+        described = ", ".join(f"{name}={number}" for name, number in numbers.items())
         for isa in ISAS:
             with forcing(isa if runs_here(isa) else twin(isa)):
-                for got in _runs(kernel, rng, arguments, extents):
+                case = f"{kernel!r} on {isa.name}, with {described}"
+                for got in _runs(partial(with_last_words, f"a stray index: {case}", kernel), rng, arguments, results):
                     if fault := _fault(declaration, got, wanted, tolerance):
-                        numbers = extents | {scalar.name: arguments[scalar.name] for scalar in declaration.scalars}
-                        described = ", ".join(f"{name}={number}" for name, number in numbers.items())
-                        raise AssertionError(f"{kernel!r} on {isa.name}, with {described}: {fault}")
+                        raise AssertionError(f"{case}: {fault}")
                     count += 1
     return count
 
@@ -98,12 +101,15 @@ def _as_type(x: Array, dtype: DType) -> Array:
 
 
 def _runs(
-    kernel: UserOperation, rng: np.random.Generator, arguments: Mapping[str, Any], extents: Mapping[str, int]
+    kernel: Callable[..., object],
+    rng: np.random.Generator,
+    arguments: Mapping[str, Any],
+    results: list[tuple[tuple[int, ...], DType]],
 ) -> Iterator[list[Array]]:
     """The results with every array at the end of its pages, and then with each laid out at random."""
     for place in (guarded, lambda x: placed(rng, x)):
         # Noise, so that an element which is never written shows.
-        outs = [place(random_values(rng, _shape(array, extents), array.dtype)) for array in kernel.declaration.outputs]
+        outs = [place(random_values(rng, shape, dtype)) for shape, dtype in results]
         values = [place(x) if isinstance(x, np.ndarray) else x for x in arguments.values()]
         kernel(*values, out=outs if len(outs) > 1 else outs[0])
         yield outs

@@ -1,8 +1,10 @@
 """Arrays next to an unmapped page, so that a stray access crashes instead of passing unseen."""
 
 import ctypes
+import faulthandler
 import mmap
 import sys
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -21,6 +23,23 @@ def guarded(x: Array, *, at_end: bool = True) -> Array:
     copy = pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape, order="F" if np.isfortran(x) else "C")
     copy[...] = x
     return copy
+
+
+def with_last_words(words: str, function: Callable[..., object], /, *args: object, **named: object) -> None:
+    """Call the function. If the process crashes in it, standard error gets a traceback with those words."""
+
+    def call() -> None:
+        function(*args, **named)
+
+    call.__code__ = call.__code__.replace(co_name=words)  # a frame's name is the only text that a crash prints
+    was_enabled = faulthandler.is_enabled()
+    if not was_enabled:
+        faulthandler.enable(2)  # `sys.stderr` has no descriptor in a notebook
+    try:
+        call()
+    finally:
+        if not was_enabled:
+            faulthandler.disable()
 
 
 def _forbid(address: int, size: int) -> None:
