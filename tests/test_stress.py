@@ -20,6 +20,11 @@ def test_a_slice_of_the_fuzzer():
     assert calls_checked("fuzz.py", *options) >= 12 * 100
 
 
+def test_bfloat16_products_have_the_bits_of_their_order():
+    options = "--family", "bfloat16_products", "--first", "2", "--rounds", "1", "--calls", "40", "--no-twins"
+    assert calls_checked("fuzz.py", *options) >= 40
+
+
 def test_random_graphs_have_the_same_bits_fused_and_unfused():
     options = "--family", "graphs", "--first", "2", "--rounds", "1", "--calls", "60", "--no-twins"
     assert calls_checked("fuzz.py", *options) >= 60

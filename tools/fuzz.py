@@ -62,7 +62,7 @@ def main() -> None:
     faulthandler.enable()
     allocate = packed.streamed_zeros  # packed weights get a guard page too
     packed.streamed_zeros = lambda size: tw.testing.guarded(allocate(size))
-    # Keeping more prepared calls saves lowerings, and gives one with too weak a requirement more calls to get wrong.
+    # Keeping more prepared calls saves lowerings, and gives one with too weak a guard more calls to get wrong.
     import_module("tilewright.calls.operation")._MOST_PREPARED = 2000
     seeds = range(options.first, options.first + options.rounds)
     print(sum(run_round(seed, options) for seed in seeds), "calls matched the reference")

@@ -21,5 +21,6 @@ FAMILIES = {
         programs.chains,
         graphs.graphs,
         entries.tester_cases,
+        products.bfloat16_products,
     )
 }

@@ -10,10 +10,14 @@ import tilewright as tw
 from fuzzing.dice import BYTES, FLOAT32, FLOATS, Dice
 from fuzzing.judge import Judge
 from tilewright import reference
+from tilewright.calls.control import current_isa
+from tilewright.isa import Isa
+from tilewright.ops.thin import sums_in_lanes
 
 ACTIVATIONS = (None, "relu", "gelu", "gelu_rough", "silu", "gelu_tanh", "tanh", "sigmoid", (-3, 0.5))
 
 _SIZES = [*[(20, 100, 300)] * 12, *[(300, 300, 900)] * 5, (20_000, 3, 5), (3, 20_000, 5), (3, 3, 50_000)]  # M, N, K
+_ORDERED_SIZES = [(20, 100, 300), (300, 300, 100), (40, 3000, 100)]  # their reference takes a term at a time
 _codes_and_scales = attrgetter("codes", "scales")
 
 
@@ -76,9 +80,51 @@ def float_products(dice: Dice, judge: Judge) -> Callable[[], None]:
     return draw
 
 
-def operands(dice: Dice, a_type: np.dtype, b_type: np.dtype, special: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def bfloat16_products(dice: Dice, judge: Judge) -> Callable[[], None]:
+    """Their bits follow the set's order, however near the least and the greatest floats their terms are."""
+    multiply, isa = with_epilogue(dice, judge), current_isa()
+    extreme = isa.bfloats is not None  # other sets need not fuse, which shows where a product leaves float32's range
+
+    def values(x: np.ndarray, axis: int) -> np.ndarray:
+        exponents = dice.rng.choice([0, 0, 0, dice.pick(0, -56, -62, -70, -126, 62) * extreme], x.shape[axis])
+        return (x * np.expand_dims(2.0**exponents, -3 - axis)).astype("bfloat16")
+
+    def draw() -> None:
+        a, b = operands(dice, FLOAT32, FLOAT32, extreme, _ORDERED_SIZES)
+        a, b = values(a, -2), values(b, -1)
+        if sums_in_lanes(*b.shape[-2:]):  # these have the order of other floats
+            return
+        right = tw.pack(dice.place(b)) if b.ndim == 2 and dice.chance(0.5) else dice.place(b)
+        multiply(f"{a.shape} @ {b.shape}", dice.place(a), right, _in_order(a, b, isa))
+
+    return draw
+
+
+def _in_order(a: np.ndarray, b: np.ndarray, isa: Isa) -> np.ndarray:
+    """A product of two bfloat16 is exact in float64, so each step rounds as a fused one does."""
+    a, b, k = a.astype(np.float64), b.astype(np.float64), a.shape[-1]
+    total = zero = np.zeros((a[..., :0] @ b[..., :0, :]).shape, np.float32)
+
+    def chain(total: np.ndarray, terms: range) -> np.ndarray:
+        for term in terms:
+            total = (total + a[..., term, None] * b[..., term, None, :]).astype(np.float32)
+        return total
+
+    depth = 32 if isa.matrix_dots else 2 if isa.bfloats else 1
+    for first in range(0, k, depth):
+        run = range(k)[first : first + depth]
+        total = total + (chain(zero, run[::2]) + chain(zero, run[1::2])) if depth == 32 else chain(total, run[::-1])
+    return total
+
+
+def operands(
+    dice: Dice, a_type: np.dtype, b_type: np.dtype, special: bool = True, sizes: list[tuple[int, int, int]] = _SIZES
+) -> tuple[np.ndarray, np.ndarray]:
     batch = dice.batch()
-    m, n, k = map(dice.size, dice.pick(*_SIZES))
+    m, n, k = map(dice.size, dice.pick(*sizes))
+    if dice.chance(0.25):  # at the edges of a matrix unit's registers, which log-uniform sizes seldom meet all at once
+        m, n, k = (dice.pick(16, 32, 48, 64, 96, 128, 256) + dice.pick(-1, 0, 1) for _ in range(3))
+        batch = batch[:1]
     a, b = dice.pick((batch, ()), (batch, ()), (batch, dice.shrunk(batch)), (dice.shrunk(batch), batch))
     return dice.values((*a, m, k), a_type, special), dice.values((*b, k, n), b_type, special)
 
