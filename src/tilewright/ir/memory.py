@@ -11,7 +11,7 @@ from llvmlite import ir as ll
 
 from tilewright.dtypes import SIGNED, DType, boolean, i32, i64, u8, u64
 from tilewright.ir.constants import llvm_type
-from tilewright.ir.values import Operand, Value, clamp, unify
+from tilewright.ir.values import Operand, Value, clamp, select, unify
 
 if TYPE_CHECKING:
     from tilewright.ir.function import Function
@@ -44,6 +44,11 @@ class Pointer:
         if address.dtype not in (i64, u64) or address.lanes > 1:
             raise TypeError(f"an address is one 64-bit integer, not {address}")
         return cls(address.fn, address.fn._builder.inttoptr(address._llvm, POINTER), dtype)
+
+    @classmethod
+    def select(cls, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
+        """It has the type of the one that is `chosen`."""
+        return cls.at(select(condition, chosen.address, otherwise.address), chosen.dtype)
 
     @property
     def _llvm(self) -> ll.Value:

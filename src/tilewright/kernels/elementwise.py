@@ -11,7 +11,7 @@ from tilewright.kernels.expressions import NONLINEAR_VECTORS, Expression
 from tilewright.kernels.expressions.tree import stored_as
 from tilewright.kernels.staging import either
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature, Tensor
-from tilewright.runtime.tasks import Span, Split, cut_into_tasks, units_of
+from tilewright.runtime.tasks import Run, Split, cut_into_tasks, units_of
 
 _COPIED_BYTES = 32 << 10  # at a time, so that a transposition's lines stay in the cache
 _TRANSPOSED_ROWS = 32  # whole cache lines of a transposed matrix
@@ -112,14 +112,14 @@ class _Patch:
         self._memory = memory
         self._held = [Var(memory.fn.index(0)) for _ in range(3)]  # the address, rows and columns that were copied last
 
-    def locate(self, matrix: Value, rows: Span, columns: Span) -> tuple[Value, Matrix, Matrix]:
+    def locate(self, matrix: Value, rows: Run, columns: Run) -> tuple[Value, Matrix, Matrix]:
         """Whether the unit must pass through the patch; its place in the array; and the patch."""
         x = self._array
         row_bytes = columns.length * x.data.dtype.size
         is_one_run = x.has_dense_rows & ((rows.length == 1) | (x.strides[1] == row_bytes))
         return ~is_one_run, Matrix.within(x, matrix, rows.start, columns.start), Matrix.dense(self._memory, row_bytes)
 
-    def fetch(self, matrix: Value, rows: Span, columns: Span) -> Pointer:
+    def fetch(self, matrix: Value, rows: Run, columns: Run) -> Pointer:
         """An array that is broadcast gives the same elements again and again, and they are copied once."""
         is_staged, place, patch = self.locate(matrix, rows, columns)
         wanted = (place.data.address, rows.length, columns.length)

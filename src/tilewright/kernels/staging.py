@@ -6,7 +6,7 @@ from tilewright.kernels.copy import Copy, Matrix
 
 def either(staged: Value, buffer: Matrix, place: Matrix) -> Matrix:
     """`buffer` if the data is `staged`, else `place`, whose rows must then be dense."""
-    data = Pointer.at(select(staged, buffer.data.address, place.data.address), place.data.dtype)
+    data = Pointer.select(staged, buffer.data, place.data).view(place.data.dtype)
     return Matrix.dense(data, select(staged, buffer.row_stride, place.row_stride))
 
 

@@ -174,7 +174,7 @@ class _Dispatcher:
 
     def _run_wave(self, first: Value, count: Value, threads: Value) -> None:
         fn, call, pool = self.fn, self.call, shared_state(self.fn)
-        queue = Struct(Pointer.at(select(self._borrows_team, pool.borrowed.address, pool.own.address)), JobQueue)
+        queue = Struct(Pointer.select(self._borrows_team, pool.borrowed, pool.own), JobQueue)
         with fn.when((threads > 1) & call.queue[0].eq(0)):
             # A caller that finds the queue busy works alone.
             call.queue[0] = select(queue.busy.compare_and_swap(0, 1), queue.base.address, 0)

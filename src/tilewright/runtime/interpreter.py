@@ -226,7 +226,7 @@ class _Attempt:
         return array
 
     def _operand(self, number: Value) -> Value:
-        return Pointer.at(select(number < 0, self.code.address, self.registers.address), i64)[number]
+        return Pointer.select(number < 0, self.code, self.registers).view(i64)[number]
 
     def _new_reference(self, address: Value) -> Pointer:
         self.fn.run("Py_IncRef", Pointer.at(address))

@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Span:
+class Run:
     """Neighbouring elements along one axis."""
 
     start: Value
@@ -63,7 +63,7 @@ def cut_into_tasks(
 
 @contextmanager
 def units_of(job: Job, task: Value) -> Iterator[tuple[Any, ...]]:
-    """A loop over a task's units. It gives an index for each axis of the grid, or a `Span` if the axis is split."""
+    """A loop over a task's units. It gives an index for each axis of the grid, or a `Run` if the axis is split."""
     *outer, last = _axes(job)
     with _rows_of(job, task) as (indices, first, count), task.fn.loop(first, first + count) as index:
         yield *map(_Axis.unit, outer, indices), last.unit(index)
@@ -71,10 +71,10 @@ def units_of(job: Job, task: Value) -> Iterator[tuple[Any, ...]]:
 
 @contextmanager
 def stretches_of(job: Job, task: Value) -> Iterator[tuple[Any, ...]]:
-    """As `units_of`, but the task's neighbours along the last axis come together, as one `Span`."""
+    """As `units_of`, but the task's neighbours along the last axis come together, as one `Run`."""
     *outer, last = _axes(job)
     with _rows_of(job, task) as (indices, first, count):
-        yield *map(_Axis.unit, outer, indices), last.span(first, count)
+        yield *map(_Axis.unit, outer, indices), last.run(first, count)
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ class _Axis:
     count: Value | int  # of units
     split: Split | None
 
-    def unit(self, index: Value) -> Value | Span:
-        return self.span(index, index.fn.index(1)) if self.split else index
+    def unit(self, index: Value) -> Value | Run:
+        return self.run(index, index.fn.index(1)) if self.split else index
 
-    def span(self, first: Value, count: Value) -> Span:
+    def run(self, first: Value, count: Value) -> Run:
         if not self.split:
-            return Span(first, count)
+            return Run(first, count)
         start = first * self.split.size
-        return Span(start, minimum(self.split.extent - start, count * self.split.size))
+        return Run(start, minimum(self.split.extent - start, count * self.split.size))
 
 
 def _axes(job: Job) -> Iterator[_Axis]:

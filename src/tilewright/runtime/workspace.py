@@ -72,7 +72,7 @@ def borrowed_workspace(fn: Function) -> Iterator[Struct]:
     new = fn.stack(i64, ctypes.sizeof(Workspace) // 8)
     for word in range(ctypes.sizeof(Workspace) // 8):
         new[word] = 0
-    workspace = Struct(Pointer.at(select(number.value < _SPARES, spare().base.address, new.address)), Workspace)
+    workspace = Struct(Pointer.select(number.value < _SPARES, spare().base, new), Workspace)
 
     workspace.taken[0] = 1
     yield workspace

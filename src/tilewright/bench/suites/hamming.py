@@ -10,7 +10,7 @@ from tilewright.bench import GBPS, OURS, Call, Contender, Row, Settings, Table, 
 from tilewright.dtypes import Array
 from tilewright.ir import Function, Value
 from tilewright.lang import In, Out, Var, i32, kernel, u64
-from tilewright.runtime.tasks import Span
+from tilewright.runtime.tasks import Run
 
 _ENTRIES = 100_000
 _BITS = (256, 384, 1024)
@@ -20,7 +20,7 @@ _NOTES = ["NumPy runs `bitwise_count` on 64-bit words, on one thread. The rate c
 
 
 @kernel(In("queries", u64, "m words"), In("index", u64, "n words"), Out("out", i32, "m n"), over="n/256 m")
-def distances(fn: Function, args: Any, entries: Span, query: Value) -> None:
+def distances(fn: Function, args: Any, entries: Run, query: Value) -> None:
     lanes = fn.lanes(u64)
     with fn.loop(entries.start, entries.stop) as entry:
         bits = Var(fn.const(u64, 0, lanes))

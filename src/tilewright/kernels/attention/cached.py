@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from tilewright.dtypes import UNSIGNED, DType, f16, f32, i8, i64
-from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum
 from tilewright.kernels.attention.driver import Mask, Queries, attend
 from tilewright.kernels.attention.floats import Floats
 from tilewright.kernels.attention.pages import LANES, PAGE, Page, dense_rows, padded, page_elements, store_rows
@@ -176,16 +176,15 @@ class CachedAttention(Kernel):
         span = _span(args, segment.span)
         method = self._method(args, scratch)
         is_shared = span.segments > 1
-        shared = args.partials.at(key_head, number)
-        method.partials = Pointer.at(select(is_shared, shared.address, method.partials.address), f32)
+        method.partials = Pointer.select(is_shared, args.partials.at(key_head, number), method.partials)
         next_tasks_page = self._first_page(args, minimum(index + 1, args.segment_count * args.key_heads - 1))
 
         def load_page(key: Value, _count: Value) -> None:
             position = segment.start + key
             following = _page(args, self.cache, span, minimum(position + PAGE, segment.stop - 1), key_head)
-            ahead = select(position + PAGE < segment.stop, following.keys.address, next_tasks_page.keys.address)
+            ahead = Pointer.select(position + PAGE < segment.stop, following.keys, next_tasks_page.keys)
             method.page = _page(args, self.cache, span, position, key_head)
-            method.ahead = Page(Pointer.at(ahead, self.cache), args.size, args.size)
+            method.ahead = Page(ahead, args.size, args.size)
             if method.page.exponents:  # they are first read after the scores are made
                 for line in range(0, 2 * PAGE, 64):
                     method.page.exponents.skip(line).prefetch()
@@ -198,5 +197,5 @@ class CachedAttention(Kernel):
             first = args.partials.at(key_head, span.first_segment)
             with fn.loop(1, span.segments) as later:
                 method.add(first, args.partials.at(key_head, span.first_segment + later), args.group)
-            partials = Pointer.at(select(is_shared, first.address, method.partials.address), f32)
+            partials = Pointer.select(is_shared, first, method.partials)
             method.divide(_rows(args.out, span.token, key_head * args.group), partials, span.tokens)

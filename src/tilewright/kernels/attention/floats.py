@@ -14,7 +14,7 @@ from tilewright.kernels.attention import pages
 from tilewright.kernels.attention.driver import Bias, Block, Mask, Method
 from tilewright.kernels.attention.pages import LANES, PAGE, Page, padded, power_of_two
 from tilewright.kernels.attention.products import Float32s, MultiplyFloats, Product, multiply_mended
-from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Shares, exp2, masked, mean, reciprocal_of
+from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Rescaling, exp2, masked, mean, reciprocal_of
 from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Subroutine
 
@@ -71,13 +71,9 @@ class Floats(Method):
                 multiply_mended(self.isa, product, lambda k, _q, _i, key: k * power_of_two((own + key).load(k.lanes)))
 
     def weigh(self, block: Block) -> None:
-        weigh, partials = (
-            Weigh(self.isa, block.bias.terms.data.dtype if block.bias else None),
-            self._page_partials(block),
-        )
-        weigh.call(
-            self.fn, scores=self.scores.data, partials=partials, mask=block.mask, bias=block.bias, group=self.group
-        )
+        bias, partials = block.bias, self._page_partials(block)
+        weigh = Weigh(self.isa, bias.terms.data.dtype if bias else None)
+        weigh.call(self.fn, scores=self.scores.data, partials=partials, mask=block.mask, bias=bias, group=self.group)
 
     def sum_values(self, block: Block) -> None:
         """A weight of 0 leaves a sum as it is, unless the value is not finite. Then the first row shows it too."""
@@ -118,8 +114,8 @@ class Floats(Method):
         return self.partials + block.first * self.group * partial_elements(self.value_size)
 
     def _page_partials(self, block: Block) -> Matrix:
-        address = select(block.is_first_page, self._partials_of(block).address, self.later_partials.address)
-        return Matrix.dense(Pointer.at(address, f32), partial_elements(self.value_size) * f32.size)
+        partials = Pointer.select(block.is_first_page, self._partials_of(block), self.later_partials)
+        return Matrix.dense(partials, partial_elements(self.value_size) * f32.size)
 
     def _multiply(self, product: Product, ahead: Pointer | None) -> None:
         routine = MultiplyFloats(self.isa, product.b.data.dtype, fetches=ahead is not None)
@@ -137,13 +133,7 @@ class Weigh(Subroutine):
     bias: DType | None
 
     def emit(
-        self,
-        fn: Function,
-        scores: Float32s,
-        partials: Matrix,
-        mask: Mask,
-        bias: Bias | None,
-        group: Value,
+        self, fn: Function, scores: Float32s, partials: Matrix, mask: Mask, bias: Bias | None, group: Value
     ) -> None:
         partials, (start, stop) = partials.as_dense(f32), mask.reach(LANES)
         with fn.loop(mask.tokens) as token:
@@ -186,7 +176,7 @@ class Weigh(Subroutine):
         is_strided = key_stride != self.bias.size
         with fn.when(is_strided, likely=False), fn.loop(start, stop) as key:
             buffer[key] = row.skip(key * key_stride).load()
-        return Pointer.at(select(is_strided, buffer.address, row.address), self.bias)
+        return Pointer.select(is_strided, buffer, row)
 
 
 def _greatest_lane(x: Value) -> Value:
@@ -200,22 +190,15 @@ def _greatest_lane(x: Value) -> Value:
 class Merge(Subroutine):
     """Add each of `rows` partials to that of the earlier pages."""
 
-    def emit(
-        self,
-        fn: Function,
-        earlier: Float32s,
-        later: Float32s,
-        rows: Value,
-        value_size: Value,
-    ) -> None:
+    def emit(self, fn: Function, earlier: Float32s, later: Float32s, rows: Value, value_size: Value) -> None:
         width = partial_elements(value_size)
         with fn.loop(rows) as row:
             kept, new = earlier + row * width, later + row * width
             tops = (kept + _TOP).load(LANES), (new + _TOP).load(LANES)
             (kept + _TOP).store(maximum(*tops))
-            shares = Shares.of(*tops)
+            rescaling = Rescaling.of(*tops)
             with fn.loop(_SUMS, width, LANES) as i:
-                (kept + i).store(shares.merge((kept + i).load(LANES), (new + i).load(LANES)))
+                (kept + i).store(rescaling.merge((kept + i).load(LANES), (new + i).load(LANES)))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tilewright.kernels.attention.products import (
     SumShorts,
     block_rows,
 )
-from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Shares, exp2, masked, mean, reciprocal_of
+from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Rescaling, exp2, masked, mean, reciprocal_of
 from tilewright.kernels.copy import Copy, Matrix
 
 _KEYS_AT_ONCE = 4  # whole words. An exponential is a long chain, and those of several keys overlap
@@ -178,16 +178,16 @@ class Shorts(Method):
 
     def merge(self, block: Block) -> None:
         fn, lanes, count = self.fn, self.lanes, block.mask.tokens
-        earlier_shares, later_shares, reciprocals = (fn.stack(f32, self.BLOCK) for _ in range(3))
+        earlier_factors, later_factors, reciprocals = (fn.stack(f32, self.BLOCK) for _ in range(3))
         with fn.loop(0, count, lanes) as query:
             kept_top, kept_sums = self.kept_tops + block.first + query, self.kept_sums + block.first + query
             top, sums = Var((self.tops + query).load(lanes)), Var((self.sums + query).load(lanes))
             with fn.when(~block.is_first_page):
-                shares = Shares.of(kept_top.load(lanes), top.value)
-                (earlier_shares + query).store(shares.earlier)
-                (later_shares + query).store(shares.later)
+                rescaling = Rescaling.of(kept_top.load(lanes), top.value)
+                (earlier_factors + query).store(rescaling.earlier)
+                (later_factors + query).store(rescaling.later)
                 top.value = maximum(kept_top.load(lanes), top.value)
-                sums.value = shares.merge(kept_sums.load(lanes), sums.value)
+                sums.value = rescaling.merge(kept_sums.load(lanes), sums.value)
             kept_top.store(top.value)
             kept_sums.store(sums.value)
             (reciprocals + query).store(reciprocal_of(sums.value))
@@ -196,8 +196,8 @@ class Shorts(Method):
         def merged(query: Value, i: Value) -> Value:
             values = Var(self.products.at(query, i).load(lanes).to(f32) * self.weight_scales[query])
             with fn.when(~block.is_first_page):
-                shares = Shares(earlier_shares[query], later_shares[query])
-                values.value = shares.merge(kept.at(query, i).load(lanes), values.value)
+                rescaling = Rescaling(earlier_factors[query], later_factors[query])
+                values.value = rescaling.merge(kept.at(query, i).load(lanes), values.value)
             return values.value
 
         assert block.out

@@ -46,7 +46,7 @@ def exp2(x: Value, *, rough: bool = False) -> Value:
     return polynomial(_ROUGH_TWICE_POWER if rough else _TWICE_POWER, x - (rounded - _ROUNDER)) * half_power
 
 
-class Shares(NamedTuple):
+class Rescaling(NamedTuple):
     """The factors that bring two partials to the greater of their tops."""
 
     earlier: Value

@@ -12,7 +12,7 @@ from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
 from tilewright.kernels import quantize, rotation
 from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Out, Signature
-from tilewright.runtime.tasks import Span, Split, cut_into_tasks, units_of
+from tilewright.runtime.tasks import Run, Split, cut_into_tasks, units_of
 
 _LINES = "images height width values"
 _UNIT_VALUES = 32 * rotation.RUN
@@ -32,17 +32,15 @@ class _ImageKernel(Kernel):
         grid = (args.images, args.height, args.width, Split(args.values, _UNIT_VALUES))
         return cut_into_tasks(machine, grid, args.images * args.height * args.width * (args.values + 32) // 8)
 
-    def _read(self, args: Arguments, place: list[Value], span: Span, write: Write) -> None:
-        line = args.x.at(*place, span.start)
+    def _read(self, args: Arguments, place: list[Value], run: Run, write: Write) -> None:
+        line = args.x.at(*place, run.start)
         change = rotation.rotate if self.rotated else None
-        rotation.transform_row(
-            span.length, lambda k, lanes, count: (line + k).load(lanes, count).to(f32), write, change
-        )
+        rotation.transform_row(run.length, lambda k, lanes, count: (line + k).load(lanes, count).to(f32), write, change)
 
     @contextmanager
-    def _units(self, job: Job, index: Value) -> Iterator[tuple[list[Value], Span]]:
-        with units_of(job, index) as (*place, span):
-            yield place, span
+    def _units(self, job: Job, index: Value) -> Iterator[tuple[list[Value], Run]]:
+        with units_of(job, index) as (*place, run):
+            yield place, run
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Bound(_ImageKernel):
         return In("x", self.dtype, _LINES, dense=True), InOut("bounds", i32, "images 2")
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with self._units(job, index) as (place, span):
+        with self._units(job, index) as (place, run):
             below, above = (Var(fn.const(i32, 0, self.isa.lanes(f32))) for _ in range(2))
 
             def measure(k: Value, values: Value, count: Value | None) -> None:
@@ -63,7 +61,7 @@ class Bound(_ImageKernel):
                 above.value = maximum(above.value, bits)
                 below.value = above.value if self.rotated else maximum(below.value, bits ^ -(1 << 31))
 
-            self._read(args, place, span, measure)
+            self._read(args, place, run, measure)
             for side, found in enumerate((below, above)):
                 bound, greatest = args.bounds.at(place[0], side), found.value.reduce("max")
                 with fn.when(greatest > bound.atomic_load()):
@@ -83,9 +81,9 @@ class EncodeImages(_ImageKernel):
         )
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with self._units(job, index) as (place, span):
+        with self._units(job, index) as (place, run):
             _, multiplier, zero_point = _factors(args, place[0], self.rotated)
-            line = args.codes.at(*place, span.start)
+            line = args.codes.at(*place, run.start)
 
             def encode(k: Value, values: Value, count: Value | None) -> None:
                 codes = quantize.encode(values, multiplier)
@@ -93,7 +91,7 @@ class EncodeImages(_ImageKernel):
                     codes = minimum(codes + zero_point, 127)  # both may have been rounded up
                 (line + k).store(select(multiplier > 0.0, quantize.to_bytes(codes), zero_point.to(i8)), count)
 
-            self._read(args, place, span, encode)
+            self._read(args, place, run, encode)
 
 
 @dataclass(frozen=True)

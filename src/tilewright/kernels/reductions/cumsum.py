@@ -8,7 +8,7 @@ from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.expressions.exact import convert
 from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
-from tilewright.runtime.tasks import Span, Split, cut_into_tasks, units_of
+from tilewright.runtime.tasks import Run, Split, cut_into_tasks, units_of
 
 _LINES = 1024  # at a time, if they lie side by side
 _STAGED_LINES = 32  # and if they pass through the buffers,
@@ -47,11 +47,9 @@ class CumSum(Kernel):
             starts = Matrix(args.starts.at(batch, lines.start), 0, args.starts.strides[1])
             Copy(self.isa, self.total.size)(Matrix.dense(totals, 0), starts, 1, lines.length)
             with fn.loop(0, args.length, _BLOCK) as first:
-                self._block(args, batch, lines, Span(first, minimum(args.length - first, _BLOCK)), totals, scratch)
+                self._block(args, batch, lines, Run(first, minimum(args.length - first, _BLOCK)), totals, scratch)
 
-    def _block(
-        self, args: Arguments, batch: Value, lines: Span, values: Span, totals: Pointer, scratch: Pointer
-    ) -> None:
+    def _block(self, args: Arguments, batch: Value, lines: Run, values: Run, totals: Pointer, scratch: Pointer) -> None:
         fn, lanes = batch.fn, self.isa.lanes(self.total)
         x_is_staged, out_is_staged = self._are_staged(args)
         x, out = (Matrix.within(array, batch, lines.start, values.start).transposed for array in (args.x, args.out))

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from tilewright.ir import Value, minimum, select
 from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Arguments, Tensor
-from tilewright.runtime.tasks import Span
+from tilewright.runtime.tasks import Run
 
 VECTORS = 4  # combined with each other before they meet the running result, which then does not hold the loop up
 RUN_BYTES = 4096  # of values at a time, so that all buffers stay in L1
@@ -37,7 +37,7 @@ class Segment:
     length: Value
 
     @classmethod
-    def of(cls, args: Arguments, batch: Value, number: Value, lines: Span) -> "Segment":
+    def of(cls, args: Arguments, batch: Value, number: Value, lines: Run) -> "Segment":
         """From a place in a grid of (batch, segments, lines). So ordered, tasks walk through memory."""
         shortest, longer_segments = divmod(args.length, args.segments)
         start = number * shortest + minimum(number, longer_segments)
