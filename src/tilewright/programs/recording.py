@@ -93,6 +93,8 @@ def _may_be_written(given: Any, kind: Kind) -> bool:
     """An object that is no factor of a product, such as the step of a cache, may be."""
     if kind.is_written:
         return given is not None
+    if kind.convert is OPERAND.convert:
+        return False
     if isinstance(given, RecordedObject):
         return not isinstance(given._value, Codes | Prepacked)
     return isinstance(given, Bindable) and not isinstance(given, Operand)
