@@ -83,14 +83,19 @@ def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
     )
 
 
-def prominence(norms: Sequence[Norm]) -> Array:
-    """How much larger each channel is than any one norm says, where all of them lie on the residual path, as BERT's do.
+def row_lengths(tensor: Any) -> Array:
+    squares = (_sum_of_rows(np.square(run.T, dtype=np.float64, order="C")) for run in _runs([to_floats(tensor)]))
+    return np.sqrt(np.concatenate(list(squares)))
 
-    There a channel's gains compound, so one that is favored throughout grows huge. The measure is the fifth power of
-    its root-mean-square gain over the median channel's. Powers from 3 to 5 did equally well on average, on checkpoints
-    of four families, and 5 did best on bert-base's worst sentences.
+
+def prominence(layers: Sequence[Array]) -> Array:
+    """How much larger each channel of the residual path is than any one norm says, by each layer's gains on it.
+
+    A channel that is favored throughout grows huge. The measure is the fifth power of its root-mean-square gain over
+    the median channel's. Powers from 3 to 5 did equally well on average, on checkpoints of four families, and 5 did
+    best on bert-base's worst sentences.
     """
-    gains = np.sqrt(_sum_of_rows(np.square([norm.weight for norm in norms], dtype=np.float64)))
+    gains = np.sqrt(_sum_of_rows(np.square(layers, dtype=np.float64)))
     usual = np.sort(gains)[len(gains) // 2]
     ratios = np.clip(gains / usual, 1, _LARGEST_PROMINENCE) if usual else np.ones_like(gains)
     powers: Array = np.minimum(np.square(np.square(ratios)) * ratios, _LARGEST_PROMINENCE)

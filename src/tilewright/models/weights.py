@@ -100,6 +100,13 @@ class Weights:
         weight = self._part(shapes, make, tw.Packed, (inputs, sum(outputs.values())))
         return Linear(weight, self._floats({f"{name}.bias": (n,) for name, n in outputs.items()}) if bias else None)
 
+    def row_lengths(self, name: str, rows: int, width: int) -> Array:
+        """How strongly a layer drives each of its outputs, to choose an `after` by. Ones, where that is not used."""
+        name = f"{self.prefix}{name}.weight"
+        if self.bits != 8 or self.tensors.shapes.get(name) != (rows, width):  # which `linear` would refuse
+            return np.broadcast_to(1.0, rows)
+        return convert.row_lengths(self._read(name))
+
     def table(self, name: str, rows: int, width: int, *, exact: bool = False) -> Any:
         """An embedding's rows, for `tw.nn.embedding`. An `exact` table stays in float32, which suits a small one."""
         shapes = {f"{name}.weight": (rows, width)}

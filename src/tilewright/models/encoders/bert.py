@@ -98,7 +98,7 @@ class Bert(Network):
             norms += [
                 layer(index).norm(name, self.width) for name in (self.names.attention_norm, self.names.output_norm)
             ]
-        self._prominence = prominence(norms)
+        self._prominence = prominence([norm.weight for norm in norms])  # they all lie on the residual path
         self.layers = [self._read_layer(config, layer(index), *norms[2 * index :][:3]) for index in range(depth)]
 
     def _read_layer(

@@ -6,6 +6,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.models.config import Config
+from tilewright.models.convert import prominence
 from tilewright.models.decoders.network import join_heads, layers_of, split_heads
 from tilewright.models.encoders.network import Head, Network, Task
 from tilewright.models.layers import ACTIVATIONS, Linear, Norm
@@ -53,9 +54,13 @@ class ModernBert(Network):
         windows = sliding_windows(config, reach + 1, lambda layer: layer % period > 0)
 
         body = weights.within("model")
-        layers = layers_of(body.under("layers"), config.size("num_hidden_layers"), "mlp_norm.weight")
+        layers = list(layers_of(body.under("layers"), config.size("num_hidden_layers"), "mlp_norm.weight"))
         self.words = body.table("embeddings.tok_embeddings", self.vocabulary, self.width)
         self.first_norm = self._read_norm(body, "embeddings.norm")
+        writers = {"attn.Wo": self.width, "mlp.Wo": self.inner_width}  # to the residual path
+        self._prominence = prominence(
+            [layer.row_lengths(name, self.width, inputs) for layer in layers for name, inputs in writers.items()]
+        )
         self.layers = [self._read_layer(config, layer, index, windows(index)) for index, layer in enumerate(layers)]
         self.last_norm = self._read_norm(body, "final_norm")
         bases = config.number("global_rope_theta", 160_000), config.number("local_rope_theta", 10_000)
@@ -66,19 +71,21 @@ class ModernBert(Network):
         return weights.norm(name, self.width, bias=self._norm_bias)
 
     def _read_layer(self, config: Config, weights: Weights, index: int, window: int | None) -> Layer:
-        width = self.width
+        width, inner_width = self.width, self.inner_width
         attention_norm = self._read_norm(weights, "attn_norm") if index else None
         mlp_norm = self._read_norm(weights, "mlp_norm")
         bias, mlp_bias = config.flag("attention_bias", False), config.flag("mlp_bias", False)
-        return Layer(
-            window,
-            attention_norm,
-            weights.linear({"attn.Wqkv": 3 * width}, width, bias=bias, after=attention_norm or self.first_norm),
-            weights.linear({"attn.Wo": width}, width, bias=bias),
-            mlp_norm,
-            weights.linear({"mlp.Wi": 2 * self.inner_width}, width, bias=mlp_bias, after=mlp_norm),
-            weights.linear({"mlp.Wo": width}, self.inner_width, bias=mlp_bias),
-        )
+        after = self._in_effect(attention_norm) if attention_norm else self.first_norm
+        project = weights.linear({"attn.Wqkv": 3 * width}, width, bias=bias, after=after)
+        mix = weights.linear({"attn.Wo": width}, width, bias=bias)
+        expand = weights.linear({"mlp.Wi": 2 * inner_width}, width, bias=mlp_bias, after=self._in_effect(mlp_norm))
+        gate, up = weights.row_lengths("mlp.Wi", 2 * inner_width, width).reshape(2, -1)
+        contract = weights.linear({"mlp.Wo": width}, inner_width, bias=mlp_bias, after=Norm(gate * up, None))
+        return Layer(window, attention_norm, project, mix, mlp_norm, expand, contract)
+
+    def _in_effect(self, norm: Norm) -> Norm:
+        """A norm whose gains are as large as this one's output tends to be."""
+        return Norm(norm.weight * self._prominence, norm.bias)
 
     def read_head(self, weights: Weights, task: Task, outputs: int) -> Head:
         dense = weights.linear({"head.dense": self.width}, self.width, bias=self._head_bias, after=self.last_norm)
