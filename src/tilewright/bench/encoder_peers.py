@@ -1,4 +1,4 @@
-"""BERT in other CPU runtimes, each in its fastest settings. Converting a model needs PyTorch and transformers."""
+"""Encoders in other CPU runtimes, each in its fastest settings. Converting a model needs PyTorch and transformers."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,7 +36,7 @@ def onnxruntime_encoder(model: str, threads: int) -> Peer:
 
         fused = optimize_model(_float_onnx(model), "bert", opt_level=0)
         counts = fused.get_fused_operator_statistics()
-        if not all(counts[fusion] for fusion in _FUSIONS):
+        if _is_bert(model) and not all(counts[fusion] for fusion in _FUSIONS):
             raise RuntimeError(f"a fusion did not take place: {counts}")
         fused.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
         extra = {"DefaultTensorType": TensorProto.FLOAT}
@@ -120,17 +120,25 @@ def _float_onnx(model: str) -> str:
     return str(converted(model, "float.onnx", lambda path: _export(model, path)))
 
 
+def _is_bert(model: str) -> bool:
+    import transformers
+
+    return bool(transformers.AutoConfig.from_pretrained(model).model_type == "bert")
+
+
 def _export(model: str, path: Path) -> None:
-    """Spells attention out as transformers 4 did, which is the pattern that ONNX Runtime's fusions look for."""
+    """Spells BERT's attention out as transformers 4 did, which is the pattern that ONNX Runtime's fusions look for."""
     import torch
     import transformers
 
     class Plain(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.bert: Any = transformers.BertModel.from_pretrained(model, dtype=torch.float32)
+            self.bert: Any = transformers.AutoModel.from_pretrained(model, dtype=torch.float32)
 
         def forward(self, ids: Any, mask: Any) -> Any:
+            if not _is_bert(model):
+                return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state
             x = self.bert.embeddings(input_ids=ids, token_type_ids=torch.zeros_like(ids))
             bias = (1.0 - mask[:, None, None, :].float()) * -10000.0
             for layer in self.bert.encoder.layer:
@@ -144,10 +152,10 @@ def _export(model: str, path: Path) -> None:
                 x = layer.output(layer.intermediate(x), x)
             return x
 
-    ones = torch.ones(2, 8, dtype=torch.int64)
+    ids, mask = map(torch.from_numpy, padded([[1] * 200, [1] * 8]))  # so that no mask or window is traced as absent
     torch.onnx.export(
         Plain().eval(),
-        (ones, ones.clone()),
+        (ids, mask),
         path,
         input_names=["ids", "mask"],
         output_names=["hidden"],

@@ -29,6 +29,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 CASES = {
     MINILM: [(1, 16), (1, 128), (16, 128)],
     "google-bert/bert-base-uncased": [(1, 16), (1, 128), (1, 512), (16, 128)],
+    "answerdotai/ModernBERT-base": [(1, 128), (1, 2048)],
 }
 OTHER_FAMILIES = [
     "distilbert/distilbert-base-uncased",
