@@ -92,23 +92,53 @@ class Encoder(Model):
 
     get_embedding_dimension = get_sentence_embedding_dimension
 
-    def encode(self, texts: str | Iterable[str], **options: Any) -> Any:
+    def encode(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        normalize: bool = False,
+        progress: bool = False,
+        normalize_embeddings: bool = False,
+        show_progress_bar: bool | None = None,
+        truncate_dim: int | None = None,
+        task: str | None = None,
+        precision: str | None = "float32",
+        batch_size: int = 32,
+        convert_to_numpy: bool = True,
+        convert_to_tensor: bool = False,
+    ) -> Any:
         """A float32 embedding for each text, as sentence-transformers gives it. One string gives one vector.
 
         `prompt` goes before each text, and `prompt_name` chooses one of the model's own. `normalize` scales each
-        embedding to a length of 1. `progress` shows a bar on standard error. It also takes sentence-transformers'
-        `normalize_embeddings`, `show_progress_bar`, `truncate_dim`, `precision`, `convert_to_numpy`,
-        `convert_to_tensor`, and `batch_size`, which changes nothing.
+        embedding to a length of 1. `progress` shows a bar on standard error. The other options are
+        sentence-transformers', of which `batch_size` changes nothing.
         """
-        return self._encode(texts, None, **options)
+        whole_number("batch_size", batch_size, least=1)
+        if (precision := precision or "float32") not in vectors.PRECISIONS:
+            raise ValueError(f"precision is {precision!r}; it must be one of {', '.join(vectors.PRECISIONS)}")
+        width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
+        prompt = self._settings.choose_prompt(prompt, prompt_name)
+        items = [texts] if isinstance(texts, str) else as_list(texts, "texts")
+        for index, text in enumerate(items):
+            check_text(text, f"text {index}")
+
+        chosen = self._batches(items, prompt, self._settings.limits.get(task), progress or show_progress_bar)
+        embedded = (self._embed(batch, prompt)[:, :width] for batch in chosen)
+        rows = _stacked(embedded, (len(items), min(width, self._modules.dimension)))
+        if normalize or normalize_embeddings:
+            tw.nn.normalize(rows, out=rows)
+        rows = vectors.with_precision(rows, precision)
+        return vectors.converted(rows, isinstance(texts, str), convert_to_numpy, convert_to_tensor)
 
     def encode_query(self, texts: str | Iterable[str], **options: Any) -> Any:
         """`encode`, with the model's prompt and length for queries."""
-        return self._encode(texts, "query", **options)
+        return self.encode(texts, **_for_task("query", options))
 
     def encode_document(self, texts: str | Iterable[str], **options: Any) -> Any:
         """`encode`, with the model's prompt and length for documents."""
-        return self._encode(texts, "document", **options)
+        return self.encode(texts, **_for_task("document", options))
 
     def similarity(self, embeddings1: Any, embeddings2: Any) -> Any:
         """Of each of the first with each of the second, by the model's own measure. Usually that is the cosine."""
@@ -193,41 +223,6 @@ class Encoder(Model):
         sequences = [self._checked(row, f"sequence {index}") for index, row in enumerate(as_list(ids, "ids"))]
         return [states for batch in batches(sequences) for states in batch.split(self._runner.states(batch))]
 
-    def _encode(
-        self,
-        texts: str | Iterable[str],
-        role: str | None,
-        /,
-        *,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-        normalize: bool = False,
-        progress: bool = False,
-        normalize_embeddings: bool = False,
-        show_progress_bar: bool | None = None,
-        truncate_dim: int | None = None,
-        precision: str | None = "float32",
-        batch_size: int = 32,
-        convert_to_numpy: bool = True,
-        convert_to_tensor: bool = False,
-    ) -> Any:
-        whole_number("batch_size", batch_size, least=1)
-        if (precision := precision or "float32") not in vectors.PRECISIONS:
-            raise ValueError(f"precision is {precision!r}; it must be one of {', '.join(vectors.PRECISIONS)}")
-        width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
-        prompt = self._settings.choose_prompt(prompt, prompt_name, role)
-        items = [texts] if isinstance(texts, str) else as_list(texts, "texts")
-        for index, text in enumerate(items):
-            check_text(text, f"text {index}")
-
-        chosen = self._batches(items, prompt, self._settings.limits.get(role), progress or show_progress_bar)
-        embedded = (self._embed(batch, prompt)[:, :width] for batch in chosen)
-        rows = _stacked(embedded, (len(items), min(width, self._modules.dimension)))
-        if normalize or normalize_embeddings:
-            tw.nn.normalize(rows, out=rows)
-        rows = vectors.with_precision(rows, precision)
-        return vectors.converted(rows, isinstance(texts, str), convert_to_numpy, convert_to_tensor)
-
     def _embed(self, batch: Batch, prompt: str = "") -> Array:
         skipped = 0 if self._modules.pools_prompt else self._cutter.prompt_length(self._tokenizer, prompt)
         return self._modules.finish(self._runner.pooled(batch, self._modules.poolings, skipped))
@@ -255,6 +250,11 @@ class Encoder(Model):
         if len(ids) > self._network.longest:
             raise ValueError(f"{name} has {len(ids)} ids, and the model has positions for {self._network.longest}")
         return Tokens(ids)
+
+
+def _for_task(task: str, options: dict[str, Any]) -> dict[str, Any]:
+    has_prompt = options.get("prompt") is not None or options.get("prompt_name") is not None
+    return options | {"task": task} | ({} if has_prompt else {"prompt_name": task})
 
 
 def _stacked(blocks: Iterable[Array], shape: tuple[int, int]) -> Array:

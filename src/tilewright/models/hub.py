@@ -54,21 +54,22 @@ class Repository(Folder):
             raise self._partial(file)
 
     def _latest_snapshot(self, marks: Sequence[str], cached: Path | None) -> Path:
-        """The hub's client waits as long as the environment says, unless it is asked in this way."""
-        patience = {"timeout": _PATIENCE} if cached else {}
-        for mark in marks:
+        for mark in marks[:-1]:
             try:
-                url = self._hub.hf_hub_url(self.name, mark, revision=self._revision)
-                commit = self._hub.get_hf_file_metadata(url, **patience).commit_hash
+                return self._snapshot_with(mark, cached)
             except self._errors.HfHubHTTPError as error:
                 is_final = isinstance(error, self._errors.RepositoryNotFoundError | self._errors.RevisionNotFoundError)
-                if is_final or _status(error) != 404 or mark == marks[-1]:
+                if is_final or _status(error) != 404:
                     raise
-                continue
-            if cached and cached.name == commit:
-                return cached
-            return _snapshot(self._hub.hf_hub_download(self.name, mark, revision=self._revision), mark)
-        raise AssertionError("there are no marks")
+        return self._snapshot_with(marks[-1], cached)
+
+    def _snapshot_with(self, file: str, cached: Path | None) -> Path:
+        """A download would wait for a silent server as long as the environment says, so the commit is asked first."""
+        url = self._hub.hf_hub_url(self.name, file, revision=self._revision)
+        commit = self._hub.get_hf_file_metadata(url, **({"timeout": _PATIENCE} if cached else {})).commit_hash
+        if cached and cached.name == commit:
+            return cached
+        return _snapshot(self._hub.hf_hub_download(self.name, file, revision=self._revision), file)
 
     def _cached_snapshot(self, file: str) -> Path | None:
         found = self._hub.try_to_load_from_cache(self.name, file, revision=self._revision)

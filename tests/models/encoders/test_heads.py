@@ -91,6 +91,8 @@ def test_a_decoder_as_an_embedder(sentence_transformers, checkpoint, tmp_path, f
     theirs.save(str(folder := tmp_path / "embedder"), create_model_card=False)
     assert_allclose(tw.models.load(folder, bits=32).encode_query(TEXTS), theirs.encode_query(TEXTS), **CLOSE)
 
+    assert np.isfinite(tw.models.load(folder, bits=32).encode("")).all()  # which has no tokens, for GPT-2
+
     (encoder := tw.models.load(folder)).save(tmp_path / "saved")
     assert_array_equal(tw.models.load(tmp_path / "saved").encode(TEXTS), [encoder.encode(text) for text in TEXTS])
 

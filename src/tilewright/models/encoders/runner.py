@@ -33,7 +33,7 @@ class Runner:
         if not skipped and trailing_id is None:
             return np.concatenate([tw.nn.pool(states, batch.lengths, how) for how in poolings], axis=1)
         before = np.minimum(skipped, batch.lengths - 1).clip(0)
-        after = np.array([_trailing(ids, trailing_id) for ids in batch.split(batch.ids)])
+        after = np.array([0 if trailing_id is None else _trailing(ids, trailing_id) for ids in batch.split(batch.ids)])
         spans = np.column_stack([before, batch.lengths - before - after, after]).ravel()
         return np.concatenate([tw.nn.pool(states, spans, how)[1::3] for how in poolings], axis=1)
 
@@ -45,7 +45,7 @@ class Runner:
         return states
 
 
-def _trailing(ids: Array, token: int | None) -> int:
+def _trailing(ids: Array, token: int) -> int:
     """How often a token stands at the end. The first of all is never counted."""
     others = np.flatnonzero(ids != token)
     return max(len(ids) - 1 - int(others.max(initial=0)), 0)

@@ -85,7 +85,7 @@ class SentenceSettings:
         of_tokenizer = files.config("tokenizer_config.json").number("model_max_length", 1e30)  # which stands for none
         self.limit: int = files.kept(_AS_SET).get("limit") or transformer.size("max_seq_length", int(of_tokenizer))
         self.limits: dict[str | None, int] = {
-            role: transformer.size(f"{role}_length", 0) for role in ("query", "document")
+            task: transformer.size(f"{task}_length", 0) for task in ("query", "document")
         }
         self.folds_case = transformer.flag("do_lower_case", False)
         processing = transformer.section("processing_kwargs")
@@ -112,12 +112,12 @@ class SentenceSettings:
                 return cutter
         return Cutter(settings, network.type_count)
 
-    def choose_prompt(self, prompt: str | None, name: str | None, role: str | None = None) -> str:
+    def choose_prompt(self, prompt: str | None, name: str | None) -> str:
         if prompt is not None:
             if name is not None:
                 raise ValueError("give prompt or prompt_name, not both")
             return check_text(prompt, "prompt")
-        name = role or self.default_prompt_name if name is None else check_text(name, "prompt_name")
+        name = self.default_prompt_name if name is None else check_text(name, "prompt_name")
         if name is not None and name not in self.prompts:
             raise ValueError(f"prompt_name is {name!r}, and the model's prompts are {list(self.prompts)}")
         return "" if name is None else self.prompts[name]
