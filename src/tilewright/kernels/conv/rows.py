@@ -25,6 +25,7 @@ class WindowRows(Source):
     """Those of several images, one after another. Codes have a scale for each image, and plain integers a padding."""
 
     name = "windows"
+    is_often_narrow = True
 
     def signature(self, inputs: Format) -> Signature:
         return (

@@ -1,6 +1,6 @@
 """A block of rows on one thread: how it is packed, and how patches of its sums are finished."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.ir import Pointer, Value, Var, minimum
 from tilewright.isa import Isa
@@ -48,7 +48,13 @@ class Block:
         return self.epilogue.arrays(self.args)
 
     def band(self, row: Value) -> Band:
-        return self.scratch.band_of(self.mine, row)
+        band = self.scratch.band_of(self.mine, row)
+        if not self.recipe.takes_plain_rows:
+            return band
+        address, row_stride, band_stride = (Scratch.plain_rows(self.mine)[word] for word in range(3))
+        return replace(
+            band, plain=Matrix.dense(Pointer.at(address + row // band.layout.rows * band_stride), row_stride)
+        )
 
     def weights(self, column: Value) -> Weights:
         """From the panel that has that column."""
@@ -59,6 +65,25 @@ class Block:
         return Matrix.within(x, self.rows.matrix, self.rows.top + row, column)
 
     def pack(self, source: Source) -> None:
+        if not self.recipe.takes_plain_rows:
+            self._pack_bands(source)
+            return
+        fn, layout = self.mine.fn, self.scratch.band
+        packed = self.scratch.band_of(self.mine, fn.index(0)).matrix(0)
+
+        def note(rows: Matrix, band_stride: Value | int) -> None:
+            for word, value in enumerate((rows.data.address, rows.row_stride, band_stride)):
+                Scratch.plain_rows(self.mine)[word] = value
+
+        with fn.branch(self.k % self.recipe.layout.step == 0) as (whole_steps, padded):
+            with whole_steps:  # the bands' room is the source's buffer
+                dense = source.dense(self.isa, self.args, self.rows, packed)
+                note(dense, dense.row_stride * layout.rows)
+            with padded:
+                note(packed, layout.nbytes)
+                self._pack_bands(source)
+
+    def _pack_bands(self, source: Source) -> None:
         fn, rows, height = self.mine.fn, self.rows, self.recipe.band_rows
         with fn.loop(0, rows.count, self.scratch.source_rows) as first:
             some = Rows(rows.matrix, rows.top + first, minimum(rows.count - first, self.scratch.source_rows))

@@ -6,7 +6,8 @@
             out = epilogue(sums)               epilogue.py
 
 A full tile, and one of a single row, is emitted in line, and its sums never leave the registers. Edges, strides and
-heavy epilogues call the shared `Strip`, which has every shape, and pass through a patch in L1.
+heavy epilogues call the shared `Strip`, which has every shape, and pass through a patch in L1. Where a source's
+products are often narrow, their last columns are in line too, in place of the single row.
 """
 
 from tilewright.dtypes import f32
@@ -16,7 +17,7 @@ from tilewright.kernels.engines.twins import Twin
 from tilewright.kernels.expressions import NONLINEAR_VECTORS
 from tilewright.kernels.gemm.block import Block, Patch
 from tilewright.kernels.gemm.blocking import Slice
-from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP, Lookahead, Shares, prefetcher_for
+from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP, Lookahead, Prefetcher, Shares, prefetcher_for
 from tilewright.kernels.gemm.scratch import is_staged
 from tilewright.kernels.gemm.strip import Strip, strip_columns, widest_tile
 from tilewright.kernels.gemm.tile import multiply_tile
@@ -25,8 +26,9 @@ _PREFETCHING_K = 128  # with less, stores come so often that the CPU's own prefe
 
 
 class ByVectors:
-    def __init__(self, block: Block, slice: Slice, needs_twin: Value | None) -> None:
+    def __init__(self, block: Block, slice: Slice, needs_twin: Value | None, fuses_edges: bool = False) -> None:
         self.block = block
+        self.fuses_edges = fuses_edges
         self.needs_twin = needs_twin  # see `subnormals.py`
         self.left, self.right = slice.left, slice.right
         self.fn = block.mine.fn
@@ -39,8 +41,9 @@ class ByVectors:
         fn, scratch, count = self.fn, self.block.scratch, self.block.rows.count
         strip = select(count <= self.recipe.tiling.dot.rows, strip_columns(self.recipe), STRIP)
         may_fuse = ~scratch.stages_any if self.needs_twin is None else ~(scratch.stages_any | self.needs_twin)
-        with fn.loop(0, count, scratch.patch_rows) as top:
-            rows = minimum(count - top, scratch.patch_rows)
+        step = select(may_fuse, self.recipe.band_rows, scratch.patch_rows) if self._fuses_all else scratch.patch_rows
+        with fn.loop(0, count, step) as top:
+            rows = minimum(count - top, step)
             done = Var(self.left)
             for height in self._fused_heights():
                 with fn.when((rows == height) & may_fuse):
@@ -48,30 +51,49 @@ class ByVectors:
             with fn.loop(done.value, self.right, strip) as column:
                 self._through_patch(Patch(top, column, rows, minimum(self.right - column, strip)))
 
+    @property
+    def _fuses_all(self) -> bool:
+        return self.fuses_edges and bool(self._fused_heights())
+
     def _fused_heights(self) -> list[int]:
         """The tiles that are emitted in line: the full one, and that of one row, where a decoder lives."""
         tiling = self.recipe.tiling
         if not self.epilogue.is_light:
             return []
         has_own_tile = tiling.rows > tiling.dot.rows == 1 and widest_tile(self.recipe, 1) <= STRIP
-        heights = [tiling.rows, 1] if has_own_tile else [tiling.rows]
+        heights = [tiling.rows, 1] if has_own_tile and not self.fuses_edges else [tiling.rows]
         return [height for height in heights if height <= self.recipe.vector_rows]
 
     def _whole_tiles(self, top: Value, height: int) -> Value:
         """From the registers straight to `out`, as far as that can be done. It gives the column where they end."""
         fn, block, recipe, width = self.fn, self.block, self.recipe, widest_tile(self.recipe, height)
         edge = self.right - (self.right - self.left) % width
-        band = block.band(top)
         with fn.loop(self.left, edge, STRIP) as strip:
             prefetcher = prefetcher_for(recipe, height, self._lookahead(top, strip), block.weights(strip))
             with fn.loop(strip, minimum(strip + STRIP, edge), width) as column:
-                places = {name: block.place(x, top, column).as_dense(x.data.dtype) for name, x in block.arrays.items()}
                 if height > 1:
                     self._prefetch(top, column, height, width)
-                weights = block.weights(column)
-                for i, j, sums in multiply_tile(block.isa, recipe, (height, width), band, weights, prefetcher):
-                    self.epilogue.store(block.args, places, sums, i, j)
-        return edge
+                self._tile(top, column, (height, width), prefetcher)
+        if not self.fuses_edges:
+            return edge
+        lanes, done = recipe.tiling.dot.lanes, Var(edge)
+        for narrow in (vectors * lanes for vectors in (2, 1) if vectors * lanes <= width):
+            with fn.forever() as leave:
+                leave.when(self.right - done.value <= narrow - lanes)
+                self._tile(top, done.value, (height, narrow), None, self.right - done.value)
+                done.value += narrow
+        return self.right
+
+    def _tile(
+        self, top: Value, left: Value, shape: tuple[int, int], prefetcher: Prefetcher | None, count: Value | None = None
+    ) -> None:
+        """With a `count` of columns, it may start within a panel, and its last vector is ragged."""
+        block = self.block
+        places = {name: block.place(x, top, left).as_dense(x.data.dtype) for name, x in block.arrays.items()}
+        weights = block.weights(left) if count is None else block.weights(left).within(left)
+        for i, j, sums in multiply_tile(block.isa, self.recipe, shape, block.band(top), weights, prefetcher):
+            lanes = count - j if count is not None and j + sums.lanes == shape[1] else None
+            self.epilogue.store(block.args, places, sums, i, j, lanes)
 
     def _through_patch(self, patch: Patch) -> None:
         """What lies past its columns is stale, and never loaded: subnormals among it would slow every step."""
@@ -116,11 +138,12 @@ class ByVectors:
             )
 
     def _sum_by_dot(self, patch: Patch, sums: Matrix) -> None:
-        block = self.block
+        block, band = self.block, self.block.band(patch.top)
         Strip(block.isa, self.recipe.once_packed).call(
             self.fn,
             product=sums.data,
-            base=block.band(patch.top).base,
+            base=band.base,
+            plain=band.plain or band.matrix(0),
             packed=block.weights(patch.left).block,
             rows=patch.rows,
             columns=patch.columns,

@@ -70,12 +70,12 @@ class Gemm(Kernel):
         matrix = self.recipe.matrix
         needs_twin = block.may_flush(slice.left, slice.right) if self.recipe.flushing_dot else None
         if not matrix:
-            ByVectors(block, slice, needs_twin).multiply()
+            ByVectors(block, slice, needs_twin, self.source.is_often_narrow).multiply()
             return
         takes_vectors = block.args.m <= matrix.few_rows if needs_twin is None else needs_twin
         with fn.branch(takes_vectors) as (vectors, matrices):
             with vectors:
-                ByVectors(block, slice, needs_twin).multiply()
+                ByVectors(block, slice, needs_twin, self.source.is_often_narrow).multiply()
             with matrices:
                 ByMatrices(block, slice).multiply()
 

@@ -101,6 +101,11 @@ class Recipe:
         return (self.matrix or self.tiling.dot) if self.tiling.dot.a is bf16 else None
 
     @property
+    def takes_plain_rows(self) -> bool:
+        """Whether packing would only copy the rows, so that a tile can read them where they are."""
+        return self.inputs == Format(f32) and not self.weights.offsets
+
+    @property
     def has_starts(self) -> bool:
         """Whether sums start at what undoes the bias that packing added to the weights."""
         return self.tiling.dot.acc is i32 and self.layout.bias != 0

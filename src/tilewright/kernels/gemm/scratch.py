@@ -62,6 +62,11 @@ class Scratch:
         """The number of the block that the bands hold, counted from 1."""
         return base.view(i64)
 
+    @staticmethod
+    def plain_rows(base: Pointer) -> Pointer:
+        """Where that block's rows are: their address, their stride, and the stride of their bands."""
+        return base.view(i64) + 1
+
     def patch(self, base: Pointer, name: str, dtype: DType) -> Matrix:
         start = base.skip(_PATCHES_START + self._patches.index(name) * self._patch_bytes)
         return Matrix.dense(start.view(dtype), self._patch_columns * dtype.size)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tilewright.dtypes import DType, f32
 from tilewright.formats import Format
@@ -30,6 +31,8 @@ class Rows:
 @dataclass(frozen=True)
 class Source(ABC):
     """The batch and M are those of the product's output."""
+
+    is_often_narrow: ClassVar[bool] = False  # whether its products have many rows, and a few columns past whole tiles
 
     @property
     @abstractmethod
