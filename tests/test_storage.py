@@ -295,7 +295,7 @@ CONTENTS = ("__metadata__", "tilewright.contents")
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (("__metadata__", "tilewright.version"), "3", "version is '3'.* a newer tilewright"),
+        (("__metadata__", "tilewright.version"), "4", "version is '4'.* a newer tilewright"),
         ((*CONTENTS, "q", "rotated"), -2, "'q' is not of a form that version 1 knows: it has 'rotated'"),
         (CONTENTS, [], "not a JSON object"),
         (CONTENTS, {}, "'bias' belongs to no entry"),

@@ -128,7 +128,8 @@ def saved_files() -> Round:
     version_1 = {"w": w, "q": q, "p": tw.pack(q), "f": tw.pack(w), "empty": tw.pack(empty)}
     version_2 = {"w": w, "q": four.T, "p": tw.pack(four), "r": tw.pack(rotated, input_scales=w[:, 0])}
     samples = []
-    for mapping in (version_1, version_2):
+    stepped = tw.quantize(w, "column", bits=4, stepped=True)
+    for mapping in (version_1, version_2, {"q": stepped.T, "p": tw.pack(stepped)}):
         tw.save("m.safetensors", mapping)
         samples.append(Path("m.safetensors").read_bytes())
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeAlias
 from tilewright.dtypes import Array, f16, f32, i8
 from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.ops import Packed, Quantized, pack, quantize
+from tilewright.ops.feedback import Moments as Moments
+from tilewright.ops.quantized import fed_back
 
 # The short names of formats, which users give and saved PyTorch models hold. "half" is 16-bit floats of either kind.
 Mode: TypeAlias = Literal["row", "group", "float", "rotated", "half"]
@@ -43,3 +45,10 @@ def quantize_as(format: Format, weight: Any) -> Quantized:
 
 def pack_as(format: Format, weight: Quantized, input_scales: Array | None = None) -> Packed:
     return pack(weight.T, inputs=format.inputs or "row", input_scales=input_scales)
+
+
+def calibrated(weight: Array, moments: Moments, input_scales: Array | None) -> Packed:
+    """The 4 bits to choose where inputs are known. `moments` are those of the inputs after their scales."""
+    weight = weight if input_scales is None else weight / input_scales
+    codes = fed_back(quantize(weight, "row", bits=4, stepped=True), weight, -1, moments)
+    return pack(codes.T, input_scales=input_scales)

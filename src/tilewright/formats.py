@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from tilewright.dtypes import FLOATS, DType, f32, i8, u8
 
 Inputs: TypeAlias = Literal["row", "group", "float"]
+Steps = TypeVar("Steps", bound=Any)  # an array, or a value of generated code
 
 BLOCKS = (16, 32, 64, 128, 256)
 GROUP = 128  # the block of `inputs="group"`
 NIBBLE_BLOCK = 32  # blocks of 64 lose much more, and blocks of 16 take a ninth more room
+LARGEST_STEP = 16
 
 
 @dataclass(frozen=True)
@@ -19,30 +21,37 @@ class Format:
 
     A format of floats that has scales is one that they are about to get, as the rows of a product do while they are
     packed: they are multiplied by the input scales, then rotated, then quantized.
+
+    Stepped codes are int8 with a scale for a whole row or column, and multiply as such. But each `NIBBLE_BLOCK` of them
+    has a whole *step*, and lies on the grid `index * step - 15 * step // 2`, so only an index from 0 to 15 is stored.
     """
 
     dtype: DType
     scales: DType | None = None  # the type that they are kept in
     offsets: DType | None = None
-    bits: int = 8  # of a code. With 4, codes run from -8 to 7.
+    bits: int = 8  # of a code. With 4, codes run from -8 to 7, unless they are stepped.
     block: int | None = None  # so many codes share a scale; by default, all of a row or a column do
-    block_axis: int = -2  # -1 or -2
+    block_axis: int = -2  # -1 or -2, for the blocks of steps too
     rotated: int | None = None  # the axis along which the values were rotated
     input_scales: bool = False  # a product first multiplies each column of its rows by a scale of its own
     inputs: Inputs | None = None  # for packed weights: what becomes of the floats that meet them
+    stepped: bool = False
 
     def __post_init__(self) -> None:
         if self.scales is None and (self.offsets or self.block or self.nibbles):
             raise ValueError(f"{self}: only codes with scales have offsets, blocks or 4 bits")
         if self.scales not in (None, *FLOATS) or self.block not in (None, *BLOCKS):
             raise ValueError(f"{self}: scales are floats, for blocks of one of {BLOCKS}")
-        if not self.block:  # so that equal formats compare equal
+        if self.stepped and (self.block or self.offsets or not self.nibbles):
+            raise ValueError(f"{self}: stepped codes have 4 bits, no offsets, and no blocks of scales")
+        if not self.block_length:  # so that equal formats compare equal
             object.__setattr__(self, "block_axis", -2)
 
     @property
     def name(self) -> str:
         words = {
             "int4" if self.nibbles else self.dtype.name: True,
+            "stepped": self.stepped,
             "scaled": self.input_scales,
             "rotated": self.rotated,
             f"block{self.block}": self.block,
@@ -81,11 +90,21 @@ class Format:
         return replace(self, rotated=None, input_scales=False, inputs=None)
 
     @property
+    def in_bytes(self) -> Self:
+        """That of the same codes and scales, with a byte for each code."""
+        return replace(self, bits=8, stepped=False)
+
+    @property
+    def block_length(self) -> int | None:
+        """So many codes share a scale, or a step."""
+        return NIBBLE_BLOCK if self.stepped else self.block
+
+    @property
     def block_shape(self) -> tuple[int, int] | None:
         """A block's extent on the last two axes."""
-        if self.block is None:
+        if (length := self.block_length) is None:
             return None
-        return (1, self.block) if self.block_axis == -1 else (self.block, 1)
+        return (1, length) if self.block_axis == -1 else (length, 1)
 
     def along(self, axis: int) -> Self:
         """With its blocks and its rotation on this axis."""
@@ -93,7 +112,7 @@ class Format:
 
     def transposed(self, shape: tuple[int, ...]) -> Self:
         """With all the axes of codes of this shape reversed."""
-        if len(shape) > 2 and (self.block or self.rotated):
+        if len(shape) > 2 and (self.block_length or self.rotated):
             raise ValueError(f"the codes have shape {shape}, and T would move their blocks or rotation to a batch axis")
         if len(shape) != 2:
             return self
@@ -101,18 +120,23 @@ class Format:
 
     def blocks_in(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of an array with an element for each block of codes of this shape."""
-        assert self.block
+        assert self.block_length
         extents = list(shape)
-        extents[self.block_axis] = (shape[self.block_axis] + (self.block - 1)) // self.block
+        extents[self.block_axis] = (shape[self.block_axis] + (self.block_length - 1)) // self.block_length
         return tuple(extents)
 
     def require_along(self, k_axis: int, name: str) -> None:
         """A product can use only blocks and rotations that run along K."""
         advice = f'quantize it per="{"row" if k_axis == -1 else "column"}"'
-        if self.block and self.block_axis != k_axis:
+        if self.block_length and self.block_axis != k_axis:
             raise ValueError(f"the blocks of {name} are {self.block_shape}, which is across K; {advice}")
         if self.rotated not in (None, k_axis):
             raise ValueError(f"{name} is rotated along axis {self.rotated}, which is not K; {advice}")
+
+
+def grid_depth(steps: Steps) -> Steps:
+    """How far below zero a grid starts. Unsigned bytes hold every stage of it."""
+    return steps * 15 >> 1  # type: ignore[no-any-return]
 
 
 @cache

@@ -14,6 +14,7 @@ FORMATS = {
     "block256": ({"block": 256, "offsets": True}, "a157028a06218acb"),
     "int4": ({"bits": 4, "block": 32}, "aa7674be974a4ded"),
     "everything": ({"bits": 4, "block": 16, "offsets": True, "rotate": True}, "9f5bdfca758d71f8"),
+    "stepped": ({"bits": 4, "stepped": True, "rotate": True}, "1e12e512b5b5075d"),
 }
 
 
@@ -42,9 +43,11 @@ def test_formats_have_the_same_bits_everywhere(format, name):
         assert digest(q.codes, q.scales, q.offsets, X @ w, X[0] @ w, tw.nn.embedding(IDS, w)) == want
 
 
-def reference_digest(bits=8, block=None, offsets=False, rotate=False):
+def reference_digest(bits=8, block=None, offsets=False, rotate=False, stepped=False):
     values = reference.rotate(WEIGHTS) if rotate else WEIGHTS
     parts = reference.quantize_blocks(values, block or 555, bits=bits, offsets=offsets)
+    if stepped:
+        parts = (*reference.quantize_stepped(values)[:2], None)
     coding = {"block": block, "rotated": rotate, "input_scales": INPUT_SCALES if rotate else None}
     y = reference.weights_matmul(X, *(None if part is None else part.T for part in parts), **coding)
     return digest(*parts, y, y[0], reference.look_up(IDS, *parts, **coding))

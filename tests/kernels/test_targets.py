@@ -144,16 +144,16 @@ def tile_faults(tile, assembly):
         return
     loops = [loop for loop in inner_loops(assembly) if dots(loop)]
     # Where an iteration is a whole block, it also scales the sums. Sums that it touches once may live in memory.
-    scales = tile.recipe.k_block == tiling.step
+    scales = tile.recipe.k_block == tiling.step or tile.recipe.weights.stepped
     in_memory = tiling.accumulators * (scales + bool(tiling.carry))
     for loop in loops:  # a bound or a base address that is read from the stack costs nothing
         spills = [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]
         if len(spills) > 2 * in_memory:
             yield f"an inner loop spills: {spills[:3]}"
-    full = max(loops, key=dots, default=[])
+    full = max(loops, key=dots, default=[])  # for stepped weights it is half as tall, so half as many dots share a load
     if dots(full) < tile.recipe.vector_rows * tiling.columns // tiling.dot.lanes * tiling.step // tiling.dot.depth:
         yield f"no loop has a whole step of {tiling.dot.name}"
-    elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles):
+    elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + tile.recipe.weights.stepped):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
     narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
     if narrow and tile.isa.target.vector_bytes == 64:

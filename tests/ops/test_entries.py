@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import tilewright as tw
 
 X = np.random.default_rng(0).standard_normal((6, 80), np.float32)
-FORMATS = [{}, {"rotate": True}, {"bits": 4, "offsets": True}]
+FORMATS = [{}, {"rotate": True}, {"bits": 4, "offsets": True}, {"bits": 4, "stepped": True}]
 KEYS = [2, -1, slice(1, 4), slice(None, None, -2), slice(0), [], [4, 0, 0], np.arange(6) % 2 == 0]
 concatenate = tw.Quantized.concatenate
 

@@ -290,8 +290,8 @@ def test_pickles_and_copies_keep_it_all(options):
 
 def test_a_pickle_of_a_later_version_is_refused():
     make, args, state = tw.quantize(normal(3, 5), "row", bits=4).__reduce__()
-    with pytest.raises(ValueError, match="version 3"):
-        make(*args).__setstate__(state | {"version": 3})
+    with pytest.raises(ValueError, match="version 4"):
+        make(*args).__setstate__(state | {"version": 4})
 
 
 def test_four_bits_do_not_wait_for_ml_dtypes():

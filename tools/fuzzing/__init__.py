@@ -9,6 +9,7 @@ FAMILIES = {
         products.integer_products,
         products.float_products,
         formats.weight_formats,
+        formats.stepped_weights,
         reductions.extremes,
         reductions.places,
         reductions.layouts,

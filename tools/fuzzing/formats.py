@@ -79,6 +79,26 @@ def weight_formats(dice: Dice, judge: Judge) -> Callable[[], None]:
     return draw
 
 
+def stepped_weights(dice: Dice, judge: Judge) -> Callable[[], None]:
+    x_type, rotate = dice.pick(FLOAT32, *FLOATS), dice.chance(0.7)
+    multiply = with_epilogue(dice, judge)
+
+    def draw() -> None:
+        m, n, k = dice.pick((4, 150, 700), (8, 150, 700), (40, 700, 700), (200, 40, 2000))
+        n, k = dice.size(n), dice.size(k, 1)
+        b = dice.values((k, n), x_type, special=True)
+        codes, scales, steps = (part.T for part in reference.quantize_stepped(reference.rotate(b.T) if rotate else b.T))
+        call = partial(tw.quantize, dice.place(b), "column", bits=4, stepped=True, rotate=rotate)
+        quantized = judge.check(f"step {b.shape}", call, (codes, scales, steps), read=lambda q: tuple(q._parts))
+        packed = tw.pack(quantized)
+        for _ in range(3):
+            x = dice.values((*dice.batch()[:1], dice.size(m), k), x_type, special=True)
+            product = reference.weights_matmul(x, codes, scales, rotated=rotate)
+            multiply(f"{x.shape} @ stepped {b.shape}", dice.place(x), packed, product)
+
+    return draw
+
+
 def _parts(quantized: tw.Quantized) -> tuple[np.ndarray, ...]:
     return tuple(part for part in (quantized.codes, quantized.scales, quantized.offsets) if part is not None)
 

@@ -14,17 +14,18 @@ from tilewright.dtypes import Array
 from tilewright.isa import host
 
 LLAMA_CPP = "llama.cpp"
-KINDS = {8: "Q8_0", 4: "Q4_0"}  # its format for each size of weight
+CALIBRATED = "4 bits calibrated"
+KINDS = {"8 bits": "Q8_0", "4 bits": "Q4_0", CALIBRATED: "Q4_K_M"}  # its format against each of ours
 
 
 class LlamaCppContext:
     """A sequence in llama.cpp, with the methods of our `Context`."""
 
-    def __init__(self, model: str, bits: int, length: int, **options: bool) -> None:
+    def __init__(self, model: str, kind: str, length: int, **options: bool) -> None:
         import llama_cpp
 
         self._library: Any = llama_cpp
-        self._llama = self._library.Llama(str(gguf_file(model, KINDS[bits])), n_ctx=length, verbose=False, **options)
+        self._llama = self._library.Llama(str(gguf_file(model, kind)), n_ctx=length, verbose=False, **options)
         self.set_threads(host.usable_cores())
 
     def __len__(self) -> int:

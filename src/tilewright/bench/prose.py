@@ -1,6 +1,8 @@
 """Text for models to read, which needs no download."""
 
+import inspect
 import re
+import textwrap
 from pydoc_data.topics import topics
 
 
@@ -9,6 +11,11 @@ def paragraphs() -> list[str]:
     blocks = (block for _, topic in sorted(topics.items()) for block in topic.split("\n\n"))
     prose = (" ".join(block.split()) for block in blocks if re.fullmatch(r"[A-Z][^*=|]{200,}\.", block))
     return list(dict.fromkeys(prose))
+
+
+def code() -> str:
+    """A module that comes with Python, from its first function on."""
+    return inspect.getsource(textwrap).partition("    def ")[2]
 
 
 def sentences(count: int) -> list[str]:

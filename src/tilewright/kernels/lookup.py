@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.dtypes import f32, i8, i32, i64, u8
+from tilewright.formats import grid_depth
 from tilewright.ir import Function, Pointer, Value, clamp, concat, minimum, round_up
 from tilewright.kernels import rotation
 from tilewright.kernels.copy import Copy, Matrix
@@ -117,7 +118,11 @@ class LookUpColumns(_LookUp):
         if not format.scales:
             return values.to(f32)
         block = column.from_block(k // (format.block or 1))
-        values = (values.to(i32) - layout.bias).to(f32) * block.scales().load().to(f32)
+        codes = values.to(i32) - layout.bias
+        if format.stepped:
+            step = column.steps(k).load().to(i32)
+            codes = values.to(i32) * step - grid_depth(step)
+        values = codes.to(f32) * block.scales().load().to(f32)
         return values + block.offsets().load().to(f32) if format.offsets else values
 
     def _run(self, column: Weights, k: Value, lanes: int) -> Value:

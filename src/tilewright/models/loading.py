@@ -1,13 +1,14 @@
 """`load`: from a name or a path to a model."""
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
 
 import tilewright as tw
-from tilewright.models import encoders, lora, saved, unread
+from tilewright.models import calibration, encoders, lora, saved, unread
 from tilewright.models.checkpoint import PICKLE_SUFFIXES, Deferred
 from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
@@ -16,6 +17,7 @@ from tilewright.models.files import Files
 from tilewright.models.folder import Folder
 from tilewright.models.model import Model
 from tilewright.models.source import Source, find
+from tilewright.models.tokenizer import check_text
 from tilewright.models.transformers_folder import TransformersFolder
 from tilewright.models.weights import Weights
 from tilewright.storage.other_files import is_gguf
@@ -23,16 +25,28 @@ from tilewright.storage.other_files import is_gguf
 BITS = (4, 8, 16, 32)
 
 
-def load(source: str | os.PathLike[str], *, bits: int | None = None, revision: str | None = None) -> Any:
+def load(
+    source: str | os.PathLike[str],
+    *,
+    bits: int | None = None,
+    revision: str | None = None,
+    calibrate: bool | Sequence[str] = False,
+) -> Any:
     """An `Encoder` or a `Decoder`, from a name on Hugging Face, a folder, or a GGUF file.
 
     A GGUF file on Hugging Face is "owner/repo/file.gguf", or "owner/repo:Q4_K_M" by the end of its name.
 
     `bits` is the size of a weight: 4 or 8 for integers, and 16 or 32 for floats. By default a quantized source stays
     as it is, and any other becomes 8. `revision` is a branch, a tag or a commit on Hugging Face.
+
+    With `bits=4`, `calibrate` fits a decoder's weights to a list of texts, or with True to text that it writes itself.
+    That takes minutes, so `save` the result.
     """
     if bits is not None and not (isinstance(bits, Integral) and bits in BITS):
         raise (ValueError if isinstance(bits, Integral) else TypeError)(f"bits is {bits!r}; it must be 4, 8, 16 or 32")
+    if calibrate is not False:
+        check_calibration(bits, calibrate)
+        return load_calibrated(find(source, revision), os.fspath(source), calibrate, _show_progress)
     return load_from(find(source, revision), os.fspath(source), bits, announce=lambda tensor: None)
 
 
@@ -43,6 +57,36 @@ def load_from(source: Source, name: str, bits: int | None, announce: Callable[[s
             return _kind(files)(files, weights)
     finally:
         source.folder.check_unchanged()  # which would also be the cause of any other error
+
+
+def check_calibration(bits: int | None, texts: object) -> None:
+    if not (texts is True or (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts))):
+        raise TypeError(f"calibrate is a {type(texts).__name__}; it must be True, False or a list of strings")
+    if bits != 4:
+        raise ValueError("calibration is for 4 bits; pass bits=4, or --bits 4")
+    for text in () if texts is True else texts:
+        check_text(text, "a text")
+
+
+def load_calibrated(source: Source, name: str, texts: Any, announce: Callable[[str], None]) -> Decoder:
+    """A plain load comes first, so that whatever is wrong with the model is found before the long work."""
+    if (source.file or _saved_file(source.folder)) == saved.SAVED_FILE:
+        raise ValueError(f"{name} is converted already; calibrate the model that it came from")
+    plain = load_from(source, name, 8, lambda tensor: None)
+    if not isinstance(plain, Decoder):
+        raise ValueError(f"{name} is an encoder, and only decoders are calibrated")
+    ids = calibration.own_texts(plain, announce) if texts is True else calibration.given_texts(plain, texts)
+    del plain
+    try:
+        with _opened(source, name, 8, lambda tensor: None) as (files, weights):
+            return calibration.calibrate(files, weights, ids, announce)
+    finally:
+        source.folder.check_unchanged()
+
+
+def _show_progress(step: str) -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print(f"tilewright: {step}", file=sys.stderr)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ def _joined_factors(factors: Sequence[Array], lengths: Sequence[int], axis: int)
 
 
 def _whole_axes(format: Format) -> set[int]:
-    return {axis for axis in (format.block and format.block_axis, format.rotated) if axis}
+    return {axis for axis in (format.block_length and format.block_axis, format.rotated) if axis}
 
 
 def _stays_whole(axis: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Codes(Composite):
     scales: View
     offsets: View | None = None
     format: Format = INT8
+    steps: View | None = None
 
     @property
     def shape(self) -> Shape:
@@ -32,14 +33,16 @@ class Codes(Composite):
     @property
     def parts(self) -> list[View]:
         """Each with as many axes as the codes."""
-        return [part.with_axes(self.codes.ndim) for part in (self.codes, self.scales, self.offsets) if part]
+        return [getattr(self, name).with_axes(self.codes.ndim) for name in self._names]
 
     def mapped(self, change: Callable[[View], View], format: Format | None = None) -> Self:
         """With the same change made to each of the `parts`."""
-        codes, scales, *offsets = map(change, self.parts)
-        return replace(
-            self, codes=codes, scales=scales, offsets=next(iter(offsets), None), format=format or self.format
-        )
+        changed: dict[str, Any] = dict(zip(self._names, map(change, self.parts), strict=True))
+        return replace(self, **changed, format=format or self.format)
+
+    @property
+    def _names(self) -> list[str]:
+        return [name for name in ("codes", "scales", "offsets", "steps") if getattr(self, name)]
 
     def by_block(self, trace: Trace, k_axis: int, name: str) -> tuple[View, View | None]:
         """The scales and the offsets, with one element along K for each block, or else for all of K."""

@@ -5,16 +5,30 @@ from typing import Any
 
 from tilewright.calls import Shape
 from tilewright.calls.arrays import listed
-from tilewright.dtypes import f32, i8
-from tilewright.formats import BLOCKS, Format
+from tilewright.dtypes import Array, f32, i8
+from tilewright.formats import BLOCKS, NIBBLE_BLOCK, Format
+from tilewright.ops.grids import require_steps
 
 
-def checked_format(bits: Any, block: Any, has_offsets: bool, rotated: Any, shape: Shape) -> Format:
+def checked_format(
+    bits: Any, block: Any, offsets: Array | None, steps: Array | None, rotated: Any, shape: Shape
+) -> Format:
     """From the arguments of `Quantized`, whose codes have this shape."""
     length, axis = (None, -2) if block is None else _checked_block(block, shape)
-    return Format(
-        i8, f32, f32 if has_offsets else None, checked_bits(bits), length, axis, _checked_axis(rotated, shape)
-    )
+    bits, rotated = checked_bits(bits), _checked_axis(rotated, shape)
+    if steps is None:
+        return Format(i8, f32, None if offsets is None else f32, bits, length, axis, rotated)
+    require_steppable(bits, length, offsets is not None)
+    require_steps(steps)
+    format = Format(i8, f32, bits=4, block_axis=axis, rotated=rotated, stepped=True)
+    if steps.shape != (wanted := format.blocks_in(shape)):
+        raise ValueError(f"steps have shape {steps.shape}; codes of shape {shape} in blocks of {block} need {wanted}")
+    return format
+
+
+def require_steppable(bits: int, block: int | None, has_offsets: bool) -> None:
+    if (bits, block, has_offsets) != (4, NIBBLE_BLOCK, False):
+        raise ValueError(f"the stepped format needs bits=4, blocks of {NIBBLE_BLOCK} and no offsets")
 
 
 def checked_bits(bits: Any) -> int:

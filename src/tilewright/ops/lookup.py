@@ -30,7 +30,7 @@ def _columns(trace: Trace, ids: View, table: Prepacked, out: View) -> None:
 
 
 def _rows(trace: Trace, ids: View, table: Codes, out: View) -> None:
-    format = table.format
+    format = table.format.in_bytes
     if format.rotated == -2:
         raise ValueError('table is rotated along its columns, so no row stands alone; quantize it per="row"')
     codes, *factors = table.parts
@@ -40,5 +40,5 @@ def _rows(trace: Trace, ids: View, table: Codes, out: View) -> None:
     block_rows, block_columns = format.block_shape or broadcast
     scaled_columns = format.block_axis == -2 if format.block else across != 1
     kernel = LookUpRows(trace.isa, bool(format.rotated), False, table.offsets is not None, scaled_columns)
-    arrays = dict(zip(("scales", "offsets"), factors, strict=False))
+    arrays = {"scales": factors[0], "offsets": table.offsets and factors[1]}
     trace.launch(kernel, ids=ids, codes=codes, **arrays, block_rows=block_rows, block_columns=block_columns, out=out)

@@ -1,7 +1,6 @@
 """Lists the launches of a product whose arguments have been checked."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tilewright.calls import Real, Trace, View, merged_axes
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
@@ -52,7 +51,7 @@ def multiply(
 def _like(trace: Trace, a: View | Codes, b: View | Codes) -> View | Codes:
     """Floats that meet codes take their blocks and their rotation."""
     if isinstance(a, Codes) and isinstance(b, View):
-        return to_codes(trace, b, "column", replace(a.format, bits=8))
+        return to_codes(trace, b, "column", a.format.in_bytes)
     return b
 
 

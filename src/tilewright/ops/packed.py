@@ -52,7 +52,7 @@ class Packed(Operand):
         self._shape = tuple(b.shape)
         self._input_scales = None if input_scales is None else input_scales.astype(np.float32)
         # The layout repeats a scale for each column, and forgets the shape that it came in. Blocks have only one shape.
-        keeps_factors = isinstance(b, Quantized) and not b.block
+        keeps_factors = isinstance(b, Quantized) and not format.block
         self._scales = b.scales.copy() if keeps_factors else None
         self._offsets = b.offsets.copy() if keeps_factors and b.offsets is not None else None
         self._layout = usual_layout(current_isa(), self._format)
@@ -87,11 +87,15 @@ class Packed(Operand):
     @property
     def scales(self) -> Array | None:
         """A copy of the scales that it was packed with, or None for a plain matrix."""
-        return self._restorer().scales() if self.block else _copy_of(self._scales)
+        return self._restorer().scales() if self._format.block else _copy_of(self._scales)
 
     @property
     def offsets(self) -> Array | None:
-        return self._restorer().offsets() if self.block and self._format.offsets else _copy_of(self._offsets)
+        return self._restorer().offsets() if self._format.block and self._format.offsets else _copy_of(self._offsets)
+
+    @property
+    def steps(self) -> Array | None:
+        return self._restorer().steps() if self._format.stepped else None
 
     @property
     def inputs(self) -> Inputs:
@@ -119,7 +123,7 @@ class Packed(Operand):
         format = replace(
             self._format, scales=f32, offsets=self._format.offsets and f32, input_scales=False, inputs=None
         )
-        return assemble(matrix, scales, self.offsets, format)
+        return assemble(matrix, scales, self.offsets, format, self.steps)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {"b": self.unpack(), "inputs": self.inputs}  # not our layout, which suits only this CPU
@@ -216,8 +220,8 @@ def _pack_later(trace: Trace, b: View | QuantizedView, inputs: Inputs, input_sca
     if isinstance(b, View):
         return _PackedLater(format, b.shape, None, trace.dense_copy(b))
     b.by_block(trace, -2, "b")
-    copies = (part and trace.dense_copy(part) for part in (b.codes, b.scales, b.offsets))
-    matrix = replace(b, **dict(zip(("codes", "scales", "offsets"), copies, strict=True)))  # type: ignore[arg-type]
+    parts = {name: part for name, part in vars(b).items() if isinstance(part, View)}
+    matrix = replace(b, **{name: trace.dense_copy(part) for name, part in parts.items()})  # type: ignore[arg-type]
     return _PackedLater(format, b.shape, input_scales and trace.dense_copy(input_scales, f32), matrix)
 
 
@@ -234,6 +238,8 @@ def _format_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales
     if not format.quantized and (inputs != "row" or input_scales is not None):
         option = f"inputs={inputs!r}" if inputs != "row" else "input_scales"
         raise ValueError(f"{option} is for quantized weights, and b is plain {format.dtype}; quantize it first")
+    if inputs != "row" and format.stepped:
+        raise ValueError(f'inputs={inputs!r} cannot go with stepped weights; pass inputs="row"')
     if inputs == "group" and (format.block or format.rotated or format.offsets):
         raise ValueError(
             f'inputs="group" cannot go with blocks, offsets or rotation, and b is quantized{described(b)}; '

@@ -216,11 +216,11 @@ def _quantized_weights(a: Factor, b: Factor) -> Format:
     """What `b` is when it meets `a`. Floats are quantized on the way: in the blocks of `a`, unless they are packed."""
     if isinstance(b, Codes):
         b.format.require_along(-min(len(b.shape), 2), "b")
-        return b.format.along(-2)
+        return (b.format.in_bytes if b.steps else b.format).along(-2)  # only packing for good repays the steps
     if isinstance(b, Prepacked):
         return b.format if b.format.quantized else INT8
     assert isinstance(a, Codes)
-    return replace(a.format, bits=8).along(-2)
+    return a.format.in_bytes.along(-2)
 
 
 def _require_alike(a: Codes, b: Format) -> None:

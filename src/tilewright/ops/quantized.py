@@ -2,7 +2,7 @@
 
 import copyreg
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,9 @@ from tilewright.dtypes import Array, f32, i8
 from tilewright.formats import NIBBLE_BLOCK, Format, interned
 from tilewright.ops import entries, stored
 from tilewright.ops.factors import QUANTIZABLE, Codes, uneven
-from tilewright.ops.format_checks import checked_bits, checked_format, checked_length
+from tilewright.ops.feedback import Moments, checked_samples, with_feedback
+from tilewright.ops.format_checks import checked_bits, checked_format, checked_length, require_steppable
+from tilewright.ops.grids import for_each_code, require_on_grids
 from tilewright.ops.operand import Operand
 from tilewright.ops.quantizing import Per, rotated, to_codes
 
@@ -29,9 +31,12 @@ class Quantized(Operand):
     With no `block`, scales and offsets broadcast against the codes. `block` is the extent, on the last two axes, of
     the codes that share a scale. With `bits=4`, codes run from -8 to 7. `rotated` is the axis along which the values
     were rotated before they were quantized.
+
+    With uint8 `steps`, a block shares one of those in place of a scale. Its codes are then
+    `index * step - 15 * step // 2`, for indices from 0 to 15.
     """
 
-    __slots__ = ("__weakref__", "_codes", "_format", "_offsets", "_scales")
+    __slots__ = ("__weakref__", "_codes", "_format", "_offsets", "_scales", "_steps")
     __module__ = "tilewright"  # the name that pickles hold
 
     def __init__(
@@ -43,14 +48,18 @@ class Quantized(Operand):
         block: tuple[int, int] | None = None,
         offsets: Any = None,
         rotated: int | None = None,
+        steps: Any = None,
     ) -> None:
         self._codes = as_array(codes, "codes")
         element_type(self._codes.dtype, "codes", [i8])
         self._scales = _as_factors(scales, "scales")
         self._offsets = None if offsets is None else _as_factors(offsets, "offsets")
-        self._format = interned(checked_format(bits, block, offsets is not None, rotated, self.shape))
+        self._steps = None if steps is None else as_array(steps, "steps")
+        self._format = interned(checked_format(bits, block, self._offsets, self._steps, rotated, self.shape))
         self._check_shapes()
-        if self.bits == 4 and self._codes.size:
+        if self._steps is not None:
+            require_on_grids(self._codes, self._steps, self._format.block_axis)
+        elif self.bits == 4 and self._codes.size:
             low, high = int(self._codes.min()), int(self._codes.max())
             if low < -8 or high > 7:
                 raise ValueError(f"a code is {low if low < -8 else high}, which is out of the range of 4 bits, -8 to 7")
@@ -66,6 +75,10 @@ class Quantized(Operand):
     @property
     def offsets(self) -> Array | None:
         return self._offsets
+
+    @property
+    def steps(self) -> Array | None:
+        return self._steps
 
     @property
     def bits(self) -> int:
@@ -86,13 +99,12 @@ class Quantized(Operand):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (self._codes, self._scales, self._offsets) if array is not None)
+        return sum(array.nbytes for array in self._parts)
 
     @property
     def T(self) -> "Quantized":
         """A view with the axes reversed, as in NumPy."""
-        offsets = None if self._offsets is None else self._full_rank(self._offsets).T
-        return assemble(self._codes.T, self._full_rank(self._scales).T, offsets, self._format.transposed(self.shape))
+        return self._of_parts([part.T for part in self._parts], self._format.transposed(self.shape))
 
     def dequantize(self) -> Array:
         """`codes * scales + offsets` as float32, with any rotation undone."""
@@ -140,13 +152,15 @@ class Quantized(Operand):
 
     def _bind(self, source: Source) -> "QuantizedView":
         codes, scales = source.attribute("_codes").array(), source.attribute("_scales").array()
+        format = source.attribute("_format").constant()
+        offsets = source.attribute("_offsets").array() if format.offsets else None
         return QuantizedView(
-            codes, scales, source.attribute("_offsets").bound(), source.attribute("_format").constant()
+            codes, scales, offsets, format, source.attribute("_steps").array() if format.stepped else None
         )
 
     def _check_shapes(self) -> None:
         shape = self._scales.shape
-        if self.block:
+        if self._format.block:
             if shape != (wanted := self._format.blocks_in(self.shape)):
                 raise ValueError(
                     f"scales have shape {shape}; codes of shape {self.shape} in blocks of {self.block} need {wanted}"
@@ -160,34 +174,36 @@ class Quantized(Operand):
 
     @property
     def _parts(self) -> list[Array]:
-        return [self._full_rank(x) for x in (self._codes, self._scales, self._offsets) if x is not None]
+        return [self._full_rank(x) for x in (self._codes, self._scales, self._offsets, self._steps) if x is not None]
 
     @staticmethod
     def _of_parts(parts: list[Array], format: Format) -> "Quantized":
-        codes, scales, *offsets = parts
-        return assemble(codes, scales, offsets[0] if offsets else None, format)
+        offsets, steps = (parts[2] if present else None for present in (format.offsets, format.stepped))
+        return assemble(parts[0], parts[1], offsets, format, steps)
 
     def _full_rank(self, factors: Array) -> Array:
         return factors.reshape((1,) * (self._codes.ndim - factors.ndim) + factors.shape)
 
     def _for_each_code(self, factors: Array) -> Array:
         length, axis = self._format.block, self._format.block_axis
-        if length is None:
-            return factors
-        return factors.repeat(length, axis).swapaxes(axis, -1)[..., : self.shape[axis]].swapaxes(axis, -1)
+        return for_each_code(factors, length, axis, self.shape[axis]) if length else factors
 
 
-def assemble(codes: Array, scales: Array, offsets: Array | None, format: Format) -> Quantized:
+def assemble(
+    codes: Array, scales: Array, offsets: Array | None, format: Format, steps: Array | None = None
+) -> Quantized:
     """From parts that are known to agree."""
     made = Quantized.__new__(Quantized)
-    made._codes, made._scales, made._offsets, made._format = codes, scales, offsets, interned(format)
+    made._codes, made._scales, made._offsets, made._steps = codes, scales, offsets, steps
+    made._format = interned(format)
     return made
 
 
 def described(x: Any) -> str:
     """What a `Quantized` or a `Packed` has beyond 8 bits and scales, each after a comma."""
     features = {"4 bits": x.bits == 4, f"blocks of {x.block}": x.block, "offsets": x.offsets is not None}
-    return "".join(f", {name}" for name, applies in (features | {"rotated": x.rotated}).items() if applies)
+    features |= {"stepped": x._format.stepped, "rotated": x.rotated}
+    return "".join(f", {name}" for name, applies in features.items() if applies)
 
 
 def _as_factors(x: Any, name: str) -> Array:
@@ -219,7 +235,7 @@ class QuantizedView(Codes):
         return self.format.rotated
 
     def rebuild(self) -> tuple[Callable[..., object], tuple[Any, ...]]:
-        return assemble, (self.codes, self.scales, self.offsets, self.format)
+        return assemble, (self.codes, self.scales, self.offsets, self.format, self.steps)
 
 
 def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
@@ -236,7 +252,15 @@ def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
 
 
 def quantize(
-    x: Any, per: Per, *, bits: int = 8, block: int | None = None, offsets: bool = False, rotate: bool = False
+    x: Any,
+    per: Per,
+    *,
+    bits: int = 8,
+    block: int | None = None,
+    offsets: bool = False,
+    rotate: bool | None = None,
+    stepped: bool = False,
+    samples: Any = None,
 ) -> Quantized:
     """Codes with a scale for each row or column of the last two axes, or with one for the whole tensor.
 
@@ -246,28 +270,49 @@ def quantize(
     8-bit codes are `x * (127 / absmax)`, with ties away from zero, and their scales `absmax / 127`. 4-bit codes are
     in blocks, of 32 by default, whose scales come from a search for the least squared error. Where absmax is below
     2**-120, codes and scale are 0. Where it is not finite, the codes are 0 and the scale is NaN.
+
+    `stepped` 4-bit codes multiply as fast as 8-bit ones, and are rotated unless `rotate` is False. `samples` are rows
+    that the matrix will meet in a product. Each code then makes up for the errors of those before it, on such rows.
     """
-    quantized: Quantized = _quantize(x, per, bits, block, offsets, rotate)
-    return quantized
+    quantized: Quantized = _quantize(x, per, bits, block, offsets, stepped if rotate is None else rotate, stepped)
+    if samples is None:
+        return quantized
+    x = as_array(x, "x")
+    moments = checked_samples(samples, x.shape, per)
+    return fed_back(quantized, x, -1 if per == "row" else -2, moments)
+
+
+def fed_back(quantized: Quantized, x: Array, k_axis: int, moments: Moments) -> Quantized:
+    """The matrix `x` with the scales and steps that it has in `quantized`, and codes from error feedback."""
+    if k_axis == -1:
+        return fed_back(quantized.T, x.T, -2, moments).T
+    _, *factors = quantized._parts
+    return Quantized._of_parts([with_feedback(x, factors, quantized._format, moments), *factors], quantized._format)
 
 
 @operation(x=ARRAY)
-def _quantize(trace: Trace, x: View, per: Per, bits: Any, block: Any, offsets: Any, rotate: Any) -> QuantizedView:
+def _quantize(
+    trace: Trace, x: View, per: Per, bits: Any, block: Any, offsets: Any, rotate: Any, stepped: Any
+) -> QuantizedView:
     if not isinstance(per, str) or per not in _FEWEST_AXES:
         kind = ValueError if isinstance(per, str) else TypeError
         raise kind(f'per is {per!r}; it must be "row", "column" or "tensor"')
     element_type(x.dtype, "x", QUANTIZABLE)
     if x.ndim < (axes := _FEWEST_AXES[per]):
         raise ValueError(f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}')
-    for name, flag in (("offsets", offsets), ("rotate", rotate)):
+    for name, flag in (("offsets", offsets), ("stepped", stepped), ("rotate", rotate)):
         if not isinstance(flag, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {type(flag).__name__}")
     bits = checked_bits(bits)
     block = checked_length(block) if block is not None else NIBBLE_BLOCK if bits == 4 else None
+    if stepped:
+        require_steppable(bits, block, offsets)
     if per == "tensor" and (block or rotate):
         cause = "rotation runs" if rotate else "4-bit codes are in blocks, which run" if bits == 4 else "blocks run"
         raise ValueError(f'per is "tensor", and {cause} along a row or a column; pass per="row" or per="column"')
     format = Format(i8, f32, f32 if offsets else None, bits, block, rotated=-2 if rotate else None)
+    if stepped:
+        format = replace(format, block=None, stepped=True)
     return QuantizedView(**vars(to_codes(trace, x, per, format)))
 
 

@@ -4,10 +4,11 @@ from typing import Literal, TypeAlias
 
 from tilewright.calls import Trace, View
 from tilewright.calls.arrays import element_type
-from tilewright.dtypes import DType, f32, i8
+from tilewright.dtypes import DType, f32, i8, u8
 from tilewright.formats import INT8, Format
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
 from tilewright.kernels.quantize_lines import Encode, Factors, Measure
+from tilewright.kernels.quantize_stepped import QuantizeStepped
 from tilewright.kernels.rotation import Rotate
 from tilewright.ops.factors import QUANTIZABLE, Codes
 
@@ -24,6 +25,8 @@ def to_codes(trace: Trace, x: View, per: Per, format: Format = INT8) -> Codes:
         flat = to_codes(trace, x.reshape((x.size,)), "row", format)
         scales, offsets = (part.reshape((1,) * x.ndim) for part in flat.parts[1:])
         return Codes(flat.codes.reshape(x.shape), scales, offsets, format)
+    if format.stepped:
+        return _stepped(trace, x, axis, format)
     if format.block or format.offsets:
         return _in_blocks(trace, x, axis, format)
     return Codes(*_in_lines(trace, x, per), None, format)
@@ -77,6 +80,15 @@ def _measure(trace: Trace, x: View, dtype: DType, by_column: bool) -> View:
 
 def _flat(dense: View) -> View:
     return dense.restrided((dense.size,), (dense.itemsize,))
+
+
+def _stepped(trace: Trace, x: View, axis: int, format: Format) -> Codes:
+    lines = x.swapaxes(axis, -1)
+    codes = trace.temporary(lines.shape, i8)
+    steps = trace.temporary(format.along(-1).blocks_in(lines.shape), u8)
+    scales = trace.temporary((*lines.shape[:-1], 1), f32)
+    trace.launch(QuantizeStepped(trace.isa, _type_of(x)), x=lines, codes=codes, steps=steps, scales=scales)
+    return Codes(codes, scales, None, format, steps).mapped(lambda part: part.swapaxes(axis, -1))
 
 
 def _in_blocks(trace: Trace, x: View, axis: int, format: Format) -> Codes:

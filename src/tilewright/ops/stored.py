@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.dtypes import Array, DType, bf16, f16, f32, from_numpy
+from tilewright.ops.format_checks import checked_format
+from tilewright.ops.grids import codes_on_grids, indices_on_grids
 
 _MAGNITUDE = 0x7FFFFFFF
 _USUAL_NAN = 0x7FC00000  # conversions give this for any other
@@ -36,6 +38,7 @@ KEYS = {
     "block": Key(2, _are_sizes),
     "rotated": Key(2, lambda axis: type(axis) is int),
     "offsets": Key(2, _is_true, is_array=True),
+    "steps": Key(3, _is_true, is_array=True),
     "input_scales": Key(2, _is_true, is_array=True),
     "window": Key(3, _are_sizes),
     "groups": Key(3, lambda groups: type(groups) is int),
@@ -50,9 +53,10 @@ def keys_of(value: Any) -> dict[str, Any]:
     keys = {
         "bits": format.nibbles and 4,
         "shape": format.nibbles and list(value.shape),  # their codes lie in one run
-        "block": format.block and list(format.block_shape),
+        "block": format.block_length and list(format.block_shape),
         "rotated": format.rotated,
         "offsets": format.offsets is not None,
+        "steps": format.stepped,
         "input_scales": format.input_scales,
     }
     return {name: key for name, key in keys.items() if key is not None and key is not False}
@@ -69,6 +73,9 @@ def roles(keys: Mapping[str, Any]) -> list[str]:
 
 
 def codes_of(quantized: Any) -> Array:
+    if quantized.steps is not None:
+        indices = indices_on_grids(quantized.codes, quantized.steps, quantized._format.block_axis)
+        return pack_nibbles(indices.view(np.int8) - 8)
     return pack_nibbles(quantized.codes) if quantized.bits == 4 else quantized.codes
 
 
@@ -76,7 +83,7 @@ def factors_of(value: Any) -> dict[str, Array]:
     """The arrays but the codes, so a `Packed` is not unpacked. Version 1 has them in float32."""
     keys = keys_of(value)
     factors = {role: getattr(value, role) for role in roles(keys)[1:]}
-    return {role: narrowest(array) for role, array in factors.items()} if keys else factors
+    return {role: x if role == "steps" else narrowest(x) for role, x in factors.items()} if keys else factors
 
 
 def arguments_from(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,6 +97,9 @@ def arguments_from(stored: Mapping[str, Any]) -> dict[str, Any]:
         arguments["codes"] = unpack_nibbles(arguments["codes"], shape)
     if "block" in arguments:
         arguments["block"] = tuple(arguments["block"])
+    if "steps" in arguments:
+        format = checked_format(arguments.get("bits", 8), arguments.get("block"), None, arguments["steps"], None, shape)
+        arguments["codes"] = codes_on_grids(arguments["codes"] + 8, arguments["steps"], format.block_axis)
     return arguments
 
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from tilewright.calls import Trace, View
 from tilewright.dtypes import Array, DType, u8
+from tilewright.formats import NIBBLE_BLOCK
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.gemm import Layout, PackWeights
 from tilewright.ops.factors import Codes
+from tilewright.ops.grids import codes_on_grids
 from tilewright.ops.quantizing import to_codes
 
 
@@ -16,7 +18,8 @@ def lay_out(trace: Trace, layout: Layout, b: View | Codes, out: View | None = No
         b = to_codes(trace, b, "column")
     values, (scales, offsets) = (b.codes, b.by_block(trace, -2, "b")) if isinstance(b, Codes) else (b, (None, None))
     packed = trace.result(out, (*values.shape[:-2], layout.nbytes(*values.shape[-2:])), u8)
-    trace.launch(PackWeights(trace.isa, layout), b=values, scales=scales, offsets=offsets, packed=packed)
+    steps = b.steps if isinstance(b, Codes) and layout.format.stepped else None
+    trace.launch(PackWeights(trace.isa, layout), b=values, scales=scales, offsets=offsets, steps=steps, packed=packed)
     return packed
 
 
@@ -32,11 +35,15 @@ class Restorer:
     def values(self) -> Array:
         layout, (k, n) = self._layout, self._shape
         panels, padded_k = len(self._panels), round_up(k, layout.padding)
-        stored = self._without_headers().view(u8.numpy if layout.bias else layout.format.dtype.numpy)
+        stored = self._without_headers().view(
+            u8.numpy if layout.bias or layout.format.nibbles else layout.format.dtype.numpy
+        )
         groups = stored.reshape(panels, padded_k // layout.group_depth, 1, layout.columns, layout.interleave)
         if layout.format.nibbles:
             groups = np.concatenate([groups & 15, groups >> 4], axis=2)
         matrix = groups.transpose(1, 2, 4, 0, 3).reshape(padded_k, panels * layout.columns)[:k, :n].copy()
+        if layout.format.stepped:
+            return codes_on_grids(matrix, self.steps(), -2)
         if layout.bias:
             matrix -= layout.bias % 256
         return matrix.view(layout.format.dtype.numpy)
@@ -48,8 +55,19 @@ class Restorer:
     def offsets(self) -> Array:
         return self._factors(self._layout.scales_bytes, self._layout.format.offsets)
 
+    def steps(self) -> Array:
+        by_block = self._stepped_blocks()[..., : self._layout.columns].transpose(1, 0, 2)
+        return by_block.reshape(len(by_block), len(self._panels) * self._layout.columns)[:, : self._shape[1]].copy()
+
+    def _stepped_blocks(self) -> Array:
+        layout = self._layout
+        shape = ceil_div(self._shape[0], NIBBLE_BLOCK), layout.columns + layout.values_bytes(NIBBLE_BLOCK)
+        return self._panels[:, layout.header_bytes :].reshape(len(self._panels), *shape)
+
     def _without_headers(self) -> Array:
         layout = self._layout
+        if layout.format.stepped:
+            return self._stepped_blocks()[..., layout.columns :]
         if not layout.format.block:
             return self._panels[:, layout.header_bytes :]
         is_value = np.arange(self._panels.shape[1]) % layout.block_bytes >= layout.header_bytes

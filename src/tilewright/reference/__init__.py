@@ -20,6 +20,7 @@ from tilewright.reference.reductions import argmax, argmin, minmax, square_abs, 
 from tilewright.reference.rotary import rotary, rotary_angles
 from tilewright.reference.rotation import rotate, unrotate
 from tilewright.reference.rows import layer_norm, normalize, pool, rms_norm, softmax
+from tilewright.reference.stepped import quantize_stepped
 from tilewright.reference.sums import cumsum, reduce
 from tilewright.reference.walks import avg_pool, depthwise_conv, max_pool, resize, windows
 
@@ -57,6 +58,7 @@ __all__ = [
     "pool",
     "quantize",
     "quantize_blocks",
+    "quantize_stepped",
     "quantized_conv",
     "quantized_matmul",
     "reduce",

@@ -8,6 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.bench import OURS, Pace, Settings, conversions
+from tilewright.bench.decoder_peers import KINDS
 from tilewright.bench.decoder_quality import divergence, log_softmax, perplexity
 from tilewright.bench.suites import serving
 from tilewright.bench.suites.decoders import Lengths, model_tables
@@ -27,15 +28,15 @@ def test_the_tables_of_a_tiny_model(random_model, monkeypatch, tmp_path):
 
     assert speeds.contenders == [OURS]
     assert speeds.absent.keys() == {"llama.cpp", "CTranslate2"}
-    assert [row.work for row in speeds.rows] == [2, 2, 8] * 2
+    assert [row.work for row in speeds.rows] == [2, 2, 8] * 3
     assert speeds.rows[0].figures["of bandwidth"].value > 0
-    assert [row.work for row in together.rows] == [16, 16]
-    assert (len(guessing.rows), guessing.contenders) == (8, ["guessing", "plain"])
-    eight_bits, four_bits = (row.figures[f"KL of {OURS}"].value for row in quality.rows)
-    assert 0 < eight_bits < 0.002 < four_bits < 0.2
+    assert [row.work for row in together.rows] == [16] * 3
+    assert (len(guessing.rows), guessing.contenders) == (12, ["guessing", "plain"])
+    eight_bits, *four_bits = (row.figures[f"KL of {OURS}, prose"].value for row in quality.rows)
+    assert 0 < eight_bits < 0.002 < min(four_bits) <= max(four_bits) < 0.2
 
     (speeds,) = model_tables(model, Brief(threads=1, parts=["prompts"]), lengths)
-    assert [row.label for row in speeds.rows] == ["8 bits, a prompt of 8", "4 bits, a prompt of 8"]
+    assert [row.label.removesuffix(", a prompt of 8") for row in speeds.rows] == list(KINDS)
 
 
 def test_the_tables_of_a_server(decoder, tiny_bert):

@@ -7,8 +7,8 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.bench import OURS, Call, Contender, Figure, Pace, Row, Settings, Table, Unit, contest
-from tilewright.bench.decoder_peers import KINDS, LLAMA_CPP, LlamaCppContext, ctranslate2_generator
-from tilewright.bench.decoder_quality import quality_table
+from tilewright.bench.decoder_peers import CALIBRATED, KINDS, LLAMA_CPP, LlamaCppContext, ctranslate2_generator
+from tilewright.bench.decoder_quality import calibrated, quality_table
 from tilewright.bench.machine import reading_loops
 from tilewright.bench.prose import paragraphs
 
@@ -22,8 +22,8 @@ _ALONE = "one alone"
 _TOKENS = Unit("tokens/s")
 _TOGETHER = 8
 _NOTES = [
-    "llama.cpp has Q8_0 against 8 bits and Q4_0 against 4. It is timed with and without flash attention, and the "
-    "faster is shown. CTranslate2 has int8, and keeps no cache between calls.",
+    "llama.cpp has Q8_0 against 8 bits, Q4_0 against 4, and Q4_K_M against 4 calibrated. It is timed with and without "
+    "flash attention, and the faster is shown. CTranslate2 has int8, and keeps no cache between calls.",
     "Bandwidth is the speed of a loop that only reads, in one stream or in eight, as many bytes as a token does: the "
     "weights and the cache.",
 ]
@@ -64,24 +64,28 @@ def run(settings: Settings) -> Iterator[Table]:
     if parts := [part for part in settings.parts if part not in _SLOW_PARTS]:
         yield from model_tables(LARGE_MODEL, replace(settings, parts=parts))
     if "quality" in settings.parts:
-        decoders = {8: tw.models.load(PERPLEXITY_MODEL)}
-        yield quality_table(PERPLEXITY_MODEL, decoders, decoders[8].max_length, settings, with_llama_cpp=False)
+        decoders = {"8 bits": tw.models.load(PERPLEXITY_MODEL)}
+        yield quality_table(PERPLEXITY_MODEL, decoders, decoders["8 bits"].max_length, settings, with_llama_cpp=False)
 
 
 def model_tables(name: str, settings: Settings, lengths: Lengths | None = None) -> Iterator[Table]:
     settings.announce(f"{name}: loading")
-    decoders = {bits: tw.models.load(name, bits=bits) for bits in KINDS}
-    if not isinstance(decoders[8], tw.models.Decoder):
+    decoders = {f"{bits} bits": tw.models.load(name, bits=bits) for bits in (8, 4)}
+    if not isinstance(decoders["8 bits"], tw.models.Decoder):
         raise ValueError(f"{name} is an encoder; `tilewright bench encoders` times those")
-    lengths = lengths or (_BRIEF if settings.quick or decoders[8].nbytes > _LARGE_BYTES else Lengths())
-    contests = [_Contests(name, bits, decoder, lengths, settings) for bits, decoder in decoders.items()]
+    # Calibrating a large model takes an hour, so it is done only where accuracy is asked for.
+    if "quality" in settings.parts or decoders["8 bits"].nbytes <= _LARGE_BYTES:
+        settings.announce(f"{name}: calibrating")
+        decoders[CALIBRATED] = tw.models.load(calibrated(name))
+    lengths = lengths or (_BRIEF if settings.quick or decoders["8 bits"].nbytes > _LARGE_BYTES else Lengths())
+    contests = [_Contests(name, label, decoder, lengths, settings) for label, decoder in decoders.items()]
     for threads in settings.thread_counts:
         if rows := [row for each in contests for row in each.against_peers(threads)]:
             yield Table(name, _TOKENS, threads, rows, _NOTES, scored=False)
         if "together" in settings.parts:
             rows = [each.together(threads) for each in contests]
             yield Table(f"{name}, several prompts", _TOKENS, threads, rows, scored=False)
-        if "guessing" in settings.parts and decoders[8].chat_template:
+        if "guessing" in settings.parts and decoders["8 bits"].chat_template:
             rows = [row for each in contests for row in each.guessing(threads)]
             yield Table(f"{name}, guessing ahead", _TOKENS, threads, rows, _GUESSING_NOTES, scored=False)
     del contests  # with the peers' memory
@@ -92,9 +96,9 @@ def model_tables(name: str, settings: Settings, lengths: Lengths | None = None) 
 class _Contests:
     """The rows of one model at one size of weight. Its contexts are filled once, for all thread counts."""
 
-    def __init__(self, name: str, bits: int, decoder: Any, lengths: Lengths, settings: Settings) -> None:
+    def __init__(self, name: str, weights: str, decoder: Any, lengths: Lengths, settings: Settings) -> None:
         self.name = name
-        self.bits = bits
+        self.weights = weights
         self.decoder = decoder
         self.lengths = lengths
         self.settings = settings
@@ -121,7 +125,7 @@ class _Contests:
             Contender(_ALONE, lambda: partial(generate, prompts[0])),
         ]
         tokens = [len(answer.ids) for answer in generate(prompts)]
-        row = contest(f"{self.bits} bits", sum(tokens), contenders, self.settings, threads=threads, pace=self.pace)
+        row = contest(self.weights, sum(tokens), contenders, self.settings, threads=threads, pace=self.pace)
         row.results[_ALONE].seconds *= sum(tokens) / max(tokens[0], 1)
         return row
 
@@ -134,7 +138,7 @@ class _Contests:
             if guessed != plain:
                 raise RuntimeError(f"guessing changed the answer to {request!r}")
             contenders = [Contender(name, partial(calls.__getitem__, name)) for name in calls]
-            label = f"{self.bits} bits, {label}"
+            label = f"{self.weights}, {label}"
             yield contest(label, len(plain), contenders, self.settings, threads=threads, pace=self.pace)
 
     def _with_guesses(self, call: Call) -> Any:
@@ -166,7 +170,7 @@ class _Contests:
         return row
 
     def _race(self, label: str, tokens: int, contenders: list[Contender], **options: Any) -> Row:
-        label = f"{self.bits} bits, {label}"
+        label = f"{self.weights}, {label}"
         row = contest(label, tokens, contenders, self.settings, **options)
         row.absent.pop(_WITHOUT_FLASH, None)
         if other := row.results.pop(_WITHOUT_FLASH, None):
@@ -192,7 +196,7 @@ class _Contests:
                 context = self.decoder.context()
             else:
                 length = cached + self.lengths.decoded if cached else max(self.lengths.prompts)
-                context = LlamaCppContext(self.name, self.bits, length, flash_attn=who == LLAMA_CPP)
+                context = LlamaCppContext(self.name, KINDS[self.weights], length, flash_attn=who == LLAMA_CPP)
             if cached:
                 context.feed(self.ids[:cached])
             self.contexts[who, cached] = context
@@ -202,7 +206,7 @@ class _Contests:
         def prepare() -> Call:
             return partial(ctranslate2_generator(self.name, threads), prompt, count)
 
-        return [Contender(CTRANSLATE2, prepare)] if self.bits == 8 else []
+        return [Contender(CTRANSLATE2, prepare)] if self.weights == "8 bits" else []
 
 
 def _requests() -> dict[str, str]:

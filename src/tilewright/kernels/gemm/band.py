@@ -53,7 +53,7 @@ class KBlock:
         return self.header.skip(3 * self.field_bytes).view(i32)
 
     def extra_step(self, index: Value) -> Pointer:
-        """Two int32: a byte offset into a panel of B, and the row's four bytes for that place."""
+        """Two int32: a place along K within the block, and the row's four bytes for that place."""
         return self.header.skip(_FIELDS_BEFORE_EXTRA_STEPS * self.field_bytes + index * _EXTRA_STEP_BYTES).view(i32)
 
 

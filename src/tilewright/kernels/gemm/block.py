@@ -38,6 +38,7 @@ class Block:
     scratch: Scratch
     mine: Pointer
     rows: Rows
+    widened: Weights | None = None  # a copy to multiply in place of `b`, as it would lie if it had every column
 
     @property
     def k(self) -> Value:
@@ -58,7 +59,11 @@ class Block:
 
     def weights(self, column: Value) -> Weights:
         """From the panel that has that column."""
-        return Weights.of(self.recipe.layout, self.args.b.at(self.rows.matrix), self.k).from_panel(column)
+        return self.widened.from_panel(column) if self.widened else self.stored_weights(column)
+
+    def stored_weights(self, column: Value) -> Weights:
+        """As `weights`, in `b` itself. These are the ones to fetch ahead."""
+        return Weights.of(self.scratch.layout, self.args.b.at(self.rows.matrix), self.k).from_panel(column)
 
     def place(self, x: Tensor, row: Value, column: Value) -> Matrix:
         """An array of the epilogue from there on."""
@@ -97,7 +102,7 @@ class Block:
             rows = Rows(self.rows.matrix, self.rows.top + first, count)
             with band.blocks() as block:
                 source.scales(self.args, rows, block.index, block.scales)
-        PackRows(self.isa, self.recipe).call(
+        PackRows(self.isa, self.recipe.widened(self.isa)).call(
             fn,
             base=band.base,
             source=dense,

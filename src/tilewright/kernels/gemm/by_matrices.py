@@ -106,7 +106,7 @@ class _Lookahead:
     """Fetches as many weights as the slice has, evenly over its `steps`. A band that is alone looks less far."""
 
     def __init__(self, block: Block, slice: Slice, steps: Value) -> None:
-        weights = block.weights(slice.left)
+        weights = block.stored_weights(slice.left)
         distance = select(block.rows.count > SIDE, slice.width, STRIP)
         columns = clamp(slice.fetched_columns - slice.left - distance, 0, slice.width)
         self._nbytes = ceil_div(weights.nbytes(columns + STRIP - 1), maximum(steps, 1) * LINE_BYTES) * LINE_BYTES

@@ -34,8 +34,8 @@ class ByVectors:
         self.fn = block.mine.fn
         self.recipe = block.recipe
         self.epilogue = block.epilogue
-        remaining = slice.fetched_columns - slice.left
-        self.shares = Shares(block.weights(slice.left), slice.width, remaining, block.rows.count, self.recipe.tiling)
+        stored, remaining = block.stored_weights(slice.left), slice.fetched_columns - slice.left
+        self.shares = Shares(stored, slice.width, remaining, block.rows.count, self.recipe.tiling)
 
     def multiply(self) -> None:
         fn, scratch, count = self.fn, self.block.scratch, self.block.rows.count

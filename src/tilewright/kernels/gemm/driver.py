@@ -15,7 +15,7 @@ Its three stages are interfaces: a source of rows (`sources.py`), an engine (`by
 an epilogue. Each result is summed over all of K by one thread, so its bits depend on neither blocking nor threads.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.dtypes import f32, u8
 from tilewright.ir import Function, Pointer, Value, minimum
@@ -27,6 +27,8 @@ from tilewright.kernels.gemm.epilogue import Epilogue
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.scratch import Scratch
 from tilewright.kernels.gemm.sources import MatrixRows, Rows, Source
+from tilewright.kernels.gemm.stepped import Widen
+from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Signature
 
 
@@ -64,10 +66,27 @@ class Gemm(Kernel):
         with fn.when(held[0] != number + 1):
             held[0] = number + 1
             block.pack(self.source)
-        self._multiply(fn, block, cut.slice(slice_number, args.n))
+        multiply = self._multiply_stepped if self.recipe.weights.stepped else self._multiply
+        multiply(fn, block, cut.slice(slice_number, args.n))
+
+    def _multiply_stepped(self, fn: Function, block: Block, slice: blocking.Slice) -> None:
+        """See `stepped.py`."""
+        wide, room, width = self.recipe.widened(self.isa), block.scratch.widened(block.mine), block.scratch.wide_columns
+        with fn.branch(block.args.m <= self.recipe.vector_rows) as (few, many):
+            with few:
+                ByVectors(block, slice, None).multiply()
+            with many, fn.loop(slice.left, slice.right, width) as left:
+                right = minimum(left + width, slice.right)
+                Widen(self.isa, self.recipe.layout, wide.layout).call(
+                    fn, target=room, source=block.weights(left).block, k=block.k, columns=right - left
+                )
+                widened = Weights.of(wide.layout, room, block.k)
+                widened = replace(widened, block=room.skip(-widened.nbytes(left)))
+                part = replace(slice, left=left, right=right, width=minimum(width, slice.width))
+                self._multiply(fn, replace(block, recipe=wide, widened=widened), part)
 
     def _multiply(self, fn: Function, block: Block, slice: blocking.Slice) -> None:
-        matrix = self.recipe.matrix
+        matrix = block.recipe.matrix
         needs_twin = block.may_flush(slice.left, slice.right) if self.recipe.flushing_dot else None
         if not matrix:
             ByVectors(block, slice, needs_twin, self.source.is_often_narrow).multiply()

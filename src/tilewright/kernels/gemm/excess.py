@@ -67,7 +67,6 @@ def _move_excess(band: Band, block: KBlock, rows: Value) -> None:
         sums = _pair_sums(pairs.load(2))
         excess = (sums - clamp(sums, -_PAIR_LIMIT, _PAIR_LIMIT)) << 8
         pairs.store(pairs.load(2) - excess)
-        step[0] = step[0] * band.layout.tiling.columns
         step[1] = excess.view(i32)
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tilewright.dtypes import bf16, f32, i32, i64, u8
+from tilewright.formats import NIBBLE_BLOCK
 from tilewright.ir import Pointer, Value, ceil_div, maximum, minimum, round_up
 from tilewright.isa import Dot, Isa
 from tilewright.kernels.engines.vector import BUSY_ACCUMULATORS, Tile
@@ -18,9 +19,11 @@ from tilewright.kernels.gemm.band import Band, KBlock
 from tilewright.kernels.gemm.excess import USE_FALLBACK
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, Prefetcher
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.stepped import weighing, widened_at
 from tilewright.kernels.gemm.weights import Weights
 
 _BURST_BYTES = 256  # from one stream at a time: so few that loads from all of them are under way at once
+_STEPPED_PREFETCH_BYTES = 2048
 _PAGE_BYTES = 4096  # the CPU's prefetcher follows one stream in each
 
 
@@ -64,6 +67,8 @@ class InnerLoop:
 
     def _iteration_length(self, dot: Dot) -> int:
         """In values of K. A shallower dot takes as many steps, so fewer values."""
+        if self.recipe.weights.stepped:
+            return NIBBLE_BLOCK
         length = max(self.layout.step * self.unroll * dot.depth // self.tiling.dot.depth, self.layout.interleave)
         return min(length, _BURST_BYTES // self.layout.values_bytes(1)) if self.reads_streams else length
 
@@ -91,7 +96,7 @@ class InnerLoop:
 
     def _count_tiles(self, tile: Tile, dot: Dot) -> int:
         """Integers may be summed in any order, so a small tile keeps the dot busy with copies of itself."""
-        if dot.acc is f32 or self.recipe.k_block:  # the next block's steps do that too
+        if dot.acc is f32 or self.recipe.k_block or self.recipe.weights.stepped:  # the next block's steps do that too
             return 1
         return min(BUSY_ACCUMULATORS // len(tile.sums), self._iteration_length(dot) // dot.depth)
 
@@ -109,36 +114,50 @@ class InnerLoop:
             yield done
 
     def _iterate(self, tiles: list[Tile], dot: Dot, block: KBlock, done: Value, length: int) -> None:
-        """`length` values from `done` on within the block. The steps are dealt out among the tiles."""
-        layout, carry = self.layout, self.tiling.carry
-        groups = self._first_group(block).skip(layout.values_bytes(done))
+        """`length` values from `done` on within the block."""
         places = {i: self.band.at(dot, i, block.first + done) for i in tiles[0].rows}
+        tiling = self.tiling
+        if self.recipe.weights.stepped and dot is tiling.dot and self.isa.nibbles and self.isa.nibbles.carry:
+            tiling = self.isa.nibbles  # indices are nibbles, so its dot suits them
+            dot = tiling.dot
+        is_apart = tiling.carry or self.recipe.weights.stepped
+        targets = [self.new_tile()] if is_apart else tiles
+        self._steps(targets, dot, places, self._group(block, done), length)
+        if self.recipe.weights.stepped:
+            weigh = weighing(self.weights, block.first + done, dot, tiling.carry, places, length)
+            tiles[0].add(targets[0], weigh)
+        elif carry := tiling.carry:
+            ones = self.fn.const(carry.a, 1, carry.lanes * carry.depth)
+            tiles[0].add(targets[0], lambda sums, pairs, _: carry(sums, ones, pairs.view(carry.b)))
+
+    def _steps(self, tiles: list[Tile], dot: Dot, places: dict[int, Pointer], groups: Pointer, length: int) -> None:
+        """The steps are dealt out among the tiles."""
+        layout = self.layout
         loaded = {i: place.load(length * dot.rows) for i, place in places.items() if self.tiling.by_lane}
 
         def a(i: int, k: int) -> Value:
             start, count = k * dot.rows, dot.depth * dot.rows
             return loaded[i][start:][:count] if loaded else (places[i] + start).load(count)
 
-        targets = [self.new_tile()] if carry else tiles
         for step, k in enumerate(range(0, length, dot.depth)):
             inside = k % layout.group_depth
             group = groups.skip(layout.values_bytes(k - inside))
             if not inside and layout.values_bytes(k) % LINE_BYTES == 0:
                 self._prefetch_own(group, layout.values_bytes(layout.group_depth))
-            targets[step % len(targets)].step(partial(a, k=k), partial(self._operand, dot, group, inside), dot=dot)
+            tiles[step % len(tiles)].step(partial(a, k=k), partial(self._operand, dot, group, inside), dot=dot)
             if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
                 self.fn.barrier()
-        if carry:
-            ones = self.fn.const(carry.a, 1, carry.lanes * carry.depth)
-            tiles[0].add(targets[0], lambda sums, pairs, _: carry(sums, ones, pairs.view(carry.b)))
 
     def _extra_steps(self, tile: Tile, block: KBlock) -> None:
         """What packing took out of the rows, so that no step would saturate: see `excess.py`."""
         dot, firsts = self.tiling.dot, block.first_extra_steps
-        first_group = self._first_group(block)
 
         def add(row: int, step: Pointer) -> None:
-            weights = partial(self._operand, dot, first_group + step[0].to(i64), 0)
+            k = step[0].to(i64)
+            if self.recipe.weights.stepped:
+                weights = partial(widened_at, self.weights, block.first + k, dot.columns)
+            else:
+                weights = partial(self._operand, dot, self._group(block, k), 0)
             tile.step(lambda _: (step + 1).view(dot.a).load(dot.depth), weights, rows=[row])
 
         for row in tile.rows:
@@ -146,12 +165,9 @@ class InnerLoop:
                 add(row, block.extra_step(index))
 
     def _operand(self, dot: Dot, group: Pointer, k: int, column: int) -> Value:
-        """The weights for `dot.columns` columns, from `k` on within one group."""
+        """The weights for `dot.columns` columns, from `k` on within one group. Stepped ones give their indices."""
         layout = self.layout
         interleave = layout.interleave
-        count = dot.columns * interleave
-        if dot.depth < interleave:
-            return _part_of_group(self.weights.beside(group, column).load(count), dot, k)
         # Values that need widening or unpacking are done a whole register at a time, where dots can pick lanes.
         together = dot.columns
         if self.tiling.by_lane:
@@ -159,25 +175,31 @@ class InnerLoop:
         inside = column % together
         values = self.weights.beside(group, column - inside).load(together * interleave)
         if layout.format.nibbles:
-            values = values.view(u8) >> 4 if k else values.view(u8) & 15
-            if dot.acc is f32:
-                values = values.to(i32) - layout.bias
-        return values.to(dot.b)[inside * interleave :][:count]
+            values = values.view(u8) >> 4 if k >= interleave else values.view(u8) & 15
+        if dot.depth < interleave:
+            return _part_of_group(values, dot, k % interleave)
+        if layout.format.nibbles and dot.acc is f32:
+            values = values.to(i32) - layout.bias
+        return values.to(dot.b)[inside * interleave :][: dot.columns * interleave]
 
-    def _first_group(self, block: KBlock) -> Pointer:
+    def _group(self, block: KBlock, k: Value) -> Pointer:
+        """The one that begins `k` values into the block."""
         if self.recipe.weights.block:
-            return self.weights.from_block(block.index).group(0)
-        return self.weights.group(block.first)
+            return self.weights.from_block(block.index).group(k)
+        return self.weights.group(block.first + k)
 
     def _prefetch_later(self, dot: Dot) -> None:
         if self.prefetches:
             self.prefetches[dot]()
 
     def _prefetch_own(self, weights: Pointer, nbytes: int) -> None:
-        """A full tile asks for the lines that lie some way past these, into L1."""
-        if self.is_full and self.tiling.prefetch_bytes:
-            for line in range(0, nbytes, LINE_BYTES):
-                weights.skip(self.tiling.prefetch_bytes + line).prefetch()
+        """A full tile asks for the lines that lie some way past these, into L1.
+
+        So does one of stepped weights, whose many instructions keep the CPU from running ahead to its next loads.
+        """
+        distance = _STEPPED_PREFETCH_BYTES if self.recipe.weights.stepped else self.is_full * self.tiling.prefetch_bytes
+        for line in range(0, nbytes if distance else 0, LINE_BYTES):
+            weights.skip(distance + line).prefetch()
 
 
 def _part_of_group(values: Value, dot: Dot, k: int) -> Value:

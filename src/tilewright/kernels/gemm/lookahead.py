@@ -103,6 +103,8 @@ def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: W
     order of the blocks allows only one.
     """
     tiling = recipe.tiling
+    if recipe.weights.stepped:  # the tile asks for its own
+        return None
     if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.weights.block):
         return None
     if height == tiling.rows:

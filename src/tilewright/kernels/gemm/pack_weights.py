@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from tilewright.dtypes import f32, i32, i64, u8
-from tilewright.ir import Function, Pointer, Value, Var, ceil_div, interleave, minimum, round_up
+from tilewright.dtypes import f32, i8, i32, i64, u8
+from tilewright.formats import NIBBLE_BLOCK, grid_depth
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div, interleave, maximum, minimum, round_up
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.subnormals import least_of, no_magnitudes
 from tilewright.kernels.gemm.weights import Layout, Weights
@@ -27,6 +28,7 @@ class PackWeights(Kernel):
             In("b", format.dtype, "... k n"),
             In("scales", f32, "... blocks n", broadcasts=True) if format.scales else None,
             In("offsets", f32, "... blocks n", broadcasts=True) if format.offsets else None,
+            In("steps", u8, "... step_blocks n", dense=True) if format.stepped else None,
             Out("packed", u8, "... size", dense=True),
         )
 
@@ -65,6 +67,9 @@ class PackWeights(Kernel):
             Copy(self.isa, layout.format.dtype.size)(patch, Matrix.within(args.b, matrix, top, left), rows, columns)
             with fn.loop(0, columns, layout.columns) as column:
                 part_of_patch = Matrix.dense(patch.at(0, column), _PATCH_ROW_BYTES)
+                if layout.format.stepped:
+                    steps = Matrix.within(args.steps, matrix, top // NIBBLE_BLOCK, left + column)
+                    self._to_indices(weights.from_panel(column), top, part_of_patch, rows, steps, columns - column)
                 self._pack_values(weights.from_panel(column), top, part_of_patch, padded_rows)
 
     def _pack_factors(
@@ -90,6 +95,16 @@ class PackWeights(Kernel):
                 target = place(panel.from_block(first + block))
                 target.store(patch.at(block).load(lanes).to(target.dtype))
 
+    def _to_indices(self, panel: Weights, top: Value, patch: Matrix, rows: Value, steps: Matrix, width: Value) -> None:
+        """Store a patch's steps, and put each code's index in its place. Padding gets an index of 0."""
+        fn, lanes = rows.fn, self.layout.columns
+        with fn.loop(0, rows, NIBBLE_BLOCK) as first:
+            own = maximum(steps.at(first // NIBBLE_BLOCK).load(lanes, minimum(width, lanes)), 1)
+            panel.steps(top + first).store(own)
+            with fn.loop(first, minimum(first + NIBBLE_BLOCK, rows)) as k:
+                multiples = patch.at(k).load(lanes).view(u8) + grid_depth(own)
+                patch.at(k).store((multiples.to(f32) / own.to(f32)).to(i32, in_range=True).to(i8))
+
     def _clear(self, matrix: Matrix, rows: Value, columns: Value) -> None:
         fn, lanes = rows.fn, self.layout.columns
         with fn.loop(rows) as i, fn.loop(0, columns, lanes) as j:
@@ -104,7 +119,7 @@ class PackWeights(Kernel):
                 sums.value += sum(line.to(i32) for line in lines)
             if layout.has_least:
                 panel.least().store(reduce(least_of, lines, panel.least().load(lanes)))
-            if layout.bias:
+            if layout.bias and not layout.format.stepped:
                 lines = [line.view(u8) + layout.bias % 256 for line in lines]
             if layout.format.nibbles:
                 pairs = zip(lines[: layout.interleave], lines[layout.interleave :], strict=True)

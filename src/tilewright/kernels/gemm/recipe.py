@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
-from tilewright.formats import Format
+from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.isa import Dot, Isa, MatrixDot, Tiling
 from tilewright.kernels.engines.matrix import SIDE
 from tilewright.kernels.gemm.weights import Layout
@@ -16,7 +16,7 @@ def tiling_for(isa: Isa, a: DType, weights: Format) -> Tiling:
     """The tiling that multiplies values of type `a` by such weights."""
     if a.is_float:
         return isa.bfloats if isa.bfloats and a is weights.dtype is bf16 else isa.floats
-    if weights.nibbles:
+    if weights.nibbles and not weights.stepped:
         return isa.nibbles or isa.integers
     if weights.block:
         return isa.blocks or isa.integers
@@ -32,6 +32,8 @@ def _layout(isa: Isa, tiling: Tiling, weights: Format) -> Layout:
     # bfloat16 goes in pairs: a shift or a mask widens each half, and a dot for pairs reads the same layout.
     interleave = max(dot.depth, 2 if stored is bf16 else 1)
     step = min(tiling.step, weights.block or tiling.step)
+    if weights.stepped:
+        return Layout(weights, stored, tiling.columns, interleave, max(step, 2 * interleave), NIBBLE_BLOCK)
     matrix = None if weights.block or weights.nibbles else isa.matrix_dot(stored)
     has_least = stored is bf16 and isa.bfloats is not None
     return Layout(weights, stored, tiling.columns, interleave, step, matrix.depth if matrix else step, has_least)
@@ -64,7 +66,7 @@ class Recipe:
         tiling = tiling_for(isa, inputs.multiplied, weights)
         recipe = cls(inputs, weights, tiling, _layout(isa, tiling, weights), sums)
         matrix = isa.matrix_dot(tiling.dot.b)
-        return recipe if recipe.k_block or weights.nibbles else replace(recipe, matrix=matrix)
+        return recipe if recipe.k_block or (weights.nibbles and not weights.stepped) else replace(recipe, matrix=matrix)
 
     @property
     def name(self) -> str:
@@ -93,7 +95,13 @@ class Recipe:
     @property
     def vector_rows(self) -> int:
         """The height of the tallest tile that the vector engine is given."""
-        return self.matrix.few_rows if self.matrix else self.tiling.rows
+        rows = self.matrix.few_rows if self.matrix else self.tiling.rows
+        # A tile of stepped weights has a second set of accumulators, for one block.
+        return min(rows, self.tiling.rows // 2) if self.weights.stepped else rows
+
+    def widened(self, isa: Isa) -> "Recipe":
+        """For the same codes in bytes. Its bands are ours."""
+        return Recipe.on(isa, self.inputs, self.weights.in_bytes, self.sums) if self.weights.stepped else self
 
     @property
     def flushing_dot(self) -> Dot | MatrixDot | None:

@@ -1,8 +1,9 @@
 """The scratch memory through which a thread passes the arrays of a product.
 
-    | held block | a patch for the sums, and for each array of the epilogue | buffer | transformed | bands |
+    | held block | a patch for the sums, and for each array of the epilogue | buffer | transformed | widened | bands |
 
-The buffer is the source's, and `transformed` takes rows that are being scaled or rotated.
+The buffer is the source's, and `transformed` takes rows that are being scaled or rotated. `widened` takes a few
+panels of stepped weights.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,12 @@ from functools import reduce
 from operator import or_
 
 from tilewright.dtypes import DType, f32, i64
+from tilewright.formats import NIBBLE_BLOCK
 from tilewright.ir import Pointer, Value, maximum, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.band import Band, BandLayout, spaced
-from tilewright.kernels.gemm.lookahead import LINE_BYTES
+from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP
 from tilewright.kernels.gemm.pack_rows import rows_at_once
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.sources import Source
@@ -23,6 +25,7 @@ from tilewright.runtime import Arguments, Tensor
 
 _TALL_PATCH_ROWS = 32  # a few cache lines of a transposed output
 _PATCHES_START = 64
+_WIDENED_BYTES = 256 << 10  # they stay in L2 beside the bands
 
 
 def is_staged(x: Tensor) -> Value:
@@ -34,6 +37,7 @@ class Scratch:
     def __init__(self, isa: Isa, recipe: Recipe, source: Source, args: Arguments, arrays: Mapping[str, Tensor]) -> None:
         """`arrays` are the epilogue's."""
         height, k = recipe.band_rows, source.depth(args)
+        self.layout = recipe.layout
         self.band = BandLayout(isa, recipe, k)
         self.stages_any = reduce(or_, map(is_staged, arrays.values()))
         is_narrow = args.n < recipe.tiling.columns  # there is then no whole tile, and a low patch is mostly overhead
@@ -52,6 +56,15 @@ class Scratch:
         self._transformed_start = self._buffer_start + minimum(buffered_rows, args.m) * self._buffer_stride
         transformed_rows = rows_at_once(recipe) if recipe.inputs.is_transformed else 0
         self.fixed_bytes = self._transformed_start + transformed_rows * spaced(k * f32.size)
+
+        self._widened_start = self.fixed_bytes
+        if recipe.weights.stepped:
+            wide = recipe.widened(isa).layout
+            strips = _WIDENED_BYTES // (wide.panel_bytes(k) * (STRIP // wide.columns))
+            # A band that is alone fetches one strip ahead.
+            self.wide_columns = select(strips > 0, select(args.m > height, strips, 1) * STRIP, wide.columns)
+            room = wide.nbytes(k + NIBBLE_BLOCK, minimum(self.wide_columns, args.n))
+            self.fixed_bytes += select(args.m > recipe.vector_rows, room, 0)
 
     def nbytes(self, rows: Value) -> Value:
         """With the bands for that many rows."""
@@ -76,6 +89,9 @@ class Scratch:
 
     def transformed(self, base: Pointer) -> Pointer:
         return base.skip(self._transformed_start).view(f32)
+
+    def widened(self, base: Pointer) -> Pointer:
+        return base.skip(self._widened_start)
 
     def band_of(self, base: Pointer, row: Value) -> Band:
         return Band(self.band, base.skip(self.nbytes(row)))

@@ -28,7 +28,7 @@ def widest_tile(recipe: Recipe, height: int) -> int:
     tiling = recipe.tiling
     if tiling.dot.acc is f32:
         return _busy_width(tiling, height)
-    if tiling.streams == 1 or recipe.weights.block:
+    if tiling.streams == 1 or recipe.weights.block_length:
         return tiling.columns
     # Without K blocks, a tile finds more streams within each panel.
     return _busy_width(tiling, height) if recipe.k_block else min(_busy_width(tiling, height), STRIP)
@@ -93,7 +93,7 @@ class Strip(Subroutine):
         columns, lanes, widest = tiling.columns, tiling.dot.lanes, widest_tile(self.recipe, height)
         spanning = [(widest, widest - columns + 1)] if widest > columns else []
         # A narrow tile takes long to compile, and is left out where it could save only a little.
-        if self.recipe.weights.block or (columns == 2 * lanes and height < tiling.rows):
+        if self.recipe.weights.block_length or (columns == 2 * lanes and height < tiling.rows):
             return [*spanning, (columns, 1)]
         # A narrow tile of few rows waits on its accumulators, so a padded wide one soon takes less time.
         most_narrow = min(max(height - 1, 2) * lanes, columns - lanes)

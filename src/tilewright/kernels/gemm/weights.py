@@ -14,6 +14,8 @@ A group holds `interleave` values of K of its first column, as many of the next,
     high     b[4,0] b[5,0] b[6,0] b[7,0]  b[4,1] b[5,1] b[6,1] b[7,1]
     low      b[0,0] b[1,0] b[2,0] b[3,0]  b[0,1] b[1,1] b[2,1] b[3,1]
 
+Stepped codes are stored so too, as their indices. Each 32 of K then begin with a byte for each column's step.
+
 Where the scales would be, plain integers have each column's sum, and bfloat16 may have its least magnitude. K is padded
 with zeros to whole steps of every engine that reads it, and N to whole panels. The start is 64-byte aligned.
 """
@@ -21,7 +23,7 @@ with zeros to whole steps of every engine that reads it, and N to whole panels. 
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DType, i8, i64, u8, u16
-from tilewright.formats import Format
+from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.ir import Pointer, Value, ceil_div, round_up
 from tilewright.ir.values import Size
 from tilewright.kernels.copy import Matrix
@@ -53,7 +55,7 @@ class Layout:
     @property
     def bias(self) -> int:
         """What packing adds to each integer."""
-        return 8 if self.format.nibbles else byte_offset(self.format.dtype, self.stored)
+        return 8 if self.format.nibbles and not self.format.stepped else byte_offset(self.format.dtype, self.stored)
 
     @property
     def group_depth(self) -> int:
@@ -84,6 +86,10 @@ class Layout:
         """The room for so many rows of a panel, which are whole groups."""
         return k * (self.columns * self.interleave * self.stored.size // self.group_depth)
 
+    def steps_bytes(self, k: Size) -> Size:
+        """The room for the steps of the whole blocks among so many rows."""
+        return k // NIBBLE_BLOCK * self.columns
+
     def average_bytes(self, k: int) -> int:
         """The same, with their share of the blocks' headers."""
         return k * self.block_bytes // self.format.block if self.format.block else self.values_bytes(k)
@@ -92,6 +98,8 @@ class Layout:
         values = self.values_bytes(round_up(k, self.padding))
         if self.format.block:
             return values + ceil_div(k, self.format.block) * self.header_bytes
+        if self.format.stepped:
+            values += self.steps_bytes(k + (NIBBLE_BLOCK - 1))
         return values + self.header_bytes
 
     def nbytes(self, k: Size, n: Size) -> Size:
@@ -145,6 +153,12 @@ class Weights:
     def sums(self, column: int = 0) -> Pointer:
         return self._header(0, i64, column)
 
+    def steps(self, k: Size, column: int = 0) -> Pointer:
+        """Those of the block that has `k`."""
+        layout = self.layout
+        before = layout.values_bytes(k // NIBBLE_BLOCK * NIBBLE_BLOCK) + layout.steps_bytes(k)
+        return self._header(layout.header_bytes + before, u8, column)
+
     def least(self) -> Pointer:
         return self._header(0, u16, 0)
 
@@ -156,6 +170,8 @@ class Weights:
         """Our column's part of the group that begins `k` values into the block."""
         layout = self.layout
         values = self.block.skip(layout.header_bytes).view(layout.stored) + self.inside * layout.interleave
+        if layout.format.stepped:
+            values = values.skip(layout.steps_bytes(k + NIBBLE_BLOCK))
         return values.skip(layout.values_bytes(k))
 
     def find_group(self, k: Value) -> Pointer:
@@ -168,7 +184,7 @@ class Weights:
         panels, inside = divmod(column, self.layout.columns)
         return self._later(group, panels) + inside * self.layout.interleave
 
-    def _header(self, start: int, dtype: DType, column: int) -> Pointer:
+    def _header(self, start: Value | int, dtype: DType, column: int) -> Pointer:
         panels, inside = divmod(column, self.layout.columns)
         return self._later(self.block, panels).skip(start).view(dtype) + self.inside + inside
 

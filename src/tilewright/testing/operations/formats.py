@@ -8,11 +8,12 @@ import numpy as np
 
 from tilewright import reference
 from tilewright.dtypes import Array, DType, bf16, f16, f32, i8
-from tilewright.formats import Format
+from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.isa import Isa
 from tilewright.kernels.gemm import Epilogue, Gemm, PackWeights
 from tilewright.kernels.lookup import LookUpColumns, LookUpRows
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
+from tilewright.kernels.quantize_stepped import QuantizeStepped
 from tilewright.kernels.rotation import RUN, Rotate
 from tilewright.nn import embedding
 from tilewright.ops import Quantized, matmul, pack, quantize
@@ -26,8 +27,9 @@ _FORMATS = {
     "block32": Format(i8, f16, block=32),
     "int4": Format(i8, bf16, bits=4, block=32),
     "int4_block128_offsets": Format(i8, f32, f32, bits=4, block=128),
+    "stepped": Format(i8, f32, bits=4, rotated=-2, stepped=True),
 }
-_LOOKED_UP = ("rotated", "int4_block128_offsets")
+_LOOKED_UP = ("rotated", "int4_block128_offsets", "stepped")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
         kernel = QuantizeBlocks(isa, f32, options.bits == 4, options.offsets)
         rotations = [Rotate(isa, f32, inverse=False)] if options.rotate else []
         yield entry("quantize", (f32,), (kernel.lanes,), [kernel, *rotations], _quantizings, variant)
+    yield entry("quantize", (f32,), (NIBBLE_BLOCK,), [QuantizeStepped(isa, f32)], _steppings, "stepped")
 
 
 def _products(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
@@ -100,6 +103,15 @@ def _quantizings(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]
                 yield Case(f"the {part} of {rows}x{columns} in blocks of {block}", getattr(got, part), want)
 
 
+def _steppings(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
+    for rows, columns in product((1, 2, 19), (*around(kernel.tile[0]), 777)):
+        spread = rng.uniform(0, 1, (rows, columns)).astype(np.float32) ** 8  # so that blocks take every step
+        x = _with_a_hard_row(rng, random_values(rng, (rows, columns), f32) * spread)
+        got = quantize(placed(rng, x), "row", bits=4, stepped=True, rotate=False)
+        for part, want in zip(("codes", "scales", "steps"), reference.quantize_stepped(x), strict=True):
+            yield Case(f"the {part} of {rows}x{columns}", getattr(got, part), want)
+
+
 def _with_a_hard_row(rng: np.random.Generator, x: Array) -> Array:
     """Often, one row is made zero or tiny, or gets a value that is not finite."""
     row, kind = rng.integers(len(x)), rng.integers(6)
@@ -114,6 +126,10 @@ def _random_weights(rng: np.random.Generator, format: Format, k: int, n: int) ->
     """A (K, N) matrix whose codes reach both of their limits, and its input scales."""
     assert format.scales
     codes = random_values(rng, (k, n), i8) >> (4 if format.nibbles else 0)
+    steps = rng.integers(1, 17, format.blocks_in((k, n)), np.uint8) if format.stepped else None
+    if steps is not None:
+        each = steps.repeat(32, 0)[:k].astype(int)
+        codes = ((codes + 8) * each - 15 * each // 2).astype(np.int8)
     shape = (-(-k // (format.block or k)), n)
 
     def factors(dtype: DType) -> Array:
@@ -126,5 +142,6 @@ def _random_weights(rng: np.random.Generator, format: Format, k: int, n: int) ->
         block=format.block_shape,
         offsets=factors(format.offsets) if format.offsets else None,
         rotated=format.rotated,
+        steps=None if steps is None else placed(rng, steps),
     )
     return b, random_values(rng, (k,), f32) if format.input_scales else None
