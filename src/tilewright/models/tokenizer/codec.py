@@ -1,6 +1,5 @@
 """`Tokenizer`: between text and ids. Only this file calls the `tokenizers` package, whose 0.x and 1.x differ."""
 
-import json
 import re
 import secrets
 from collections import Counter
@@ -15,6 +14,7 @@ from tilewright.models.extra import needed
 from tilewright.models.tokenizer.alignment import aligned
 from tilewright.models.tokenizer.frames import Frame
 from tilewright.models.tokenizer.specs import BYTE_OF, SPACE, Spec, is_byte_level, replacing
+from tilewright.models.tokenizer.verbatim import written
 
 Text: TypeAlias = str | tuple[str, str]
 
@@ -37,7 +37,7 @@ class Tokenizer:
         self.roles = roles
         self._package = needed("tokenizers")
         with _tokenizing():
-            self._editable = self._package.Tokenizer.from_str(json.dumps(_breakable(spec)))
+            self._editable = self._package.Tokenizer.from_str(written(_breakable(spec)))
         self._compile()
         self._frames = {texts: Frame(spec.get("post_processor"), texts) for texts in (1, 2)}
         self.closing = self._frames[1].closing

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from tilewright.forks import cached_property
 from tilewright.models.config import Config
 from tilewright.models.files import Files
 from tilewright.models.ledger import Ledger
-from tilewright.models.tokenizer import specs
+from tilewright.models.tokenizer import specs, verbatim
 from tilewright.models.tokenizer.classes import BERT, GENERIC, LLAMA, TokenizerClass, bert_options, class_of
 from tilewright.models.tokenizer.codec import Tokenizer
 from tilewright.models.tokenizer.specs import Spec
@@ -54,11 +55,11 @@ def read_tokenizer(files: Files) -> Tokenizer | None:
             return Tokenizer(found | kept["spec"] | {"model": found["model"] | kept["spec"]["model"]}, kept["roles"])
         spec, roles = _as_older_releases_read(files, file) if files.is_saved else _read(files, file)
         tokenizer = Tokenizer(spec, roles)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:  # from a spec of any shape
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:  # from a spec of any shape
         if str(error).startswith(files.name):
             raise
         raise files.error(file, f"it is cut short, damaged or not a tokenizer ({str(error)[:200]})") from None
-    model = {key: value for key, value in spec["model"].items() if key not in ("vocab", "merges")}
+    model = {key: value for key, value in spec["model"].items() if key not in verbatim.TABLES}
     files.keep(AS_READ, {"spec": spec | {"model": model}, "roles": roles})
     return tokenizer
 
@@ -89,7 +90,7 @@ def _read(files: Files, file: str) -> tuple[Spec, dict[str, str]]:
     spec["added_tokens"] = sorted(added.tokens.values(), key=lambda token: token["id"])
 
     def token_of(role: str) -> specs.Token:
-        return texts[role], added.ids[texts[role]]
+        return texts[role], added.id_of(texts[role])
 
     if is_rebuilt and kind.frame:
         frame, first, last = kind.frame
@@ -124,7 +125,7 @@ def _as_older_releases_read(files: Files, file: str) -> tuple[Spec, dict[str, st
 
 def _spec_in(files: Files, file: str, kind: TokenizerClass) -> Spec:
     if file == "tokenizer.json":
-        return dict(files.json(file, dict))
+        return verbatim.parsed(files.text(file) or "")
     if file == "vocab.txt":
         vocabulary = {token: index for index, token in enumerate(_lines(files, file))}
         return specs.spec_of({"type": "WordPiece", "vocab": vocabulary}, None, None, None)
@@ -150,16 +151,21 @@ class _AddedTokens:
     """A token that the vocabulary lacks gets the next id, whatever a file says, as in transformers."""
 
     def __init__(self, spec: Spec) -> None:
-        vocabulary = spec["model"]["vocab"]
-        is_scored = isinstance(vocabulary, list)
+        self._spec = spec
         self.tokens = {token["content"]: token for token in spec.get("added_tokens", [])}
-        self.ids = {token: index for index, (token, _) in enumerate(vocabulary)} if is_scored else dict(vocabulary)
-        self.ids |= {text: token["id"] for text, token in self.tokens.items()}
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """Most files list all their added tokens, and then it is never needed."""
+        return verbatim.ids_of(self._spec) | {text: token["id"] for text, token in self.tokens.items()}
+
+    def id_of(self, text: str) -> int:
+        return int(self.tokens[text]["id"]) if text in self.tokens else self.ids.setdefault(text, len(self.ids))
 
     def add(self, token: Spec) -> None:
         text = _text(token)
         flags = {"special": False} | {flag: token[flag] for flag in _FLAGS if flag in token}
-        self.tokens[text] = specs.added_token(text, self.ids.setdefault(text, len(self.ids)), **flags)
+        self.tokens[text] = specs.added_token(text, self.id_of(text), **flags)
 
 
 def _listed_tokens(files: Files, special: set[str], known: set[str]) -> Iterator[Spec]:
