@@ -172,6 +172,7 @@ def test_nothing_slow_is_imported(python, tiny_bert, tmp_path):
         import sys
         tw.models.load({str(tiny_bert)!r}).encode("moon")
         tw.models.load({str(tmp_path / "saved")!r}).encode("moon")
-        print(sorted({{"torch", "transformers", "huggingface_hub", "ml_dtypes", "rich"}} & sys.modules.keys()))
+        slow = {{"torch", "transformers", "huggingface_hub", "ml_dtypes", "rich", "tilewright.kernels.conv"}}
+        print(sorted(slow & sys.modules.keys()))
     """
     assert python(script).stdout == "[]\n"
