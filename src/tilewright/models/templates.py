@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from tilewright.forks import cached_property
@@ -14,6 +15,8 @@ from tilewright.models.tokenizer import BREAK, Tokenizer
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 
 _PROBE = "probe of content"
+_NO_SIGN = "\ud800"  # a surrogate, which no text holds
+_TELLING = 32  # the characters of a token that are looked for
 
 
 class ChatTemplate:
@@ -31,6 +34,8 @@ class ChatTemplate:
         sources = "".join(templates.values())
         written = [token for token in (tokenizer.added if tokenizer else ()) if token in sources and token.strip()]
         self._control = [*self._special, *map(str, settings.get("chat_control_tokens", list, written))]
+        self._kept = set(self._control) - set(self._special)
+        self._signs = {token[0] for token in self._control if re.match(r"[^\w\s].", token)}
 
     def render(self, messages: Messages, tools: Any = None, options: Any = None) -> str:
         """The conversation, up to where the assistant's next answer begins."""
@@ -47,7 +52,29 @@ class ChatTemplate:
         if taken := {"messages", "tools"} & set(options or ()):
             raise ValueError(f"template_options cannot hold {min(taken)}, which is an argument of its own")
         given = _broken(_plain({"tools": tools or None, **(options or {})}), self._control_spellings)
-        return self._run(source, {**given, "messages": [self._prepared(message) for message in messages]})
+        names = {**given, "messages": [self._prepared(message) for message in messages]}
+        text = self._run(source, names)
+        self._check_assembly(source, names, text)
+        return text
+
+    def _check_assembly(self, source: str, names: dict[str, Any], text: str) -> None:
+        """A template that cuts or joins what it is given may put a token's spelling together, as from `<|/thinkend|>`.
+
+        So it runs again without the signs that could begin one, and must then write as many.
+        """
+        if (blunted := _changed(names, self._blunted)) != names:
+            tokens_in = self._control_spellings.findall
+            if len(tokens_in(text)) > len(tokens_in(self._run(source, blunted))):
+                raise ValueError("the model's chat template would put a special token together from a message's text")
+
+    def _blunted(self, text: str) -> str:
+        """Tokens that the assistant wrote whole keep their signs."""
+        for sign in self._signs:
+            if sign in text:
+                text = text.replace(sign, _NO_SIGN)
+                for token in self._kept:
+                    text = text.replace(token.replace(sign, _NO_SIGN), token)
+        return text
 
     def _prepared(self, message: Mapping[str, Any]) -> Any:
         """The model's own answers keep the tokens that it writes as text, such as `<think>`."""
@@ -97,21 +124,37 @@ def _templates(files: Files, settings: Config) -> dict[str, str]:
 
 def _spellings(tokens: Iterable[str]) -> re.Pattern[str]:
     """Matches the first character of each, so that spellings which overlap are all found."""
+    spelled = [token[:_TELLING] for token in tokens if len(token) > 1]  # one character has no other way to be text
+    branches = (f"{re.escape(first)}(?={_any_of(rests)})" for first, rests in _by_first(spelled).items())
+    return re.compile("|".join(branches) or "(?!)")
+
+
+def _any_of(texts: list[str]) -> str:
+    """A pattern in the form of a tree, so that a text of brackets is not held against each of a thousand tokens."""
+    if "" in texts:
+        return ""
+    return f"(?:{'|'.join(re.escape(first) + _any_of(rests) for first, rests in _by_first(texts).items())})"
+
+
+def _by_first(texts: list[str]) -> dict[str, list[str]]:
     rests: dict[str, list[str]] = {}
-    for token in tokens:
-        if len(token) > 1:  # one character has no other way to be text
-            rests.setdefault(token[0], []).append(re.escape(token[1:]))
-    return re.compile("|".join(f"{re.escape(first)}(?={'|'.join(rests[first])})" for first in rests) or "(?!)")
+    for text in texts:
+        rests.setdefault(text[0], []).append(text[1:])
+    return rests
 
 
 def _broken(value: Any, spellings: re.Pattern[str]) -> Any:
+    return _changed(value, partial(spellings.sub, lambda first: first[0] + BREAK))
+
+
+def _changed(value: Any, change: Callable[[str], str]) -> Any:
     match value:
         case str():
-            return spellings.sub(lambda first: first[0] + BREAK, value)
+            return change(value)
         case list():
-            return [_broken(item, spellings) for item in value]
+            return [_changed(item, change) for item in value]
         case dict():
-            return {_broken(key, spellings): _broken(item, spellings) for key, item in value.items()}
+            return {_changed(key, change): _changed(item, change) for key, item in value.items()}
     return value
 
 

@@ -88,6 +88,17 @@ def test_a_message_stays_text(reciting, layout):
     assert decoder.tokenize(text).count(2) == 1
 
 
+@pytest.mark.parametrize(
+    "layout", ["m.content.replace('/think', '')", "m.content.split('/think') | join", "m.content[:1] + m.content[7:]"]
+)
+def test_a_template_cannot_put_a_token_together_from_a_message(reciting, layout):
+    template = "{% for m in messages %}{{ " + layout + " if m.content is string }}{{ eos_token }}{% endfor %}"
+    folder = reciting("EN").edit("tokenizer_config.json", chat_template=template)
+    assert rendered(folder, [{"role": "user", "content": "</thinkb>"}]) == "<b></s>"
+    with pytest.raises(ValueError, match="would put a special token together from a message's text"):
+        rendered(folder, [{"role": "user", "content": "</think/s>"}])
+
+
 def test_a_message_that_cannot_stay_text_is_refused(reciting):
     folder = reciting("EN").edit("tokenizer.json", normalizer={"type": "Lowercase"})
     folder.edit("tokenizer_config.json", added_tokens_decoder={"2": {"content": "</s>", "normalized": True}})
