@@ -81,6 +81,7 @@ class Scheduler:
         self._runner = runner
         self._page_bytes = 0  # found at the first step, since a config that is damaged may claim any size
         self._kept: list[Prefix] = []  # latest first
+        self._prefers_short = True  # in the last step
         self._callers: dict[int, _Callers] = {}
 
     def finish(self, answers: Iterable[Answer]) -> None:
@@ -158,7 +159,10 @@ class Scheduler:
         return admitted
 
     def _plan(self, jobs: list[Job]) -> dict[Job, Request]:
-        """Each answer that is being written gets a token. What is left of a chunk goes to prompts, oldest first."""
+        """Each answer that is being written gets a token. What is left of a chunk goes to prompts.
+
+        The oldest and the shortest go first by turns, so that neither kind waits for all of the other.
+        """
         requests = {}
         writing = [job for job in jobs if job.cached == len(job.answer.ids) - 1]
         most_guessed = _MOST_ROWS // max(len(writing), 1) - 1 if self.guesses else 0
@@ -169,7 +173,8 @@ class Scheduler:
             guess = job.guesser.guess(most) if most > 0 else []
             requests[job] = self._request(job, ids + guess, wanted=1 + len(guess))
             room -= 1 + len(guess)
-        for job in jobs:
+        self._prefers_short = not self._prefers_short
+        for job in sorted(jobs, key=lambda job: len(job.answer.ids) - job.cached) if self._prefers_short else jobs:
             if room > 0 and job not in requests and self._take_shared_start(job, jobs, requests):
                 ids = job.answer.ids[: job.cached + room]
                 requests[job] = self._request(job, ids, wanted=int(len(ids) == len(job.answer.ids)))

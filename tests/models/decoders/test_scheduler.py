@@ -6,6 +6,7 @@ import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import tilewright as tw
 from tilewright.models.context import CHUNK
 from tilewright.models.generation import Answer
 from tilewright.models.guessing import Guesser
+from tilewright.models.scheduler import Job
 
 COUNTING = ("▁one", "▁two", "▁three", "▁four", "▁five")
 SAMPLING = {"temperature": 0.7, "seed": 3, "repetition_penalty": 1.1, "logprobs": 1}
@@ -58,6 +60,14 @@ def test_a_long_prompt_is_read_between_anothers_tokens(fresh, runs):
     assert runs == [CHUNK, CHUNK, 3]
     assert first + "".join(stream) == fresh.generate([5], max_tokens=9, logit_bias=LETTERS)
     assert answer.ids == [fresh.context().feed(LONG).argmax()]
+
+
+def test_a_short_prompt_does_not_wait_for_all_of_a_long_one(reciting, runs):
+    decoder = reciting("EN", max_position_embeddings=2000).load()
+    long, short = (Job(decoder.stream(ids, max_tokens=1)._answer, SimpleQueue()) for ids in ([5] * 1500, [6, 7]))
+    decoder._scheduler.wait([long, short], lambda: short.is_over)
+    assert len(runs) <= 2
+    assert not long.is_over
 
 
 def test_prompts_that_begin_alike_read_that_once(decoder, runs):
