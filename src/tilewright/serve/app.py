@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 from tilewright.models import Decoder, Encoder
 from tilewright.models.config import Config
 from tilewright.serve import limits
+from tilewright.serve.connections import Connection
 from tilewright.serve.decoding import ServedDecoder
 from tilewright.serve.encoding import ServedEncoder
 from tilewright.serve.errors import Refusal, json_response
@@ -106,7 +107,9 @@ def running(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
 def _server(app: ASGIApp, listener: socket.socket) -> uvicorn.Server:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body waits 40 ms behind its head
     options: dict[str, Any] = {"lifespan": "off", "ws": "none", "proxy_headers": False, "access_log": False}
-    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS, **options)
+    # By default it closes an idle connection after 5 s, which is just when OpenAI's client may still use it.
+    options |= {"timeout_keep_alive": limits.CLIENT_SECONDS, "timeout_graceful_shutdown": limits.SHUTDOWN_SECONDS}
+    config = uvicorn.Config(app, http=Connection, log_level="error", **options)
     return uvicorn.Server(config)
 
 

@@ -93,8 +93,8 @@ def as_completion(part: Part, bytes_of: Callable[[int], bytes], *, is_whole: boo
             "tokens": tokens,
             "token_logprobs": [max(each.logprob, _LEAST_LOGPROB) for each in part.logprobs],
             "top_logprobs": [
-                {text_of(token): max(logprob, _LEAST_LOGPROB) for token, logprob in each.top.items()}
-                for each in part.logprobs
+                {text_of(token): max(value, _LEAST_LOGPROB) for token, value in (top | {chosen: logprob}).items()}
+                for chosen, logprob, top in part.logprobs
             ],
             "text_offset": _offsets([bytes_of(each.id) for each in part.logprobs], part.offset),
         }

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from tilewright.models import Decoder
 from tilewright.models.config import Config
+from tilewright.models.scheduler import MAX_BATCH
 from tilewright.serve.choices import Choice, Part, as_chat, as_completion
 from tilewright.serve.errors import Refusal, json_response
 from tilewright.serve.orders import Order, chat_order, completion_order
@@ -101,9 +102,9 @@ class _Reply:
             yield head | {"choices": [], "usage": self._usage()}
 
     def _parts(self) -> Iterator[Part]:
-        """The streams are read by turns, so they all are in the scheduler's steps."""
+        """The streams are read by turns, so they share the scheduler's steps, but leave half to other requests."""
         while unfinished := [choice for choice in self._choices if not choice.is_over]:
-            yield from (choice.next_part() for choice in unfinished)
+            yield from (choice.next_part() for choice in unfinished[: MAX_BATCH // 2])
 
     def _written(self, part: Part, *, is_whole: bool) -> dict[str, Any]:
         return self._kind.choice(part, self._decoder._tokenizer.bytes_of, is_whole=is_whole)

@@ -12,9 +12,15 @@ from tilewright.serve.errors import Refusal
 from tilewright.serve.tools import OPENING, CallReader, schema_of_call
 
 _PARAMETERS = Ledger(
-    harmless={"user|metadata|safety_identifier|prompt_cache_key|service_tier": "it is for the records of a service"},
-    refused={"store": [False], "echo": [False], "best_of": [1], "modalities": [["text"]], "suffix": [""]},
+    harmless={r"user|metadata|safety_identifier|prompt_cache_\w+|service_tier": "it is for the running of a service"},
+    refused={
+        **dict.fromkeys(("store", "echo", "top_logprobs"), (0,)),
+        "best_of": [1],
+        "modalities": [["text"]],
+        "suffix": [""],
+    },
 )
+_FIELDS = Ledger(refused={"function_call": (), "audio": ()}, allows_strays=True)  # of a message; templates read others
 _NUMBERS = ("top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "seed")
 _ROLES = {"developer": "system", **{role: role for role in ("system", "user", "assistant", "tool")}}
 _BAN = -100  # OpenAI's least bias
@@ -52,7 +58,10 @@ def completion_order(parameters: Config) -> Order:
 
 
 def chat_order(parameters: Config, max_length: int, template: str) -> Order:
-    messages = [_message(parameters, each) for each in parameters.get("messages", list)]
+    given = parameters.get("messages", list)
+    if len(given) > limits.MESSAGES:
+        raise Refusal(413, f"that is {len(given)} messages, and a request may have {limits.MESSAGES}")
+    messages = [_message(parameters, each) for each in given]
     max_tokens = parameters.get("max_completion_tokens", int, parameters.get("max_tokens", int, max_length))
     order = _order(parameters, [messages], max_tokens)
     if parameters.flag("logprobs", False):
@@ -73,6 +82,8 @@ def _order(parameters: Config, prompts: list[Any], max_tokens: int) -> Order:
         raise Refusal(413, f"stop may have {limits.STOP_CHARACTERS} characters in all")
     options = {name: parameters.get(name, int if name == "seed" else (int, float), None) for name in _NUMBERS}
     options |= {"max_tokens": max_tokens, "stop": stop, "temperature": parameters.number("temperature", 1.0)}
+    if options["top_p"] == 0:  # which OpenAI takes for the likeliest token alone
+        options |= {"top_p": 1, "top_k": 1}
     options["logit_bias"] = _biases(parameters.section("logit_bias"))
     streaming = parameters.section("stream_options")
     streams_usage = streaming.flag("include_usage", False)
@@ -103,7 +114,9 @@ def _message(parameters: Config, given: Any) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise parameters.error("each of messages must be an object")
     fields = Config(f"{parameters.name}, in a message", given)
-    message = given | {"role": _ROLES[fields.choice("role", _ROLES)], "content": fields.get("content", (str, list), "")}
+    role = _ROLES[fields.choice("role", _ROLES)]
+    content = fields.get("content", (str, list)) if role != "assistant" or "content" in fields else ""
+    fields.account(_FIELDS)
     for call in fields.get("tool_calls", list, []):
         match call:
             case {"function": {"arguments": str(text)} as function}:
@@ -111,7 +124,7 @@ def _message(parameters: Config, given: Any) -> dict[str, Any]:
                     function["arguments"] = json.loads(text or "{}")
                 except (ValueError, RecursionError):
                     raise fields.error("the arguments of a tool call are not JSON") from None
-    return message
+    return given | {"role": role, "content": content}
 
 
 def _schema(layout: Config) -> dict[str, Any] | None:
@@ -144,8 +157,8 @@ def _add_tools(order: Order, parameters: Config, template: str) -> None:
         return
     if OPENING not in template:
         raise parameters.error(f"tools is not supported for this model, whose template writes no {OPENING}")
-    if demanded and order.options["schema"]:
-        raise parameters.error("response_format cannot go with a tool_choice that demands a call")
+    if order.options["schema"] is not None:  # which would rule every call out
+        raise parameters.error('response_format can go with tools only if tool_choice is "none"')
     order.options |= {"tools": tools} | ({"schema": schema_of_call(demanded)} if demanded else {})
     order.reading = {"is_bare": bool(demanded), "is_single": is_single}
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -122,6 +122,30 @@ def test_eight_clients_get_what_each_would_alone(client, decoder):
     assert found == [decoder.generate("Go", temperature=1, seed=seed, max_tokens=30) for seed in range(8)]
 
 
+def test_a_completions_top_logprobs_hold_the_chosen_token(client):
+    found = client.completions.create(model="our/model", prompt="Go", logprobs=0, seed=0).choices[0].logprobs
+    assert found.top_logprobs == [dict([pair]) for pair in zip(found.tokens, found.token_logprobs, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("messages", "status", "cause"),
+    [
+        ([{"role": "user"}], 400, "content is missing"),
+        ([{"role": "assistant", "function_call": {"name": "weather"}}], 400, "function_call is"),
+        (HELLO * (limits.MESSAGES + 1), 413, "messages, and a request may have"),
+    ],
+)
+def test_bad_messages(client, messages, status, cause):
+    found, body = post(client, "/v1/chat/completions", {"model": "our/model", "messages": messages})
+    assert found == status
+    assert cause in body["error"]["message"]
+
+
+def test_a_top_p_of_0_is_greedy(client, decoder):
+    reply = client.completions.create(model="our/model", prompt="Go", top_p=0)
+    assert reply.choices[0].text == decoder.generate("Go", max_tokens=16)
+
+
 def test_a_response_format(client):
     layout = {"type": "json_schema", "json_schema": {"name": "city", "strict": True, "schema": CITY}}
     reply = client.chat.completions.create(model="our/model", messages=HELLO, response_format=layout)
@@ -149,6 +173,9 @@ def test_tool_calls(reciting):
         assert (
             again.usage.prompt_tokens == decoder.chat([*HELLO, turn, result], tools=TOOLS, max_tokens=0).prompt_tokens
         )
+
+        with pytest.raises(openai.BadRequestError, match="response_format can go with tools only"):
+            client.chat.completions.create(messages=HELLO, response_format={"type": "json_object"}, **options)
 
         [demanded] = client.chat.completions.create(messages=HELLO, tool_choice="required", **options).choices
         assert json.loads(demanded.message.tool_calls[0].function.arguments)["city"] in ("Oslo", "Rome")
@@ -320,6 +347,52 @@ def test_a_full_queue_answers_at_once_and_a_client_that_leaves_frees_its_place(r
         monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.05)
         with begin(client.base_url.port, endless, length=999) as slow:
             assert slow.recv(12) == b"HTTP/1.1 408"
+
+
+def test_a_request_for_many_answers_leaves_room_for_others(reciting, runs):
+    decoder = reciting("▁one", "▁two", max_position_embeddings=2**30).load()
+    decoder._scheduler.guesses = False
+    endless = {"model": "model", "prompt": "Go", "max_tokens": 2**29, "temperature": 0}
+    with serving({"model": decoder}) as client, begin(client.base_url.port, endless | {"n": limits.ANSWERS}):
+        until(lambda: len(runs) > 50)
+        assert client.completions.create(**endless | {"max_tokens": 2}, timeout=30).choices[0].text == " one two"
+
+
+def is_dropped(connection):
+    connection.settimeout(30)
+    with suppress(ConnectionError):
+        assert not connection.recv(1)
+    return True
+
+
+def test_idle_connections_lock_nobody_out_and_are_dropped(decoder, monkeypatch):
+    monkeypatch.setattr(limits, "CONNECTIONS", 3)
+    with serving({"model": copy.copy(decoder)}) as client, ExitStack() as stack:
+        address = ("127.0.0.1", client.base_url.port)
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(4)]
+        assert client.models.list().data
+        assert is_dropped(idle[0])
+        assert is_dropped(idle[1])
+        monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.1)
+        for start in (b"", b"POST /v1/comp"):
+            with socket.create_connection(address) as slow:
+                slow.sendall(start)
+                assert is_dropped(slow)
+
+
+def test_a_reply_that_is_never_read_is_dropped(monkeypatch):
+    from starlette.responses import Response
+
+    from tilewright.serve import app
+    from tilewright.serve.connections import Connection
+
+    lost = []
+    monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.1)
+    forget = Connection.connection_lost
+    monkeypatch.setattr(Connection, "connection_lost", lambda self, error: lost.append(forget(self, error)))
+    with socket.create_server(("127.0.0.1", 0)) as listener, app.running(Response(bytes(2**25)), listener):
+        with begin(listener.getsockname()[1], {}):
+            until(lambda: lost)
 
 
 @pytest.mark.parametrize(
