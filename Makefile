@@ -28,10 +28,11 @@ test-system-opencl: .venv/has-test .venv/has-opencl
 	$(BIN)/python -m pytest -q $(OPENCL_TESTS)
 
 # The newest that conda-forge and llvmlite both offer. PyTorch is not installed there, so a few tests may skip.
+# Nor is transformers, which holds `tokenizers` at 0.x, so 1.x is tested there.
 NEWEST_PYTHON ?= 3.15
 NEWEST := .python/$(NEWEST_PYTHON)
 NEWEST_TESTS ?= tests/runtime tests/ir/test_traps.py tests/ops/test_products.py tests/ops/test_prepared_calls.py \
-	tests/ops/test_repeated_calls.py
+	tests/ops/test_repeated_calls.py tests/models/test_tokenizer.py tests/models/decoders/test_gguf_vocabulary.py
 
 setup-newest-python: $(NEWEST)/has-test
 
@@ -95,5 +96,5 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
 $(NEWEST)/has-test: pyproject.toml
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(NEWEST) --channel conda-forge python=$(NEWEST_PYTHON) pip
-	$(NEWEST)/bin/python -m pip install --quiet --no-compile --editable ".[test]"
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile --editable ".[test]" gguf jinja2 "tokenizers>=1"
 	touch $@
