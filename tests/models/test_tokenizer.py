@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tilewright.models.files import Files
-from tilewright.models.tokenizer import BREAK, Tokenizer, read_tokenizer, specs
+from tilewright.models.tokenizer import BREAK, Tokenizer, read_tokenizer, specs, verbatim
 
 pytest.importorskip("tokenizers")
 
@@ -82,6 +82,21 @@ def test_a_break_keeps_a_special_token_as_text():
     assert tokenizer.ids(f"<s><{BREAK}s>") == [256, *map(BYTES.index, "<s>")]
 
 
+@pytest.mark.parametrize("layout", [{}, {"indent": 2, "sort_keys": True, "ensure_ascii": False}])
+@pytest.mark.parametrize("before", [{}, {"decoder": {"vocab": [1]}}])
+def test_tables_that_stay_text_come_back_whole(layout, before):
+    tokens = ['"', "\\", '\\"]}', "[", "é", "merges", '"merges": [']
+    for model in (
+        {"vocab": dict.fromkeys(tokens, 1), "merges": [tokens[:2], tokens[2:4]], "dropout": None},
+        {"merges": tokens, "vocab": {}},
+        {"vocab": [[token, -0.1] for token in tokens], "byte_fallback": True},
+    ):
+        spec = verbatim.parsed(json.dumps(before | {"model": model}, **layout))
+        assert isinstance(spec["model"]["vocab"], verbatim.Verbatim) != bool(before)
+        assert json.loads(verbatim.written(spec)) == before | {"model": model}
+        assert list(verbatim.ids_of(spec)) in ([], tokens, sorted(tokens))
+
+
 def test_an_added_token_keeps_its_letters():
     tokenizer = Tokenizer(byte_level("Zürich", special=False), {})
     ids = tokenizer.ids("é Zürich!")
@@ -112,8 +127,6 @@ def test_a_model_that_is_saved_today_keeps_what_was_read():
     [
         ({"tokenizer_class": "BertJapaneseTokenizer"}, 'tokenizer_class is "BertJapaneseTokenizer", which is not'),
         ({"tokenizer_class": "GPT2Tokenizer"}, "does not read this file"),
-        ({"do_basic_tokenize": False}, "do_basic_tokenize is false, which is not supported"),
-        ({"never_split": ["a-b"]}, "never_split is"),
         ({"split_special_tokens": True}, "split_special_tokens is true"),
         ({"added_tokens_decoder": {"x": 1}}, "damaged"),
     ],

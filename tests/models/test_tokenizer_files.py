@@ -49,12 +49,16 @@ def layout(kind):
 
 
 LISTED = {"added_tokens_decoder": {"90": {"content": "<|im_start|>", "special": True}, "91": {"content": "<new>"}}}
+BERTS = ("LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
 CASES = [
     ("bert", "vocab.txt", {}, {}),
     ("bert", "vocab.txt", {"do_lower_case": False}, {"added_tokens.json": {"<new>": 90}}),
     ("distilbert", "wordpiece", {}, {"special_tokens_map.json": {"cls_token": "<s>"}}),
     ("electra", "wordpiece", {"strip_accents": False, **LISTED}, {}),
     ("mpnet", "wordpiece", {}, {}),
+    ("bert", "vocab.txt", {"do_basic_tokenize": False, "never_split": ["<new>"]}, {}),
+    *(("bert", "wordpiece", {"tokenizer_class": f"{name}Tokenizer"}, {}) for name in BERTS),
+    *(("roberta", "bytes", {"tokenizer_class": f"{name}Tokenizer"}, {}) for name in ("Bart", "Longformer", "CodeGen")),
     ("roberta", "vocab.json", {"add_prefix_space": True}, {}),
     ("roberta", "bytes", {"mask_token": {"__type": "AddedToken", "content": "<mask>", "lstrip": True}}, {}),
     ("xlm-roberta", "unigram", {}, {}),

@@ -38,7 +38,7 @@ _BUFFERS = {
         "older releases of transformers saved this constant, and none reads it"
     ),
 }
-DECODER_TENSORS = Ledger(_BUFFERS)
+DECODER_TENSORS = Ledger({**_BUFFERS, r"(v_head|multiple_choice_head)\.summary\..+": "a head for training"})
 ENCODER_TENSORS = Ledger(
     {
         **_BUFFERS,

@@ -147,6 +147,12 @@ def test_a_tensor_that_nothing_reads(reciting):
         folder.load()
 
 
+@pytest.mark.parametrize("name", ["v_head.summary.weight", "multiple_choice_head.summary.bias"])
+def test_a_head_for_training_is_passed_over(reciting, name):
+    folder = change_tensors(reciting("EN"), lambda tensors: tensors | {name: np.ones(1, np.float32)})
+    assert folder.load().generate("Go", max_tokens=1) == "EN"
+
+
 def test_a_saved_model_keeps_what_an_alias_said(random_model):
     decoder = random_model("gpt2").edit(num_attention_heads=2).load()
     assert np.array_equal(pickle.loads(pickle.dumps(decoder)).context().feed(IDS), decoder.context().feed(IDS))

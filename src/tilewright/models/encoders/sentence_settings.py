@@ -38,6 +38,7 @@ _LOADING_LEDGER = Ledger(
     {
         "(torch_)?dtype|attn_implementation|device_map|low_cpu_mem_usage|use_safetensors": "it is about how to run it",
         "add_pooling_layer|trust_remote_code": "sentence-transformers uses neither",
+        "revision|token|cache_dir|local_files_only": "the call that loads a model overrules them",
     }
 )
 _TEMPLATE_LEDGER = Ledger(  # the others are the template's own variables

@@ -72,15 +72,16 @@ BERT = TokenizerClass("WordPiece", _wordpiece, _SQUARE, _BERT_FRAME)
 LLAMA = TokenizerClass("BPE", _llama, _roles(bos="<s>", eos="</s>", unk="<unk>"))
 _XLM_ROBERTA = TokenizerClass("Unigram", _unigram, _ANGLED, ("RobertaProcessing", "bos_token", "eos_token"))
 _ROBERTA = TokenizerClass("BPE", _byte_level, _ANGLED, _ROBERTA_FRAME)
+_GPT2 = TokenizerClass("BPE", _byte_level, _roles(bos=_END, eos=_END, unk=_END))
 CLASSES = {
     **dict.fromkeys(("TokenizersBackend", "PreTrainedTokenizer", "BloomTokenizer"), GENERIC),
     **dict.fromkeys(("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"), BERT),
-    **dict.fromkeys(("ConvBertTokenizer", "MobileBertTokenizer", "SqueezeBertTokenizer"), BERT),
+    **dict.fromkeys(("LayoutLMTokenizer", "LxmertTokenizer", "MobileBertTokenizer", "SqueezeBertTokenizer"), BERT),
     **dict.fromkeys(("XLMRobertaTokenizer", "CamembertTokenizer"), _XLM_ROBERTA),
     "MPNetTokenizer": TokenizerClass("WordPiece", _wordpiece, _ANGLED | _roles(unk="[UNK]"), _ROBERTA_FRAME),
     **dict.fromkeys(("RobertaTokenizer", "BartTokenizer", "LongformerTokenizer"), _ROBERTA),
     "GPTNeoXTokenizer": TokenizerClass("BPE", _byte_level, _roles(bos=_END, eos=_END, unk=_END, pad="<|padding|>")),
-    "GPT2Tokenizer": TokenizerClass("BPE", _byte_level, _roles(bos=_END, eos=_END, unk=_END)),
+    **dict.fromkeys(("GPT2Tokenizer", "CodeGenTokenizer"), _GPT2),
     "Qwen2Tokenizer": TokenizerClass("BPE", _byte_level, _roles(eos=_END, unk=_END, pad=_END), words=specs.QWEN_WORDS),
     "LlamaTokenizer": LLAMA,
     "CodeLlamaTokenizer": TokenizerClass(roles=_roles(bos="<s>", eos="</s>", unk="<unk>") | _INFILLING),
