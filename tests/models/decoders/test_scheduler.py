@@ -188,13 +188,14 @@ def test_guessing_changes_no_bit(random_model, monkeypatch, options, bits):
     """With few tokens to choose from, some guesses are right and some are wrong."""
     decoder = random_model(eos_token_id=None).load(bits=bits)
     options = {**options, "max_tokens": 150, "logit_bias": dict.fromkeys([70, 71, 72], 50)}
+    prompt = np.random.default_rng(0).integers(70, 73, 40).tolist()
     kept = []
     learn = Guesser.learn
     monkeypatch.setattr(Guesser, "learn", lambda self, count: (kept.append(count), learn(self, count)))
-    guessed = decoder.generate("Go", **options)
+    guessed = decoder.generate(prompt, **options)
     assert min(kept) == 0 < max(kept)
     decoder._scheduler.guesses = False
-    plain = decoder.generate("Go", **options)
+    plain = decoder.generate(prompt, **options)
     assert (guessed, guessed.ids, guessed.logprobs) == (plain, plain.ids, plain.logprobs)
 
 
