@@ -85,7 +85,8 @@ def stack_quantized(parts: Sequence[tw.Quantized]) -> tw.Quantized:
 
 def row_lengths(tensor: Any) -> Array:
     squares = (_sum_of_rows(np.square(run.T, dtype=np.float64, order="C")) for run in _runs([to_floats(tensor)]))
-    return np.sqrt(np.concatenate(list(squares)))
+    lengths: Array = np.sqrt(np.concatenate(list(squares)))
+    return lengths
 
 
 def prominence(layers: Sequence[Array]) -> Array:

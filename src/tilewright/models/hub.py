@@ -112,7 +112,8 @@ def gguf_with_tag(name: str, tag: str, revision: str | None) -> str:
     """The one GGUF file whose name ends in a tag such as Q4_K_M. Only if none is cached is the repository listed."""
     hub = needed("huggingface_hub")
     is_tagged = re.compile(rf"(?!(.*/)?mmproj)(.*[-._/])?{re.escape(tag)}\.gguf", re.IGNORECASE).fullmatch
-    snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    cache = needed("huggingface_hub.constants").HF_HUB_CACHE
+    snapshots = Path(cache, f"models--{name.replace('/', '--')}", "snapshots")
     cached = {"/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.rglob("*.gguf")}
     files = {file for file in cached if isinstance(hub.try_to_load_from_cache(name, file, revision=revision), str)}
     if not any(map(is_tagged, files)):

@@ -14,6 +14,7 @@ from tilewright.cli import main
 
 pytest.importorskip("tokenizers")
 client = pytest.importorskip("huggingface_hub")
+pytest.importorskip("huggingface_hub.hf_api")  # and so its constants
 
 
 class Hub(BaseHTTPRequestHandler):
