@@ -1,4 +1,4 @@
-"""How a model was converted, as JSON that is saved beside its weights. docs/models.md has an example."""
+"""How a model was converted, as JSON that is saved beside its weights. docs/pytorch.md has an example."""
 
 import json
 from typing import Any, NamedTuple, get_args
