@@ -6,8 +6,8 @@ import tilewright as tw
 from tilewright.isa import ISAS
 
 # Their code depends on a set's vectors, and not on its dots. So a twin's is that of the oldest set with those vectors.
-DOTLESS = """activate argmax argmin cumsum gated layer_norm layout map minmax normalize pool quantize rms_norm rotary
-    rotary_angles softmax square_abs sum take topk""".split()  # noqa: SIM905
+DOTLESS = """activate argmax argmin avg_pool conv_transpose cumsum depthwise gated layer_norm layout map max_pool minmax
+    normalize pool quantize resize rms_norm rotary rotary_angles softmax square_abs sum take topk""".split()  # noqa: SIM905
 OLDEST = {isa.name for isa in {isa.target: isa for isa in ISAS}.values()}
 DISTINCT = [k.name for k in tw.list_kernels() if k.runs_here or k.isa in OLDEST or k.operation not in DOTLESS]
 
