@@ -1,6 +1,6 @@
 """The fuzzer's families. Each draws what a round keeps, and gives a function that makes a few checked calls."""
 
-from fuzzing import arrays, entries, formats, graphs, nn, products, programs, reductions
+from fuzzing import arrays, conv, entries, formats, graphs, nn, products, programs, reductions
 
 FAMILIES = {
     family.__name__: family
@@ -19,6 +19,9 @@ FAMILIES = {
         nn.rows,
         nn.attention,
         nn.cached_attention,
+        conv.convolutions,
+        conv.zero_points,
+        conv.pooling_and_resizing,
         programs.chains,
         graphs.graphs,
         entries.tester_cases,
