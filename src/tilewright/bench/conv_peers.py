@@ -89,12 +89,8 @@ def openvino_conv(work: Work, calibrated: bool, threads: int) -> Run:
     if calibrated and work.layer.window == (1, 1) and work.layer.stride > 1:
         # With no layer before it, this one would fall back to floats.
         work = work.without_stride()
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-    core, x = openvino.Core(), _aligned(work.x_codes if calibrated else work.x)
-    model = core.read_model(_onnx_model(work, calibrated))
-    request = core.compile_model(
-        model, "CPU", settings | {"ENABLE_CPU_PINNING": False, "PERF_COUNT": True}
-    ).create_infer_request()
+    x = _aligned(work.x_codes if calibrated else work.x)
+    request = openvino_request(openvino.Core().read_model(_onnx_model(work, calibrated)), threads, PERF_COUNT=True)
     request.set_input_tensor(openvino.Tensor(x, shared_memory=True))
     seconds: list[float] = []
 
@@ -117,6 +113,14 @@ def openvino_conv(work: Work, calibrated: bool, threads: int) -> Run:
         raise RuntimeError("it multiplies in floats")
     scale = work.out_scale if calibrated else 1
     return Run(call, lambda _: request.get_output_tensor().data * scale, share)
+
+
+def openvino_request(model: Any, threads: int, **more: Any) -> Any:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32", **more}
+    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
 
 def torch_conv(work: Work, calibrated: bool, threads: int) -> Run:

@@ -22,6 +22,7 @@ from tilewright.bench import (
 )
 from tilewright.bench.conv_layers import NETWORKS, Layer, Work
 from tilewright.bench.conv_peers import PEERS, Convolution, Run, tilewright_conv
+from tilewright.bench.conv_quality import divergence_table
 
 _PACE, _QUICK_PACE = Pace(rounds=5, turn=0.01), Pace(rounds=3, turn=0.003)
 _UNCALIBRATED = "uncalibrated"
@@ -34,10 +35,12 @@ _NOTES = [
 def run(settings: Settings) -> Iterator[Table]:
     if unknown := [name for name in settings.models if name not in NETWORKS]:
         raise ValueError(f"conv has no model {unknown[0]!r}; choose from {', '.join(NETWORKS)}")
-    if "layers" in settings.parts:
-        for threads in settings.thread_counts:
+    for threads in settings.thread_counts:
+        if "layers" in settings.parts:
             for name in settings.models or NETWORKS:
                 yield from _tables(name, NETWORKS[name], settings, threads)
+        if "divergence" in settings.parts:
+            yield divergence_table(settings, threads)
 
 
 def _tables(name: str, layers: Counter[Layer], settings: Settings, threads: int) -> Iterator[Table]:
