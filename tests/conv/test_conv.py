@@ -152,3 +152,12 @@ def test_a_filter_saves_and_pickles_for_any_cpu(name, bits, tmp_path):
     for copy in copies:
         assert (copy.shape, copy.groups, copy.bits) == (weight.shape, filter.groups, filter.bits)
         np.testing.assert_array_equal(tw.nn.conv(x, copy), tw.nn.conv(x, filter))
+
+
+@pytest.mark.parametrize("name", ["3x3", "depthwise"])
+def test_a_program_fuses_what_follows_a_packed_filter(name):
+    x, weight = floats(LAYERS[name])
+    filter = packed(x, weight, bits=8)
+    block = tw.program(lambda x: np.maximum(tw.nn.conv(x, filter, padding=1) + x[..., :1], 0))
+    assert "conv, add, maximum" in block.explain(x)
+    np.testing.assert_array_equal(block(x), np.maximum(tw.nn.conv(x, filter, padding=1) + x[..., :1], 0))

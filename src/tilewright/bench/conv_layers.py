@@ -129,7 +129,7 @@ class Work:
     @cached_property
     def expected(self) -> Array:
         geometry = [(self.layer.stride, 1, padding, padding) for padding in self.layer.padding]
-        return np.maximum(reference.float_conv(self.x, self.weight, geometry) + self.bias, 0)
+        return np.asarray(np.maximum(reference.float_conv(self.x, self.weight, geometry) + self.bias, 0))
 
     @property
     def out_scale(self) -> float:

@@ -63,10 +63,10 @@ def onnxruntime_conv(work: Work, calibrated: bool, threads: int) -> Run:
 
     def session(nodes: Sequence[Any]) -> Any:
         kind = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-        ends = (
+        inputs, outputs = (
             [onnx.helper.make_tensor_value_info(name, kind, None)] for name in (nodes[0].input[0], nodes[-1].output[0])
         )
-        part = onnx.helper.make_graph(nodes, "part", *ends, model.graph.initializer)
+        part = onnx.helper.make_graph(nodes, "part", inputs, outputs, model.graph.initializer)
         whole = onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
         return onnxruntime.InferenceSession(whole.SerializeToString(), options, ["CPUExecutionProvider"])
 
@@ -190,7 +190,7 @@ def ncnn_conv(work: Work, calibrated: bool, threads: int) -> Run:
 
     def answer(_: None) -> Array:
         unpacked = ncnn.convert_packing(out, 1)
-        return np.moveaxis(np.array(unpacked), 0, -1)[None] * (out_scale if calibrated else 1)
+        return np.asarray(np.moveaxis(np.array(unpacked), 0, -1)[None] * (out_scale if calibrated else 1))
 
     return Run(call, answer)
 
@@ -208,7 +208,7 @@ def _onnx_model(work: Work, calibrated: bool) -> bytes:
     from onnx import helper, numpy_helper
 
     layer, node = work.layer, helper.make_node
-    attributes = {"strides": [layer.stride] * 2, "pads": layer.padding * 2, "group": layer.groups}
+    attributes: dict[str, Any] = {"strides": [layer.stride] * 2, "pads": layer.padding * 2, "group": layer.groups}
     constants = {"w": work.weight, "b": work.bias}
     conv = [node("Conv", ["x", "w", "b"], ["sums"], **attributes), node("Relu", ["sums"], ["y"])]
     nodes = [
@@ -234,13 +234,14 @@ def _onnx_model(work: Work, calibrated: bool) -> bytes:
             node("Transpose", ["y_codes"], ["out"], perm=_FROM_PLANES),
         ]
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(np.uint8 if calibrated else np.float32))
-    ends = (
+    inputs, outputs = (
         [helper.make_tensor_value_info(name, kind, shape)]
         for name, shape in [("in", work.x_codes.shape), ("out", layer.result)]
     )
     tensors = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "layer", *ends, tensors)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9).SerializeToString()
+    graph = helper.make_graph(nodes, "layer", inputs, outputs, tensors)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    return bytes(model.SerializeToString())
 
 
 def _aligned(x: Array) -> Array:

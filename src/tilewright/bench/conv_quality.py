@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -60,16 +61,15 @@ def _row(half: int, settings: Settings, threads: int) -> Row:
 
 def crops(names: Sequence[str]) -> list[Array]:
     """Seeded squares, of half of a photograph's shorter side to all of it."""
-    from skimage import color, data, transform
-
+    skimage = import_module("skimage")
     rng, images = np.random.default_rng(0), []
     for name in names:
-        pixels = getattr(data, name)()
+        pixels = getattr(skimage.data, name)()
         pixels = pixels[0] if isinstance(pixels, tuple) else pixels  # of a stereo pair
-        pixels = color.gray2rgb(pixels) if pixels.ndim == 2 else pixels
+        pixels = skimage.color.gray2rgb(pixels) if pixels.ndim == 2 else pixels
         for side in np.linspace(0.5, 1, _CROPS) * min(pixels.shape[:2]):
             top, left = (rng.integers(extent - int(side) + 1) for extent in pixels.shape[:2])
-            crop = transform.resize(pixels[top : top + int(side), left : left + int(side)], (224, 224))
+            crop = skimage.transform.resize(pixels[top : top + int(side), left : left + int(side)], (224, 224))
             images.append(np.ascontiguousarray(((crop - _MEAN) / _DEVIATION).transpose(2, 0, 1)[None], np.float32))
     return images
 

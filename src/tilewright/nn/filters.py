@@ -34,7 +34,7 @@ class Filter(Bindable):
         If `transposed`, it has a row for each channel, and a column for each group, tap and output of that group.
         """
         taps, groups = prod(window), _checked_integer(groups)
-        if len(matrix.shape) != 2 or not taps or matrix.shape[transposed] % (taps * max(groups, 1) ** transposed):
+        if len(matrix.shape) != 2 or not taps or matrix.shape[1 if transposed else 0] % taps:
             raise ValueError(f"a matrix of shape {matrix.shape} does not hold windows of {window}")
         rows, columns = matrix.shape
         self._shape = (columns // taps, rows, *window) if transposed else (columns, rows // taps, *window)
@@ -165,7 +165,7 @@ def _by_output(weight: AnyArray, groups: int) -> AnyArray:
 
 def _as_matrix(weight: AnyArray, groups: int, transposed: bool) -> AnyArray:
     """From (outputs, inputs / groups, *window) to the matrix that `Filter` takes."""
-    outputs, channels, taps = *weight.shape[:2], prod(weight.shape[2:])
+    outputs, channels, taps = weight.shape[0], weight.shape[1], prod(weight.shape[2:])
     by_group = weight.reshape((groups, outputs // groups, channels, taps))
     if transposed:
         return by_group.transpose((2, 0, 3, 1)).reshape((channels, taps * outputs))

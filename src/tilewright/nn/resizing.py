@@ -87,7 +87,7 @@ class _NearestAxis:
     def part(self, first: int, count: int) -> tuple[slice, Self]:
         """The last centre may be a pixel past the image, and an edge is only ever repeated where the image ends."""
         low, high = ((index * self.step + self.start) // self.divisor for index in (first, first + count - 1))
-        reach = getattr(self, "reach", 1)
+        reach = self.reach if isinstance(self, _LinearAxis) else 1
         skipped = larger(low - reach, 0)
         start = self.start + first * self.step - skipped * self.divisor
         return slice(skipped, high + reach + 1), replace(self, start=start, count=count)

@@ -93,8 +93,8 @@ def avg_pool_term(
 ) -> Term:
     dtype = float_type(x, "x")
     axes, padded = _windows(x, window, stride, padding, dilation, ceil_mode)
-    placed = (Padded, padded) if flag(count_padding, "count_padding") else (Sliding, axes)
-    return in_result_type(walked(trace, x, *placed, Mean(dtype)), dtype, out)
+    placement, axes = (Padded, padded) if flag(count_padding, "count_padding") else (Sliding, axes)
+    return in_result_type(walked(trace, x, placement, axes, Mean(dtype)), dtype, out)
 
 
 _max_pool = term_operation(max_pool_term, x=ARRAY, out=OUTPUT)

@@ -92,7 +92,7 @@ def resize(
         if mode == "nearest":
             x = x.take(list(map(_ROUNDINGS[rounding], places)), axis, mode="clip")
             continue
-        shrinking = min(scale, 1) if antialias else 1
+        shrinking = min(scale, Fraction(1)) if antialias else Fraction(1)
         margin = 0 if exclude_outside else ceil(2 / shrinking) + 1
         pixels = np.arange(-margin, old + margin)
         distances = abs(pixels - np.array(places, float)[:, None]) * float(shrinking)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from operator import add
-from typing import NamedTuple, Self, TypeAlias
+from typing import Self, TypeAlias
 
 from tilewright.dtypes import DType, f32, i8, i32, u8
 from tilewright.ir import Pointer, Value, fma
@@ -16,7 +16,8 @@ from tilewright.runtime import Arguments, In, Signature
 Step: TypeAlias = Callable[[Value, Value], Value]  # from the value so far and a pixel, to the next value
 
 
-class Channels(NamedTuple):
+@dataclass(frozen=True)
+class Channels:
     """Those of one vector. With a `count`, the rest of its lanes are not there."""
 
     first: Value
@@ -27,7 +28,8 @@ class Channels(NamedTuple):
         return (pixel + self.first).load(self.lanes, self.count)
 
 
-class Tap(NamedTuple):
+@dataclass(frozen=True)
+class Tap:
     number: Value  # in C order
     weight: Value | None = None
 
@@ -114,7 +116,8 @@ class Depthwise(Fold):
         return (In("weights", self.weights, "taps channels", dense=True),)
 
     def padding(self, args: Arguments) -> Value:
-        return args.x.data.fn.const(self.dtype, 0)
+        zero: Value = args.x.data.fn.const(self.dtype, 0)
+        return zero
 
     def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
         weights = channels.load(args.weights.at(tap.number)).to(f32)

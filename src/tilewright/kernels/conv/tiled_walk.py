@@ -19,7 +19,7 @@ TILE_WINDOWS = 7  # about as many sums as hide the latency of two multiply-add u
 
 @dataclass(frozen=True)
 class TiledWalk(Walk):
-    """A *step* is one tap, or with `width` and `stride` a whole line of undilated taps."""
+    """A *step* is one tap. With a `width` above 1 it is a line of so many undilated taps, at this `stride`."""
 
     fold: Depthwise
     width: int = 1
@@ -40,7 +40,8 @@ class TiledWalk(Walk):
         return round_up(self._pixels, self.isa.lanes(i64))
 
     def _scratch_bytes(self, args: Arguments) -> Value:
-        return self._steps(args) * self._pitch * i64.size + args.channels * self.fold.dtype.size
+        padding: Value = args.channels * self.fold.dtype.size
+        return self._steps(args) * self._pitch * i64.size + padding
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         table, lanes = scratch.view(i64), fn.lanes(self.fold.dtype)
@@ -61,7 +62,7 @@ class TiledWalk(Walk):
         if channels.count is None and self.epilogue.is_light:
             with fn.when(windows >= TILE_WINDOWS, likely=True):
                 for i, value in enumerate(sums):
-                    self.epilogue.store(args, places, value, i, channels.first)
+                    self.epilogue.store(args, places, value, fn.index(i), channels.first)
                 remaining.value = 0
         with fn.when(remaining.value > 0):
             patch = fn.stack(self.fold.result, TILE_WINDOWS * channels.lanes)

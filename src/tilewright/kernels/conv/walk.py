@@ -69,7 +69,7 @@ class Walk(Kernel):
                         pixel = args.x.at(image, down.pixel(i), across.pixel(j))
                         value.value = fold.step(args, tap, channels)(value.value, fold.load(args, tap, channels, pixel))
                     result = fold.finish(value.value, down, across)
-                    self.epilogue.store(args, places, result, 0, channels.first, channels.count)
+                    self.epilogue.store(args, places, result, fn.index(0), channels.first, channels.count)
 
     def _placements(self, args: Arguments) -> tuple[Placement, Placement]:
         y, x = (self.placement.of(args, *axis) for axis in zip(AXES, (args.height, args.width), strict=True))

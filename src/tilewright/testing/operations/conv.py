@@ -107,8 +107,8 @@ def _case(rng: np.random.Generator, call: Any, x: Array, want: Array, tolerance:
 
 
 def _float_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
-    for layer, groups, *channels in _layers(kernel, rng):
-        x, weight = layer.operands(rng, groups, *channels)
+    for layer, groups, inputs, outputs in _layers(kernel, rng):
+        x, weight = layer.operands(rng, groups, inputs, outputs)
         want = reference.float_conv(x, weight, layer.geometry).astype(np.float32)
         error = (weight[0].size + 1) * 2.0**-24 * reference.float_conv(abs(x), abs(weight), layer.geometry)
         yield _case(rng, nn.conv, x, want, error, filter=placed(rng, weight), groups=groups, **layer.options)
@@ -142,8 +142,8 @@ def _gemm_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _depthwise_cases(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[Case]:
-    for layer, groups, *channels in _layers(kernel, rng):
-        x, weight = layer.operands(rng, groups, *channels)
+    for layer, groups, inputs, outputs in _layers(kernel, rng):
+        x, weight = layer.operands(rng, groups, inputs, outputs)
         want = reference.depthwise_conv(x, weight, layer.geometry)
         yield _case(rng, nn.conv, x, want, filter=placed(rng, weight), groups=groups, **layer.options)
 
