@@ -26,5 +26,6 @@ FAMILIES = {
         graphs.graphs,
         entries.tester_cases,
         products.bfloat16_products,
+        arrays.scatters,
     )
 }

@@ -10,6 +10,7 @@ from fuzzing.judge import Judge
 from tilewright import reference
 from tilewright.dtypes import from_numpy
 from tilewright.ops.elementwise import NAMES, result_type
+from tilewright.ops.unlisted import scatter
 from tilewright.testing import lowerings
 from tilewright.testing.operations.elementwise import operand_count, with_special_values
 
@@ -72,6 +73,22 @@ def gathers_and_joins(dice: Dice, judge: Judge) -> Callable[[], None]:
         mode = dice.pick("constant", "edge", "reflect", "symmetric", "wrap")
         want = np.pad(x, widths, mode, **({"constant_values": 1} if mode == "constant" else {}))
         judge.check(f"{mode} pad of {note}, by {widths}", partial(lowerings.pad, dice.place(x), widths, mode, 1), want)
+
+    return draw
+
+
+def scatters(dice: Dice, judge: Judge) -> Callable[[], None]:
+    dtype, reduction = dice.pick(*_TYPES), dice.pick(None, None, "add", "multiply", "maximum", "minimum")
+
+    def draw() -> None:
+        x = _values(dice, dice.shape(dice.pick(1, 2, 3, 4), 2000), dtype, special=not reduction)
+        axis = dice.below(x.ndim)
+        shape = tuple(dice.size(20) if n == axis else dice.pick(own, dice.size(own)) for n, own in enumerate(x.shape))
+        distinct = dice.rng.integers(-x.shape[axis], x.shape[axis], dice.shrunk(shape), dice.pick(np.int32, np.int64))
+        indices, updates = np.broadcast_to(distinct, shape), _values(dice, shape, dtype, special=not reduction)
+        call = partial(scatter, dice.place(x), indices, dice.place(updates), axis, reduction)
+        want = reference.scatter(x, indices, updates, axis, reduction)
+        judge.check(f"{reduction} of {shape} into {dtype} {x.shape} along {axis}", call, want)
 
     return draw
 

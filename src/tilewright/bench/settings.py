@@ -13,6 +13,7 @@ PARTS = {
     "conv": ("layers", "divergence"),
     "encoders": ("speed", "accuracy", "start"),
     "decoders": ("decoding", "cache", "prompts", "together", "guessing", "quality"),
+    "onnx": ("float", "bits", "calibrated", "start"),
 }
 
 

@@ -10,12 +10,13 @@ from functools import partial
 from typing import NoReturn
 
 from tilewright import __version__
-from tilewright.cli import bench, chat, check, embed, gemm, info, quantize, serve, show, tune
+from tilewright.cli import bench, chat, check, embed, gemm, info, onnx, quantize, serve, show, tune
 from tilewright.cli.ending import status_of
 from tilewright.cli.output import printable
 
 COMMANDS = (
     embed,
+    onnx,
     info,
     check,
     show,

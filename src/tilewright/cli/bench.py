@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="time (M, K) @ (K, N) instead of a suite's own products; may be repeated",
     )
     parser.add_argument(
-        "--model", metavar="NAME", action="append", default=[], help="for conv, encoders or decoders; may be repeated"
+        "--model", metavar="NAME", action="append", default=[], help="for a suite of whole models; may be repeated"
     )
     parser.add_argument("--part", action="append", help="of those suites; may be repeated")
     parser.add_argument("--threads", metavar="N", type=int, help="only this many threads (default: 1, then all cores)")

@@ -2,16 +2,14 @@
 
 import argparse
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.atomic import atomic_file
 from tilewright.bench import relative_error
-from tilewright.cli.inputs import check_distinct
+from tilewright.cli.inputs import check_distinct, load_array
 from tilewright.cli.output import print_fields, print_json
-from tilewright.dtypes import Array
 
 HELP = "Multiply two .npy files, with B quantized, and report the error against float32."
 
@@ -35,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_distinct(args.output, args.a, args.b)
     with atomic_file(args.output) as file:
-        a, b = _load(args.a), _load(args.b)
+        a, b = load_array(args.a), load_array(args.b)
         if b.ndim != 2 or a.shape[-1:] != b.shape[:1]:
             raise ValueError(f"A must be (..., K) and B (K, N), but {args.a} is {a.shape} and {args.b} {b.shape}")
         types = {a.dtype.name, b.dtype.name}
@@ -60,11 +58,3 @@ def run(args: argparse.Namespace) -> None:
         print_json({"output": str(args.output), "shape": y.shape, "dtype": y.dtype.name, "relative_error": error})
     else:
         print_fields({"Wrote": f"{args.output}: {y.shape} {y.dtype}", "Error against float32": f"{error:.3%}"})
-
-
-def _load(path: Path) -> Array:
-    try:
-        # Mapping refuses a file that is cut short before any allocation, and never unpickles.
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:  # the header is Python
-        raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None

@@ -1,8 +1,13 @@
-"""What every command checks of its inputs: that text is text, and that no output takes an input's place."""
+"""What commands check of their inputs: that text is text, an array is whole, and no output takes an input's place."""
 
 import os
 import re
 from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from tilewright.dtypes import Array
 
 _UNDECODED = re.compile("[\ud800-\udfff]")  # what `errors="surrogateescape"` makes of a byte that is not UTF-8
 
@@ -20,3 +25,11 @@ def check_distinct(output: Path, *inputs: str | Path | int) -> None:
     """An input is a path or a file descriptor. Links and other spellings of a path count as that file."""
     if output.exists() and any(os.path.samestat(output.stat(), os.stat(given)) for given in inputs):
         raise ValueError(f"{output} is the input too; name another file")
+
+
+def load_array(path: Path) -> Array:
+    try:
+        # Mapping refuses a file that is cut short before any allocation, and never unpickles.
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:  # the header is Python
+        raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from None

@@ -2,6 +2,8 @@
 
 from pathlib import Path, PureWindowsPath
 
+ONNX_ADVICE = "an ONNX model runs with tw.onnx.InferenceSession, from the path of its .onnx file"
+
 
 class Folder:
     """It notes the state of each file that is looked for, since a trainer may be writing the next checkpoint there."""

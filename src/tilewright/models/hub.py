@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilewright.models.extra import needed
-from tilewright.models.folder import Folder
+from tilewright.models.folder import ONNX_ADVICE, Folder
 
 _PATIENCE = 3  # seconds to wait for news of a model that is in the cache
 
@@ -104,7 +104,9 @@ class Repository(Folder):
             return PermissionError(f"{name} is gated: accept its terms on Hugging Face, and run `hf auth login`")
         if isinstance(error, self._errors.RepositoryNotFoundError) or _status(error) == 404:
             wanted = f"{name}/{marks[0]} is neither a file" if len(marks) == 1 else f"{name} is neither a folder"
-            return FileNotFoundError(f"{wanted} nor a model that you can see on Hugging Face")
+            has_other_files = len(marks) > 1 and not isinstance(error, self._errors.RepositoryNotFoundError)
+            advice = f"; {ONNX_ADVICE}" * has_other_files
+            return FileNotFoundError(f"{wanted} nor a model that you can see on Hugging Face{advice}")
         return OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {_cause(error)}")
 
 

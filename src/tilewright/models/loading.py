@@ -14,7 +14,7 @@ from tilewright.models.decoder import Decoder
 from tilewright.models.encoder import Encoder
 from tilewright.models.extra import needed
 from tilewright.models.files import Files
-from tilewright.models.folder import Folder
+from tilewright.models.folder import ONNX_ADVICE, Folder
 from tilewright.models.model import Model
 from tilewright.models.source import Source, find
 from tilewright.models.tokenizer import check_text
@@ -135,7 +135,7 @@ def _kind(files: Files) -> type[Model]:
     if files.text("config.json") is None:
         if files.text(lora.CONFIG_FILE) is not None:
             raise ValueError(f"{files.name} holds only an adapter; copy its files into the folder of its base model")
-        raise ValueError(f"{files.name} is not a model: it has no config.json or {saved.SAVED_FILE}")
+        raise ValueError(f"{files.name} is not a model: it has no config.json or {saved.SAVED_FILE}; {ONNX_ADVICE}")
     config = files.config()
     if "quantization_config" in config:
         raise config.error("it has a quantization_config, which is not supported; load the model's float weights")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tilewright.models import saved
 from tilewright.models.checkpoint import PICKLE_SUFFIXES
-from tilewright.models.folder import Folder
+from tilewright.models.folder import ONNX_ADVICE, Folder
 from tilewright.models.hub import Repository, gguf_with_tag
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -28,6 +28,8 @@ def find(source: str | os.PathLike[str], revision: str | None) -> Source:
     if source == "":
         raise ValueError("source is empty; it must be a model's name or a path")
     path = Path(source).expanduser()
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        raise ValueError(f"{source} is not a checkpoint; {ONNX_ADVICE}")
     if path.exists():
         if revision is not None:
             raise ValueError(f"revision is for a model on Hugging Face, and {source} is on this machine")

@@ -8,7 +8,7 @@ from tilewright.models import lora
 from tilewright.models.checkpoint import PICKLE_SUFFIXES, Checkpoint, Tensors
 from tilewright.models.encoders.modules import WEIGHTED_MODULES, listed_modules
 from tilewright.models.files import Files
-from tilewright.models.folder import Folder
+from tilewright.models.folder import ONNX_ADVICE, Folder
 from tilewright.models.unread import ALIASES
 
 _WHOLE = "model.safetensors"
@@ -72,7 +72,7 @@ class TransformersFolder:
             if file.endswith(PICKLE_SUFFIXES) or self._folder.find(file):  # a pickle is refused, and not fetched
                 return file
         self._folder.confirm_absent(files[0])
-        raise ValueError(f"{self._folder.name} has no {' or '.join(files)}. {_NO_PICKLES}")
+        raise ValueError(f"{self._folder.name} has no {' or '.join(files)}. {_NO_PICKLES}; {ONNX_ADVICE}")
 
     def _open(self, stack: ExitStack, file: str) -> storage.Source:
         if file.endswith(PICKLE_SUFFIXES):

@@ -5,6 +5,7 @@ from tilewright.reference.attention import as_cached, attention
 from tilewright.reference.blocks import dequantize_blocks, look_up, quantize_blocks
 from tilewright.reference.conv import conv_transpose, float_conv, integer_conv, quantized_conv, requantize
 from tilewright.reference.elementwise import apply, astype
+from tilewright.reference.indexing import scatter
 from tilewright.reference.layouts import interleave4x4, interleave_blocked, reshape_lhs, reshape_rhs
 from tilewright.reference.products import (
     block_matmul,
@@ -70,6 +71,7 @@ __all__ = [
     "rotary",
     "rotary_angles",
     "rotate",
+    "scatter",
     "sigmoid",
     "silu",
     "softmax",

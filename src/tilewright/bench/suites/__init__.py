@@ -28,6 +28,7 @@ NAMES = (
     "encoders",
     "conv",
     "serving",
+    "onnx",
 )
 
 

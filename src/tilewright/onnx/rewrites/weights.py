@@ -135,7 +135,7 @@ def _norms_of(net: Net) -> dict[Value, Norm]:
                 if "Add" in readers[step.outputs[0]]:  # as in BERT, and not in a model whose norms come first
                     on_path[weight.shape].append(step.outputs[0])
     for values in on_path.values():
-        gains = prominence([norms[value] for value in values])
+        gains = prominence([norms[value].weight for value in values])
         for value in values:
             weight, bias = norms[value]
             norms[value] = Norm(weight * gains, None if bias is None else bias * gains)

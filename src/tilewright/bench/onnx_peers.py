@@ -1,0 +1,108 @@
+"""A whole ONNX file in other CPU runtimes, each in its fastest settings. A peer gives the first output for a feed."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tilewright.bench.conversions import converted
+from tilewright.bench.onnx_models import Feed
+from tilewright.dtypes import Array
+from tilewright.isa import host
+
+Peer: TypeAlias = Callable[[Feed], Array]
+
+
+def onnxruntime(path: Path, threads: int) -> Peer:
+    """The file as it is, be it float or quantized."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feed: session.run(None, feed)[0]
+
+
+def dynamic_file(name: str, path: Path) -> Path:
+    """ONNX Runtime's int8 with no calibration. Convolutions stay float, since its ConvInteger is slower than that."""
+
+    def convert(out: Path) -> None:
+        from onnxruntime import quantization
+
+        quantization.quantize_dynamic(path, out, ["MatMul", "Gemm"], per_channel=True)
+
+    return converted(name, "dynamic.onnx", convert)
+
+
+def calibrated_file(name: str, path: Path, samples: Callable[[], Sequence[Feed]]) -> Path:
+    """ONNX Runtime's calibrated int8, as QuantizeLinear and DequantizeLinear nodes."""
+
+    def convert(out: Path) -> None:
+        from onnxruntime import quantization
+
+        class Reader:
+            feeds = iter(samples())
+
+            def get_next(self) -> Feed | None:
+                return next(self.feeds, None)
+
+        simple = out.with_name("simple.onnx")
+        quantization.quant_pre_process(path, simple, skip_symbolic_shape=True)
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(simple, out, Reader(), **options)
+        simple.unlink()
+
+    return converted(name, "calibrated.onnx", convert)
+
+
+def openvino(path: Path, threads: int, precision: str = "f32") -> Peer:
+    """`precision` is that of all that is not int8."""
+    if precision == "bf16" and "avx512bf16" not in host.features():
+        raise RuntimeError("this CPU has no instructions for bfloat16")
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": precision,
+        "ENABLE_CPU_PINNING": False,
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128",  # the default, 32, is slower
+    }
+    request = _openvino().Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+
+
+def dynamic_openvino(name: str, path: Path, threads: int) -> Peer:
+    def quantize(nncf: Any, graph: Any) -> Any:
+        return nncf.compress_weights(graph, mode=nncf.CompressWeightsMode.INT8_ASYM)
+
+    return openvino(_by_nncf(name, path, "dynamic.xml", quantize), threads)
+
+
+def calibrated_openvino(name: str, path: Path, threads: int, samples: Callable[[], Sequence[Feed]]) -> Peer:
+    def quantize(nncf: Any, graph: Any) -> Any:
+        has_attention = any(node.get_type_name() == "Softmax" for node in graph.get_ops())
+        kind, feeds = nncf.ModelType.TRANSFORMER if has_attention else None, samples()
+        return nncf.quantize(graph, nncf.Dataset(feeds), model_type=kind, subset_size=len(feeds))
+
+    rest = "bf16" if "amx-bf16" in host.features() else "f32"
+    return openvino(_by_nncf(name, path, "calibrated.xml", quantize), threads, rest)
+
+
+def _by_nncf(name: str, path: Path, file: str, quantize: Callable[[Any, Any], Any]) -> Path:
+    def convert(out: Path) -> None:
+        library = _openvino()
+        with redirect_stdout(sys.stderr):  # NNCF reports its progress there
+            import nncf
+
+            library.save_model(quantize(nncf, library.Core().read_model(path)), out, compress_to_fp16=False)
+
+    return converted(name, file, convert)
+
+
+def _openvino() -> Any:
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # it would report each use
+    import openvino
+
+    return openvino

@@ -1,0 +1,132 @@
+"""What is recognized, what nearly matches and is not, and that the values are right either way."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+F = np.float32
+NORM = """(float[a, b, 8] x) => (y{also}) {{
+    mean = ReduceMean<axes = [{first}]>(x)  d = Sub({difference})  square = Pow(d, power)
+    variance = ReduceMean<axes = [{second}]>(square)  sum = Add(variance, eps)  root = Sqrt(sum)
+    unit = Div(d, root)  scaled = Mul(unit, weight)  y = Add(scaled, bias) }}"""
+GELU = (
+    "(float[n] x) => (y{also}) {{ a = Div(x, root)  e = Erf(a)  g = Add(e, one)  p = Mul({of}, g)  y = Mul(p, half) }}"
+)
+ATTENTION = """(float[n, 2, t, 8] q, float[n, 2, 8, s] k, float[n, 2, s, 8] v, float[n, 1, t, s] mask) => (y{also}) {{
+    product = MatMul(q, k)  scaled = Div({quotient})  scores = Add(mask, scaled)
+    p = Softmax<axis = {axis}>(scores)  y = MatMul(p, v) }}"""
+
+
+@pytest.mark.parametrize(
+    ("change", "operators"),
+    [
+        ({}, ["Norm"]),
+        ({"first": 1, "second": 1}, ["Norm"]),
+        ({"also": ", d"}, ["ReduceMean", "Sub", "Norm"]),
+        ({"also": ", unit"}, ["Norm", "Mul", "Add"]),
+        ({"first": 1}, ["ReduceMean", "Sub", "Norm"]),  # an RMS norm of the differences
+        ({"difference": "mean, x"}, ["ReduceMean", "Sub", "Norm"]),
+        ({"power": 4}, ["ReduceMean", "Sub", "Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"]),
+    ],
+)
+def test_norms(model, agree, noise, change, operators):
+    words = {"also": "", "first": -1, "second": -1, "difference": "x, mean", "power": 2} | change
+    net = model(NORM.format(**words), 13, power=F(words["power"]), eps=F(1e-5), weight=noise(8), bias=noise(8))
+    assert agree(net, {"x": noise(2, 5, 8)}) == operators
+
+
+@pytest.mark.parametrize(
+    ("change", "is_gelu"),
+    [({}, True), ({"also": ", e"}, True), ({"root": 1.414}, False), ({"half": 0.49}, False), ({"of": "a"}, False)],
+)
+def test_gelu(model, agree, noise, change, is_gelu):
+    words = {"also": "", "of": "x", "root": 2**0.5, "half": 0.5} | change
+    net = model(GELU.format(**words), root=F(words["root"]), half=F(words["half"]), one=F(1))
+    assert ("Activate" in agree(net, {"x": 3 * noise(99)})) == is_gelu
+
+
+@pytest.mark.parametrize(("cubic", "is_gelu"), [(0.044715, True), (0.05, False)])
+def test_gelu_with_tanh(model, agree, noise, cubic, is_gelu):
+    text = """(float[n] x) => (y) { cube = Pow(x, three)  small = Mul(cubic, cube)  sum = Add(x, small)
+        inner = Mul(slope, sum)  t = Tanh(inner)  gate = Add(one, t)  halved = Mul(half, x)  y = Mul(halved, gate) }"""
+    net = model(text, three=F(3), cubic=F(cubic), slope=F((2 / np.pi) ** 0.5), one=F(1), half=F(0.5))
+    assert (agree(net, {"x": 3 * noise(99)}) == ["Activate"]) == is_gelu
+
+
+@pytest.mark.parametrize(
+    ("change", "is_fused"),
+    [({}, True), ({"axis": 2}, True), ({"also": ", p"}, False), ({"quotient": "c, product"}, False)],
+)
+@pytest.mark.parametrize("hidden", [-np.inf, -10000, np.finfo(F).min])
+def test_attention(model, agree, noise, change, is_fused, hidden):
+    net = model(ATTENTION.format(**{"also": "", "quotient": "product, c", "axis": -1} | change), c=F(3))
+    mask = np.where(np.tri(5, 7, dtype=bool) | np.eye(5, 7, 2, dtype=bool), 0, F(hidden))[None, None]
+    feed = {"q": noise(1, 2, 5, 8), "k": noise(1, 2, 8, 7), "v": noise(1, 2, 7, 8), "mask": mask}
+    assert (agree(net, feed, tolerance=1e-4) == ["Attention"]) == is_fused
+
+
+def test_a_row_that_is_all_masked(model, agree, noise):
+    net = model(ATTENTION.format(also="", quotient="product, c", axis=-1), c=F(3))
+    feed = {"q": noise(1, 2, 1, 8), "k": noise(1, 2, 8, 7), "v": noise(1, 2, 7, 8)}
+    agree(net, *(feed | {"mask": np.full((1, 1, 1, 7), x, F)} for x in (-10000, np.finfo(F).min)), tolerance=2e-3)
+    assert not tw.onnx.InferenceSession(net).run(None, feed | {"mask": np.full((1, 1, 1, 7), -np.inf, F)})[0].any()
+
+
+@pytest.mark.parametrize(("layer", "shape"), [("Conv", (6, 2, 3, 3)), ("ConvTranspose", (4, 6, 3, 3))])
+@pytest.mark.parametrize(("also", "shift", "steps"), [("", (6, 1, 1), 1), (", sums", (6, 1, 1), 3), ("", (6,), 2)])
+def test_a_convolution_takes_in_its_batch_norm(model, agree, noise, layer, shape, also, shift, steps):
+    text = f"""(float[n, 4, h, w] x) => (y{also}) {{
+        sums = {layer}<group = {4 // shape[1] or 1}, pads = [1, 1, 1, 1]>(x, filter)
+        normed = BatchNormalization(sums, a, b, mean, variance)  y = Add(normed, shift) }}"""
+    statistics = {name: abs(noise(6)) + 0.1 for name in ("a", "b", "mean", "variance")}
+    net = model(text, filter=noise(*shape), shift=noise(*shift), **statistics)
+    assert len(agree(net, {"x": noise(2, 4, 5, 6)}, tolerance=1e-4)) == steps
+
+
+def test_a_residual_block_is_one_launch_for_each_convolution(model, noise):
+    text = """(float[n, h, w, 8] pixels) => (out) { x = Transpose<perm = [0, 3, 1, 2]>(pixels)
+        a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)  b = Relu(a)  c = Conv(b, second, bias)  d = Add(c, x)
+        e = Relu(d)
+        out = GlobalMaxPool(e) }"""
+    session = tw.onnx.InferenceSession(model(text, first=noise(8, 8, 3, 3), second=noise(8, 8, 1, 1), bias=noise(8)))
+    with tw.profile() as report:
+        session.run(None, {"pixels": noise(1, 6, 6, 8)})
+    assert sum(row.launches for row in report.kernels if row.kernel.startswith(("Gemm", "Map"))) == 2
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_both_of_pytorchs_exporters_reach_our_kernels(tmp_path, dynamo):
+    torch = pytest.importorskip("torch")
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.LayerNorm(16)
+            self.q, self.k, self.v = (torch.nn.Linear(16, 16) for _ in range(3))
+
+        def forward(self, x, mask):
+            heads = (layer(self.norm(x)).view(*x.shape[:2], 2, 8).transpose(1, 2) for layer in (self.q, self.k, self.v))
+            y = torch.nn.functional.scaled_dot_product_attention(*heads, mask[:, None, None])
+            return torch.nn.functional.gelu(y.transpose(1, 2).reshape(x.shape))
+
+    def inputs(batch, length):
+        return torch.randn(batch, length, 16), (torch.arange(length) % 3 != 1).expand(batch, length)
+
+    torch.manual_seed(0)
+    block, path, axes = Block().eval(), tmp_path / "block.onnx", {0: "batch", 1: "length"}
+    options = {"dynamic_shapes": (axes, axes)} if dynamo else {"dynamic_axes": {"x": axes, "mask": axes}}
+    with warnings.catch_warnings(action="ignore"):
+        version = 20 if dynamo else 14
+        torch.onnx.export(
+            block, inputs(2, 5), path, input_names=["x", "mask"], dynamo=dynamo, opset_version=version, **options
+        )
+    session = tw.onnx.InferenceSession(path)
+    x, mask = inputs(3, 9)
+    [y] = session.run(None, {"x": x.numpy(), "mask": mask.numpy()})
+    np.testing.assert_allclose(y, block(x, mask).detach(), atol=1e-5)
+    operators = [step.operator.removeprefix("tilewright.") for step in session._net.steps]
+    assert (operators.count("Linear"), operators.count("Attention")) == (1, 1)
+    assert not {"Softmax", "MatMul", "ReduceMean", "Erf"}.intersection(operators)
