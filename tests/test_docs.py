@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_all_that_is_public():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    for module in (tw, tw.layout, tw.models, tw.ncnn, tw.nn, tw.reference, tw.testing):
+    for module in (tw, tw.layout, tw.models, tw.ncnn, tw.nn, tw.onnx, tw.reference, tw.testing):
         assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.models import decoders
 
-PAGE = Path(__file__).parents[3] / "docs" / "contributing" / "adding-a-decoder.md"
+PAGE = Path(__file__).parents[3] / "docs" / "contributing" / "adding-a-model.md"
 
 
 def test_starcoder2(random_model, monkeypatch):
