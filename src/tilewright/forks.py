@@ -4,6 +4,7 @@ A forked child has no other threads, so it would find their locks held for good.
 is lost if it falls in a finalizer, and llvmlite and importlib run finalizers as they work.
 """
 
+import gc
 import importlib
 import logging  # noqa: F401  (its fork hook takes a lock that imports need; older hooks run after ours)
 import os
@@ -42,7 +43,18 @@ def undivided(work: Callable[[], T]) -> T:
 @cache
 def import_late(name: str) -> ModuleType:
     """For a module that is imported when first needed, and so perhaps while other threads run."""
-    return undivided(partial(importlib.import_module, name))
+    return undivided(partial(_import_uncollected, name))
+
+
+def _import_uncollected(name: str) -> ModuleType:
+    """What an import makes stays alive, and searching that for garbage again and again takes a fifth of its time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def was_forked() -> bool:

@@ -65,11 +65,12 @@ def _describe_code(code: type | FunctionType) -> str:
 @cache
 def _source_digest(module: str) -> str:
     """Of a module, and of every module of the package that it imports, however indirectly."""
-    reached = [module]
-    for name in reached:  # which grows as it is walked
-        _, imports = _read(name)
-        reached += sorted(imports.difference(reached))
-    return hashlib.sha256(b"".join(_read(name)[0] for name in reached)).hexdigest()
+    reached: set[str] = set()
+    latest = {module}
+    while latest:
+        reached |= latest
+        latest = set().union(*[_read(name)[1] for name in latest]) - reached
+    return hashlib.sha256(b"".join([_read(name)[0] for name in sorted(reached)])).hexdigest()
 
 
 @cache
