@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -15,9 +16,11 @@ def calls_checked(tool, *arguments):
     return int(result.stdout.splitlines()[-1].split()[0])
 
 
-def test_a_slice_of_the_fuzzer():
-    options = "--rounds", "12", "--calls", "100", "--placements", "2", "--no-twins"
-    assert calls_checked("fuzz.py", *options) >= 12 * 100
+def test_a_slice_of_the_fuzzer_reaches_every_family(monkeypatch):
+    monkeypatch.syspath_prepend(TOOLS)
+    rounds = len(importlib.import_module("fuzzing").FAMILIES)  # they take turns
+    options = "--rounds", str(rounds), "--calls", "70", "--placements", "2", "--no-twins"
+    assert calls_checked("fuzz.py", *options) >= rounds * 70
 
 
 def test_bfloat16_products_have_the_bits_of_their_order():
