@@ -141,6 +141,57 @@ def test_other_errors_are_numpys(function, error):
             call(whole_floats(3, 4))
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda x: x.T.copy(),
+        lambda x: np.copy(x.T),
+        lambda x: x.T + 1,
+        lambda x: x.T + x,
+        lambda x: np.concatenate([x.T, x]),
+        lambda x: x[:, 0].ravel(),
+        lambda x: x[0].ravel(),
+    ],
+)
+def test_a_write_through_a_reshape_reaches_what_it_would_in_numpy(derive):
+    def function(x):
+        derived = derive(x)
+        derived.reshape(-1)[::2] = 77
+        return derived, x
+
+    x = whole_floats(4, 4)
+    assert_same(tw.program(function)(x.copy()), function(x.copy()))
+
+
+def test_a_view_with_no_axes_is_updated_and_a_value_may_have_more_axes():
+    def function(x):
+        corner = x[:1, :1].reshape(())
+        corner += 1
+        x[1] = x.max(0, keepdims=True)
+        return x, divmod(x, 4)
+
+    x = whole_floats(3, 2)
+    assert_same(tw.program(function)(x.copy()), function(x.copy()))
+
+
+@pytest.mark.parametrize("length", [3, 100_000])
+def test_a_plain_array_that_changes_between_two_steps_is_refused(length):
+    def function(x):
+        offsets = np.zeros(length, np.float32)
+        first = x + offsets
+        offsets += 1
+        return first, x + offsets
+
+    with pytest.raises(TypeError, match="a change to a plain array"):
+        tw.program(function)(whole_floats(length))
+
+
+def test_a_plain_array_in_the_result_is_new_on_every_call():
+    function = tw.program(lambda x: (x, np.zeros(2, np.float32)))
+    function(TABLE)[1][:] = 5
+    assert not function(TABLE)[1].any()
+
+
 def test_an_array_that_the_function_made_cannot_carry_a_sum_into_the_next_call():
     def function(x):
         total = np.asarray(np.zeros(3), like=x)

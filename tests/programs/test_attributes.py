@@ -2,9 +2,11 @@
 
 import dataclasses
 import gc
+import logging
 import types
 import weakref
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,6 +99,27 @@ def test_a_rebound_attribute_records_again(change, way):
     assert model.runs == 2
     assert np.array_equal(after, model.plain(X))
     assert not np.array_equal(after, before)
+
+
+SETTINGS = SimpleNamespace(gain=2.0)
+LOG = logging.getLogger(__name__)
+
+
+def test_a_global_object_is_followed_and_a_logger_is_not(monkeypatch):
+    recordings = []
+
+    @tw.program
+    def function(x):
+        LOG.debug("recording")
+        recordings.append(None)
+        return x * SETTINGS.gain
+
+    x = np.ones(2, np.float32)
+    assert function(x)[0] == 2
+    logging.getLogger(f"{__name__}.another").setLevel(logging.INFO)
+    assert (function(x)[0], len(recordings)) == (2, 1)
+    monkeypatch.setattr(SETTINGS, "gain", 3.0)
+    assert function(x)[0] == 3
 
 
 def test_two_attributes_that_were_one_object():

@@ -87,6 +87,17 @@ def _reshape(trace: Trace, x: View, shape: Shape) -> View:
     return x.reshape([-1 if length < 0 else length for length in shape])
 
 
+def _ravel(trace: Trace, x: View) -> View:
+    """Unlike a reshape, it is a view only of dense values."""
+    flat = x.reshape((x.size,))
+    return flat if flat.has_dense_rows else trace.dense_copy(flat)
+
+
+def _copy(trace: Trace, x: Term | View) -> View:
+    x = terms.of(x)
+    return evaluate(trace, x, trace.temporary(x.shape, x.dtype))
+
+
 def _broadcast(trace: Trace, x: View, shape: Shape) -> View:
     if any(length < 0 for length in shape):
         raise ValueError(f"shape {shape} has a negative length")
@@ -125,6 +136,7 @@ GUARD = Operator("guard", _guard, is_guard=True)
 INDEX = on_views("index", lambda trace, x, index: x[index])
 TRANSPOSE = on_views("transpose", lambda trace, x, order: x.transpose(order))
 RESHAPE = on_views("reshape", _reshape)
+RAVEL = on_views("ravel", _ravel)
 BROADCAST = on_views("broadcast_to", _broadcast)
 
 ELEMENTWISE = {name: _elementwise(name, partial(elementwise.apply, name)) for name in elementwise.NAMES}
@@ -132,6 +144,7 @@ CAST = _elementwise("astype", _cast)
 STORE = on_views("store", _store, takes_terms=[1], writes=True)  # target[...] = value
 SUPERSEDE = _elementwise("store", _supersede)  # what that would leave in the target, as a new array
 
+COPY = on_views("copy", _copy, takes_terms=[0])  # in C order, where CAST keeps its operand's
 REDUCTIONS = {name: _reduction(name) for name in axes.NAMES}
 CUMSUM = on_views("cumsum", axes.cumsum)
 TAKE = on_views("take", indexing.take)

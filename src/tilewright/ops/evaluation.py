@@ -1,7 +1,8 @@
 """Launches a term: as the epilogue of the product that is in it, or else as one map kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from itertools import chain
 from typing import Any
 
 from tilewright.calls import Kind, Shape, Trace, View, broadcast_shapes, operation
@@ -84,7 +85,7 @@ def _is_stretched(shape: Shape, wider: Shape) -> bool:
 
 
 def _launch(trace: Trace, term: Term, out: View | None = None) -> View:
-    out = out or new_array(trace, term.shape, term.dtype, like=term)
+    out = out or new_array(trace, term.shape, term.dtype, like=[term])
     if term.operation == "array":
         trace.copy(out, term.source)
         return out
@@ -96,16 +97,25 @@ def _launch(trace: Trace, term: Term, out: View | None = None) -> View:
     return out
 
 
-def new_array(trace: Trace, shape: Shape, dtype: DType, like: Term) -> View:
-    """As in NumPy, its axes lie in memory like those of an array in the term that has them all."""
-    order = list(range(len(shape)))
-    arrays = [] if _sums_in(like) else [x.source for x in in_order(like) if x.operation == "array"]
-    for x in arrays:
-        if x.ndim == len(order) > 1 and not _is_stretched(x.shape, like.shape) and all(x.strides):
-            order.sort(key=lambda axis: -abs(x.strides[axis]))
-            break
-    array = trace.temporary([shape[axis] for axis in order], dtype)
-    return array if order == sorted(order) else array.transpose([order.index(axis) for axis in range(len(order))])
+def new_array(trace: Trace, shape: Shape, dtype: DType, like: Sequence[Term]) -> View:
+    """As in NumPy, its axes lie in memory like those of the terms' arrays, and in C order if any of those do."""
+    axes = list(range(len(shape)))
+    orders = chain.from_iterable(map(_memory_orders, like))
+    order = next(orders, axes)
+    if order == axes or axes in orders:
+        return trace.temporary(shape, dtype)
+    return trace.temporary([shape[axis] for axis in order], dtype).transpose(list(map(order.index, axes)))
+
+
+def _memory_orders(term: Term) -> Iterator[list[int]]:
+    """Of the arrays in the term that have all its axes. A product's sums are in C order."""
+    axes = range(len(term.shape))
+    if len(axes) < 2 or _sums_in(term):
+        yield list(axes)
+        return
+    for x in (part.source for part in in_order(term) if part.operation == "array"):
+        if x.ndim == len(axes) and not _is_stretched(x.shape, term.shape) and all(x.strides):
+            yield sorted(axes, key=[-abs(stride) for stride in x.strides].__getitem__)
 
 
 def _flattened(root: Term) -> tuple[Expression, dict[str, View], dict[str, Any]]:

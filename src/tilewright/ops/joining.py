@@ -28,7 +28,7 @@ def concatenate(trace: Trace, arrays: Sequence[Term | View], axis: int | None = 
     for part in parts:
         if len(part.shape) != len(first) or (part.shape[:axis], part.shape[axis + 1 :]) != (before, after):
             raise ValueError(f"arrays have shapes {first} and {part.shape}; only their axis {axis} may differ")
-    out = new_array(trace, (*before, sum(part.shape[axis] for part in parts), *after), dtype, like=parts[0])
+    out = new_array(trace, (*before, sum(part.shape[axis] for part in parts), *after), dtype, like=parts)
     start = 0
     for part in parts:
         evaluate(trace, part, out.restrided(part.shape, out.strides, start * out.strides[axis]))
@@ -67,7 +67,7 @@ def pad(
         raise ValueError(f"the widths are {widths}; each of {len(x.shape)} axes needs a pair that is not negative")
     filler = astype(value, x.dtype) if isinstance(value, Term | View) else constant(value, x.dtype)
     shape = tuple(before + extent + after for extent, (before, after) in zip(x.shape, widths, strict=True))
-    out = new_array(trace, shape, x.dtype, like=x)
+    out = new_array(trace, shape, x.dtype, like=[x])
     start = sum(before * stride for (before, _), stride in zip(widths, out.strides, strict=True))
     filled = out.restrided(x.shape, out.strides, start)
     evaluate(trace, x, filled)

@@ -66,8 +66,12 @@ class RecordedArray(RecordedOperand, NDArrayOperatorsMixin):
 
     sum, mean, prod, cumsum = map(_method, ("sum", "mean", "prod", "cumsum"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
-    astype, copy, clip, take = map(_method, ("astype", "copy", "clip", "take"))
+    astype, clip, take = map(_method, ("astype", "clip", "take"))
     ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
+
+    def copy(self) -> Any:
+        """In C order, unlike `np.copy`, so that a reshape of it is a view."""
+        return record(operators.COPY, self) if self.ndim > 1 else self.astype(self.dtype)
 
     def flatten(self) -> Any:
         return self.copy().ravel()
@@ -106,7 +110,10 @@ class RecordedArray(RecordedOperand, NDArrayOperatorsMixin):
         if {type(item) for item in items} & {RecordedArray, np.ndarray}:
             refuse("an assignment through a mask or an array of indices", "np.where chooses between arrays")
         value = np.asarray(value, self.dtype) if type(value) in (bool, int, float, list) else array_operand(value)
-        record(operators.STORE, record(operators.INDEX, self, items), value)
+        target = record(operators.INDEX, self, items)
+        if value.ndim > target.ndim:  # leading axes of one element are dropped
+            target = target[(None,) * (value.ndim - target.ndim)]
+        record(operators.STORE, target, value)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
@@ -118,6 +125,8 @@ class RecordedArray(RecordedOperand, NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (None,), **options: Any) -> Any:
         """Python's operators come here too."""
         name, target = ufunc.__name__, out[0]
+        if ufunc is np.divmod and method == "__call__" and not options and all(x is None for x in out):
+            return elementwise("floor_divide", *inputs), elementwise("remainder", *inputs)
         if method != "__call__" or (name not in operators.ELEMENTWISE and ufunc is not np.matmul):
             refuse(f"the NumPy function {name}" + ("" if method == "__call__" else f".{method}"))
         if options:
@@ -135,9 +144,10 @@ class RecordedArray(RecordedOperand, NDArrayOperatorsMixin):
     @property
     def _is_scalar(self) -> bool:
         """Whether NumPy would have given a scalar, which `+=` replaces and does not change."""
-        return not self.ndim and self._node.operator not in (operators.ARGUMENT, operators.INDEX)
+        return not self.ndim and self._node.operator not in _NEVER_SCALARS
 
 
+_NEVER_SCALARS = {operators.ARGUMENT, operators.INDEX, operators.RESHAPE, operators.TRANSPOSE}
 _KEEPING_AXES = {slice, type(None), type(Ellipsis)}
 
 

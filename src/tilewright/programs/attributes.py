@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
 from functools import partial
+from logging import Logger
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -15,24 +16,24 @@ import numpy as np
 
 from tilewright.calls import Source, tensors
 from tilewright.graph.nests import is_sequence
-from tilewright.programs.mentions import Mentions, closed_over, is_ours
+from tilewright.programs.mentions import Mentions, is_ours, named_by
 
 
 def has_attributes(thing: object) -> bool:
-    """Whether it is an object of the user's. Ours never change."""
-    if isinstance(thing, type | ModuleType | FunctionType | np.ndarray) or tensors.is_tensor(thing):
+    """Whether it is an object of the user's. Ours never change, and a logger leads to all the others."""
+    if isinstance(thing, type | ModuleType | FunctionType | Logger | np.ndarray) or tensors.is_tensor(thing):
         return False
     kind = type(thing)
     return kind is MethodType or (not is_ours(kind) and (kind.__dictoffset__ != 0 or hasattr(kind, "__slots__")))
 
 
 def owners_of(function: Callable[..., Any]) -> list[Any]:
-    """The objects that a function carries with it: the `self` of a method, or those that it closes over."""
+    """The objects that a function carries with it: the `self` of a method, or those that it names."""
     if isinstance(function, partial):
         return [*owners_of(function.func), *filter(has_attributes, (*function.args, *function.keywords.values()))]
     if isinstance(function, MethodType):
         return list(filter(has_attributes, [function.__self__]))
-    return list(filter(has_attributes, closed_over(function) if isinstance(function, FunctionType) else [function]))
+    return list(filter(has_attributes, named_by(function) if isinstance(function, FunctionType) else [function]))
 
 
 class Attributes:

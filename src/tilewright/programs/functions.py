@@ -105,7 +105,7 @@ def _reshape(a: Any, shape: Any) -> Any:
 
 @_numpy
 def _ravel(a: Any) -> Any:
-    return _reshape(a, a.size)
+    return record(operators.RAVEL, a)
 
 
 @_numpy

@@ -59,9 +59,9 @@ class Mentions:
         self.add(getattr(function, "__wrapped__", None))
         if function.__code__ in self._codes or function.__globals__.get("__name__", "").startswith("tilewright."):
             return
-        names = self._add_code(function.__code__)
-        named = [function.__globals__[name] for name in names if name in function.__globals__]
-        for thing in (*named, *closed_over(function)):
+        self._codes.add(function.__code__)
+        self.names |= _names_in(function.__code__)
+        for thing in named_by(function):
             if isinstance(thing, ModuleType | type | FunctionType) and _package_of(thing) in _LIBRARIES:
                 continue
             if isinstance(thing, ModuleType):
@@ -69,15 +69,15 @@ class Mentions:
             else:
                 self.add(thing)
 
-    def _add_code(self, code: CodeType) -> set[str]:
-        self._codes.add(code)
-        names = {*code.co_names, *(constant for constant in code.co_consts if type(constant) is str)}
-        self.names |= names
-        return names.union(*map(self._add_code, filter(inspect.iscode, code.co_consts)))
+
+def _names_in(code: CodeType) -> set[str]:
+    names = {*code.co_names, *(constant for constant in code.co_consts if type(constant) is str)}
+    return names.union(*map(_names_in, filter(inspect.iscode, code.co_consts)))
 
 
-def closed_over(function: FunctionType) -> list[Any]:
-    values = []
+def named_by(function: FunctionType) -> list[Any]:
+    """The values of the globals that it may read, and of the names that it closes over."""
+    values = [function.__globals__[name] for name in sorted(_names_in(function.__code__) & function.__globals__.keys())]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # the name is not bound yet
             values.append(cell.cell_contents)

@@ -11,12 +11,14 @@ from tilewright.calls import ARRAY, BITS, INTEGER, OPERAND, OUTPUT, REAL, Bindab
 from tilewright.calls.kinds import OPTION
 from tilewright.calls.operation import Callee, Operation, intercepted, rebuilt
 from tilewright.calls.symbols import is_constant
+from tilewright.dtypes import BY_NAME
 from tilewright.graph import Builder, Graph, Node, Operator
 from tilewright.graph.nests import holds, is_sequence, mapped
-from tilewright.graph.operators import GUARD, of_operation, of_python
+from tilewright.graph.operators import COPY, GUARD, of_operation, of_python
 from tilewright.ops.factors import Codes, Prepacked
 from tilewright.ops.operand import Operand
 from tilewright.programs.arrays import RecordedArray
+from tilewright.programs.held import HeldArrays
 from tilewright.programs.lengths import Length, as_numbers
 from tilewright.programs.values import Recorded, RecordedObject
 
@@ -33,6 +35,7 @@ _STAND_INS: dict[Callable[..., Any], tuple[type, ...]] = {
 class Recording:
     def __init__(self, trace: Trace, values: Sequence[Any]) -> None:
         self._builder = Builder(trace, values)
+        self._held = HeldArrays()
         self.is_open = True
 
     def record(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Graph:
@@ -41,14 +44,17 @@ class Recording:
         stand_ins = {id(self._builder.values[node]): self._seen(node) for node in graph.arguments}
         try:
             given = mapped(lambda leaf: stand_ins.get(id(leaf), leaf), arguments)
-            graph.result = mapped(self._unwrapped, intercepted(self._intercept, partial(function, *given)))
+            graph.result = mapped(self._returned, intercepted(self._intercept, partial(function, *given)))
+            self._held.require_unchanged()
         finally:
             self.is_open = False
             self._builder.values.clear()  # a value that the function kept must not keep the call's arrays
+            self._held.clear()
         return graph
 
     def take(self, operator: Operator, *operands: Any) -> Any:
         """Add a node, and give what the function gets for it."""
+        self._held.note(operands)
         return self._seen(self._builder.add(operator, *mapped(self._unwrapped, operands)))
 
     def guard(self, length: Length | Node, expected: Any) -> Any:
@@ -72,6 +78,11 @@ class Recording:
             return Length(self, node)
         # A lowering may have made a plain number of a length, under a guard that other calls do not meet.
         return self.guard(node, value) if isinstance(value, int) else value
+
+    def _returned(self, leaf: Any) -> Any:
+        """A plain array is copied, or else all calls would give the same one, with what callers have done to it."""
+        is_plain = type(leaf) is np.ndarray and leaf.dtype.isnative and leaf.dtype.name in (*BY_NAME, "bool")
+        return self._builder.add(COPY, leaf) if is_plain else self._unwrapped(leaf)
 
     def _unwrapped(self, leaf: Any) -> Any:
         if not isinstance(leaf, Recorded):
