@@ -6,8 +6,11 @@ y = x @ w                                        # (..., K) floats -> (..., N) f
 
 from typing import TYPE_CHECKING, Any
 
+from tilewright.forks import import_late, import_uncollected
+
+import_uncollected("tilewright.programs")  # and with it nearly all that follows
+
 from tilewright import ops
-from tilewright.forks import import_late
 from tilewright.ops import *
 from tilewright.programs import profile as profile
 from tilewright.programs import program as program

@@ -43,17 +43,20 @@ def undivided(work: Callable[[], T]) -> T:
 @cache
 def import_late(name: str) -> ModuleType:
     """For a module that is imported when first needed, and so perhaps while other threads run."""
-    return undivided(partial(_import_uncollected, name))
+    return undivided(partial(import_uncollected, name))
 
 
-def _import_uncollected(name: str) -> ModuleType:
+def import_uncollected(name: str) -> ModuleType:
     """What an import makes stays alive, and searching that for garbage again and again takes a fifth of its time."""
     was_collecting = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         return importlib.import_module(name)
     finally:
         if was_collecting:
+            if not gc.get_freeze_count():  # else the application has frozen objects, which must stay so
+                gc.freeze()
+                gc.unfreeze()  # all are now in the oldest generation, without a search
             gc.enable()
 
 

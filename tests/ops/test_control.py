@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -85,3 +86,10 @@ def test_a_container_quota_limits_the_default(controllers, group, quota, threads
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert host.usable_cores(tmp_path) == threads
+
+
+@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])
+def test_an_import_leaves_the_garbage_collector_as_it_was(setting):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
+    code = f"import gc; {setting}; before = {state}; import tilewright as tw; tw.nn; assert {state} == before"
+    subprocess.run([sys.executable, "-c", code], check=True)
