@@ -61,7 +61,7 @@ def quality_table(
         if LLAMA_CPP in prepared:
             figures[f"file of {LLAMA_CPP}"] = Figure(gguf_file(name, KINDS[label]).stat().st_size / _MIB, "{:.0f} MiB")
         for (kind, ids), (who, logits) in product(texts.items(), prepared.items()):
-            found = log_softmax(logits(ids))  # type: ignore[call-arg]
+            found = log_softmax(logits(ids))
             figures[f"KL of {who}, {kind}"] = Figure(divergence(expected[kind], found), "{:.4f}")
             if (kind, who) == ("prose", OURS):
                 figures["perplexity"] = Figure(perplexity(found, ids) / perplexity(expected[kind], ids) - 1, "{:+.2%}")
