@@ -9,7 +9,7 @@ from tilewright.dtypes import Array, f16, f32, i8
 from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.ops import Packed, Quantized, pack, quantize
 from tilewright.ops.feedback import Moments as Moments
-from tilewright.ops.quantized import fed_back
+from tilewright.ops.quantizer import fed_back
 
 # The short names of formats, which users give and saved PyTorch models hold. "half" is 16-bit floats of either kind.
 Mode: TypeAlias = Literal["row", "group", "float", "rotated", "half"]

@@ -45,7 +45,7 @@ def own_texts(decoder: Decoder, announce: Announce) -> list[list[int]]:
         prefixes = [runner.new_prefix() for _ in range(_TOGETHER)]
         firsts = rng.integers(vocabulary, size=_TOGETHER).tolist()
         if decoder._found_tokenizer:
-            firsts[::4] = [decoder._tokenizer.ids(next(words), framed=False)[0] for _ in firsts[::4]]
+            firsts[::4] = [[*decoder._tokenizer.ids(next(words), framed=False), other][0] for other in firsts[::4]]
         batch = [[*_opening(decoder), first] for first in firsts]
         while len(batch[0]) < length:
             ends = tw.nn.softmax(runner.logits(list(map(Request, prefixes, batch)))).cumsum(-1)

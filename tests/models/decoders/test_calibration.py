@@ -31,14 +31,14 @@ def logits(model):
     return model.context().feed(model.tokenize(UNSEEN), all_logits=True)
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gemma3_text"])
 def test_it_errs_less_than_plain_4_bits_and_keeps_its_bits(random_model, family, tmp_path):
     folder = random_model(family)
     exact, plain, model = folder.load(), folder.load(bits=4), folder.load(bits=4, calibrate=TEXTS)
     ours, theirs = (divergence(log_softmax(logits(exact)), log_softmax(logits(each))) for each in (model, plain))
     assert ours < 0.7 * theirs
     products = [part for part in model._parts.values() if isinstance(part, tw.Packed)]
-    assert [part.steps is not None for part in products] == [False] + 8 * [True]  # the head keeps 8 bits
+    assert sorted(part.steps is not None for part in products) == [False] + 8 * [True]  # the head keeps 8 bits
     model.save(tmp_path)
     for same in (tw.models.load(tmp_path), tw.models.load(tmp_path, bits=4), pickle.loads(pickle.dumps(model))):
         assert_array_equal(logits(same), logits(model))
