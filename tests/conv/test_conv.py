@@ -115,6 +115,21 @@ def test_named_paddings(padding, pair):
     np.testing.assert_array_equal(tw.nn.conv(x, weight, stride=2, padding=padding), want)
 
 
+def test_gathering_a_window_spoils_no_other(vector_isa):
+    """Each window is whole cache lines, and each of its lines of taps ends within a vector."""
+    rng = np.random.default_rng(0)
+    x, weight = (rng.integers(1, 9, shape).astype(np.float32) for shape in ((1, 9, 20, 3), (8, 3, 4, 4)))
+    for channels, size in ((3, 4), (1, 4), (3, 2)):
+        some, weights = x[..., :channels].copy(), weight[:, :channels, :size, :size]
+        want = reference.float_conv(some, weights, [(1, 1, 1, 1)] * 2)
+        np.testing.assert_array_equal(tw.nn.conv(some, weights, padding=1), want)
+
+
+def test_an_empty_batch_of_integers_meets_a_pointwise_filter():
+    x, weight = np.zeros((0, 5, 7, 3), np.uint8), np.ones((4, 3, 1, 1), np.int8)
+    assert tw.nn.integer_conv(x, weight, x_zero=3).shape == (0, 5, 7, 4)
+
+
 @pytest.mark.parametrize("bits", [None, 8])
 def test_an_empty_batch_gives_an_empty_result(bits):
     x, weight = floats(LAYERS["first"])

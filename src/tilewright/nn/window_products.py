@@ -117,7 +117,8 @@ def _launch(
 
     a = in_two_axes(source.pop("a"))
     a = a[None] if is_tall else a[:, None]
-    if is_tall and all(axis.size == axis.stride == 1 for axis in axes) and a.shape[2:4] == in_two_axes(out).shape[1:3]:
+    are_pixels = all(axis.size == axis.stride == 1 for axis in axes) and a.shape[2:4] == in_two_axes(out).shape[1:3]
+    if is_tall and are_pixels and images > 0:
         a, axes = _as_one_line(a, axes)
     by_image = {name: x.reshape((matrices, 1, images)) for name, x in source.items()}
     if a.shape[1] != images:  # calibrated integers then have one padding, which is never used
