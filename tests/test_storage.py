@@ -363,6 +363,12 @@ def test_empty_matrices_cannot_ask_for_memory(path, count, columns):
         tw.load(path)
 
 
+def test_an_empty_filters_groups_count_as_the_panels_that_they_take(path):
+    filter = tw.nn.pack_filter(np.zeros((2**14, 0, 1), np.float32), groups=2**14)
+    with pytest.raises(ValueError, match="'a' is an empty Packed of shape"):
+        tw.save(path, {"a": filter})
+
+
 def test_what_would_not_load_is_not_saved(path):
     with pytest.raises(ValueError, match="'b' is an empty Packed of shape"):
         tw.save(path, dict.fromkeys("ab", tw.pack(np.zeros((0, 2**20), np.float32))))

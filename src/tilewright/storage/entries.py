@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.calls.arrays import as_array, listed
 from tilewright.dtypes import BY_NAME, Array
+from tilewright.isa.records import MAX_TILE_COLUMNS
 from tilewright.nn.filters import Filter
 from tilewright.ops import Packed, Quantized, pack, stored
 
@@ -98,7 +99,8 @@ def limit_empties(entries: Mapping[str, Entry]) -> None:
     for name, entry in entries.items():
         shape = entry.shape
         is_packed = entry.packed is not None or "window" in entry.keys
-        if is_packed and 0 in shape and (total := total + sum(shape)) > _EMPTY_SIZES:
+        spread = abs(entry.keys.get("groups", 0)) * MAX_TILE_COLUMNS  # each group of a filter starts a panel
+        if is_packed and 0 in shape and (total := total + sum(shape) + spread) > _EMPTY_SIZES:
             raise ValueError(
                 f"{name!r} is an empty Packed of shape {shape}; in one file, their sizes may add up to {_EMPTY_SIZES}"
             )
