@@ -49,7 +49,7 @@ def layout(kind):
 
 
 LISTED = {"added_tokens_decoder": {"90": {"content": "<|im_start|>", "special": True}, "91": {"content": "<new>"}}}
-BERTS = ("LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
+BERTS = ("LayoutLM", "Lxmert", "MobileBert", "SqueezeBert", "ConvBert", "DPRContextEncoder", "DPRQuestionEncoder")
 CASES = [
     ("bert", "vocab.txt", {}, {}),
     ("bert", "vocab.txt", {"do_lower_case": False}, {"added_tokens.json": {"<new>": 90}}),

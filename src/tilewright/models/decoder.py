@@ -141,6 +141,8 @@ class Decoder(Model):
         return [answer.completion() for answer in answers]
 
     def _new_answer(self, prompt: list[int], options: Options) -> Answer:
+        if self._defaults.refusal:
+            raise ValueError(f"{self._files.name} cannot generate, because of {self._defaults.refusal}")
         if not (prompt := prompt or self._defaults.start_ids):
             raise ValueError("the prompt is empty, and the model has no token to begin a text with")
         if len(prompt) > self.max_length:

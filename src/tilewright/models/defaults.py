@@ -46,6 +46,7 @@ class Defaults:
     suppressed: list[int] = field(default_factory=list)
     suppressed_first: list[int] = field(default_factory=list)  # as an answer's first token
     penalty_window: int = 0  # how many of the latest tokens `repetition_penalty` looks at, or 0 for all
+    refusal: str = ""  # a setting that we cannot follow. It stops only generation, since logits do not depend on it.
 
     @classmethod
     def read(cls, files: Files) -> Self:
@@ -60,15 +61,18 @@ class Defaults:
             return cls(starts[:1], ends)
 
         settings = config if files.text(_FILE) is None else generation
-        defaults = cls(
-            starts[:1],
-            ends,
-            _options(settings),
-            _ids(settings, "suppress_tokens"),
-            _ids(settings, "begin_suppress_tokens"),
-            settings.size("gguf_penalty_window", 0),
-        )
-        settings.account(SETTINGS)
+        try:
+            defaults = cls(
+                starts[:1],
+                ends,
+                _options(settings),
+                _ids(settings, "suppress_tokens"),
+                _ids(settings, "begin_suppress_tokens"),
+                settings.size("gguf_penalty_window", 0),
+            )
+            settings.account(SETTINGS)
+        except ValueError as error:  # a saved model keeps the cause, and not the folder's path
+            defaults = cls(starts[:1], ends, refusal=str(error).removeprefix(f"{files.name}/"))
         files.keep(_AS_READ, asdict(defaults))
         return defaults
 

@@ -48,6 +48,7 @@ ENCODER_TENSORS = Ledger(
         r"((discriminator|generator)_predictions|generator_lm_head|head\.(dense|norm))\..+|decoder\.(weight|bias)": (
             "a head for pretraining"
         ),
+        r"(electra\.)?embeddings_project\..+": "ELECTRA's larger checkpoints hold it, though there is nothing to widen",
         r"((\w+\.)?pooler\.dense|(pre_)?classifier|qa_outputs)\..+": "part of a head that the config does not name",
     }
 )

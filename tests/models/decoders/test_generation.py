@@ -66,10 +66,14 @@ def test_the_models_own_filters_and_stop_strings_are_defaults(reciting):
     assert decoder.generate("Go", temperature=99, top_k=300, max_tokens=3, seed=0) != " one two three"
 
 
-@pytest.mark.parametrize("settings", [{"num_beams": 4}, {"no_repeat_ngram_size": 3}, {"top_p": 7}], ids=str)
-def test_a_setting_of_generation_that_we_lack_is_refused(reciting, settings):
-    with pytest.raises(ValueError, match=rf"generation_config\.json: {next(iter(settings))} "):
-        reciting("EN").edit("generation_config.json", **settings).load()
+@pytest.mark.parametrize("settings", [{"num_beams": 4}, {"forced_eos_token_id": 2}, {"top_p": 7}], ids=str)
+def test_a_setting_of_generation_that_we_lack_stops_only_generation(reciting, settings):
+    decoder = reciting("EN").edit("generation_config.json", **settings).load()
+    assert decoder.context().feed([1]).shape == (300,)
+    for same in (decoder, pickle.loads(pickle.dumps(decoder))):
+        for call, prompt in ((same.generate, "Go"), (same.generate, ["Go"]), (same.stream, "Go")):
+            with pytest.raises(ValueError, match=rf"because of generation_config\.json: {next(iter(settings))} "):
+                call(prompt)
 
 
 def test_biases_and_penalties_follow_their_formula(decoder):

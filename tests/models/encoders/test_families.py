@@ -83,6 +83,20 @@ def test_settings(checkpoint, compare, family, head, settings):
     compare(checkpoint(family, head, **settings))
 
 
+def test_electras_unused_projection_is_passed_over(checkpoint, compare):
+    folder = checkpoint("electra", "ForPreTraining", embedding_size=80)
+    tensors = load_file(file := folder / "model.safetensors")
+    unused = {"weight": np.ones((80, 80), np.float32), "bias": np.ones(80, np.float32)}
+    save_file(tensors | {f"electra.embeddings_project.{name}": x for name, x in unused.items()}, file)
+    compare(folder)
+
+
+def test_a_family_that_cannot_see_both_ways_is_not_run_one_way(checkpoint, edit):
+    edit((folder := checkpoint("qwen3")) / "config.json", use_bidirectional_attention=True)
+    with pytest.raises(ValueError, match="use_bidirectional_attention is true, which is not supported"):
+        tw.models.load(folder)
+
+
 def test_modernberts_first_configs(checkpoint, compare, edit):
     old = {"global_rope_theta": 50, "local_rope_theta": 9, "global_attn_every_n_layers": 3}
     edit((folder := checkpoint("modernbert")) / "config.json", rope_parameters=None, layer_types=None, **old)

@@ -24,6 +24,8 @@ class OfDecoder(Network):
         self.longest = decoder.max_length
         self.trailing_id = config.get("pad_token_id", int, None)
         self._is_causal = config.flag("is_causal", True) and decoder.is_causal
+        if self._is_causal:  # of these families only Gemma knows the key, and others set it for code of their own
+            config.choice("use_bidirectional_attention", [False], False)
         self._token_bias = config.flag("token_classification_bias", True)
 
     def forward(self, ids: Any, positions: Any, types: Any, lengths: Any, *, first_only: bool = False) -> Any:

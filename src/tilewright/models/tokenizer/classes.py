@@ -75,8 +75,9 @@ _ROBERTA = TokenizerClass("BPE", _byte_level, _ANGLED, _ROBERTA_FRAME)
 _GPT2 = TokenizerClass("BPE", _byte_level, _roles(bos=_END, eos=_END, unk=_END))
 CLASSES = {
     **dict.fromkeys(("TokenizersBackend", "PreTrainedTokenizer", "BloomTokenizer"), GENERIC),
-    **dict.fromkeys(("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"), BERT),
+    **dict.fromkeys(("BertTokenizer", "ConvBertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"), BERT),
     **dict.fromkeys(("LayoutLMTokenizer", "LxmertTokenizer", "MobileBertTokenizer", "SqueezeBertTokenizer"), BERT),
+    **dict.fromkeys(("DPRContextEncoderTokenizer", "DPRQuestionEncoderTokenizer", "DPRReaderTokenizer"), BERT),
     **dict.fromkeys(("XLMRobertaTokenizer", "CamembertTokenizer"), _XLM_ROBERTA),
     "MPNetTokenizer": TokenizerClass("WordPiece", _wordpiece, _ANGLED | _roles(unk="[UNK]"), _ROBERTA_FRAME),
     **dict.fromkeys(("RobertaTokenizer", "BartTokenizer", "LongformerTokenizer"), _ROBERTA),
