@@ -53,6 +53,7 @@ BERTS = ("LayoutLM", "Lxmert", "MobileBert", "SqueezeBert", "ConvBert", "DPRCont
 CASES = [
     ("bert", "vocab.txt", {}, {}),
     ("bert", "vocab.txt", {"do_lower_case": False}, {"added_tokens.json": {"<new>": 90}}),
+    ("electra", "vocab.txt", {"tokenizer_class": "ConvBertTokenizer"}, {}),
     ("distilbert", "wordpiece", {}, {"special_tokens_map.json": {"cls_token": "<s>"}}),
     ("electra", "wordpiece", {"strip_accents": False, **LISTED}, {}),
     ("mpnet", "wordpiece", {}, {}),

@@ -35,6 +35,11 @@ def _wordpiece(spec: Spec, settings: Config, roles: Mapping[str, str]) -> Spec:
     return specs.wordpiece(spec["model"]["vocab"], roles["unk_token"], usual | bert_options(settings))
 
 
+def _convbert(spec: Spec, settings: Config, roles: Mapping[str, str]) -> Spec:
+    """BERT's, except that transformers keeps the steps of a file that has any."""
+    return spec if spec.get("pre_tokenizer") else _wordpiece(spec, settings, roles)
+
+
 def _unigram(spec: Spec, settings: Config, roles: Mapping[str, str]) -> Spec:
     spaces = specs.metaspace("always" if settings.flag("add_prefix_space", True) else "never", split=True)
     words = {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, spaces]}
@@ -75,9 +80,10 @@ _ROBERTA = TokenizerClass("BPE", _byte_level, _ANGLED, _ROBERTA_FRAME)
 _GPT2 = TokenizerClass("BPE", _byte_level, _roles(bos=_END, eos=_END, unk=_END))
 CLASSES = {
     **dict.fromkeys(("TokenizersBackend", "PreTrainedTokenizer", "BloomTokenizer"), GENERIC),
-    **dict.fromkeys(("BertTokenizer", "ConvBertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"), BERT),
+    **dict.fromkeys(("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer"), BERT),
     **dict.fromkeys(("LayoutLMTokenizer", "LxmertTokenizer", "MobileBertTokenizer", "SqueezeBertTokenizer"), BERT),
     **dict.fromkeys(("DPRContextEncoderTokenizer", "DPRQuestionEncoderTokenizer", "DPRReaderTokenizer"), BERT),
+    "ConvBertTokenizer": TokenizerClass("WordPiece", _convbert, _SQUARE, _BERT_FRAME),
     **dict.fromkeys(("XLMRobertaTokenizer", "CamembertTokenizer"), _XLM_ROBERTA),
     "MPNetTokenizer": TokenizerClass("WordPiece", _wordpiece, _ANGLED | _roles(unk="[UNK]"), _ROBERTA_FRAME),
     **dict.fromkeys(("RobertaTokenizer", "BartTokenizer", "LongformerTokenizer"), _ROBERTA),
