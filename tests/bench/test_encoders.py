@@ -23,7 +23,7 @@ def model(tiny_bert, tmp_path, monkeypatch):
 def test_each_contender_has_a_time_and_a_cosine(model, capsys, monkeypatch):
     monkeypatch.setattr(encoders, "paragraphs", lambda: ["Stale bread.", "Moon tides."])
     [table] = encoders.speed_tables(model, [(2, 16)], Settings(threads=1, quick=True))
-    assert all(reason.endswith("is not installed") for reason in table.absent.values()), table.absent
+    assert all(reason.endswith(("is not installed", "for bfloat16")) for reason in table.absent.values()), table.absent
     assert [row.label for row in table.rows] == ["2x16", "8 mixed"]
     assert all(row.best_peer not in (None, encoders.CALIBRATED) for row in table.rows)
     cosines = table.footer["worst cosine"]

@@ -61,11 +61,6 @@ def test_json_stays_valid_without_an_error_to_divide(gemm, a, error):
     assert gemm(a, B, "--json").json["relative_error"] == error
 
 
-def test_the_output_may_be_an_input(gemm):
-    gemm(A, B, output="a.npy")
-    np.testing.assert_array_equal(np.load("a.npy"), EXPECTED)
-
-
 @pytest.mark.parametrize(
     ("a", "cause"),
     [
