@@ -150,10 +150,11 @@ def tile_faults(tile, assembly):
         spills = [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]
         if len(spills) > 2 * in_memory:
             yield f"an inner loop spills: {spills[:3]}"
-    full = max(loops, key=dots, default=[])  # for stepped weights it is half as tall, so half as many dots share a load
+    full = max(loops, key=dots, default=[])
+    is_low = tile.recipe.vector_rows < tiling.rows  # so fewer dots share a load
     if dots(full) < tile.recipe.vector_rows * tiling.columns // tiling.dot.lanes * tiling.step // tiling.dot.depth:
         yield f"no loop has a whole step of {tiling.dot.name}"
-    elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + tile.recipe.weights.stepped):
+    elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + is_low):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
     narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
     if narrow and tile.isa.target.vector_bytes == 64:

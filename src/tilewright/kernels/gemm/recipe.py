@@ -111,7 +111,7 @@ class Recipe:
     @property
     def takes_plain_rows(self) -> bool:
         """Whether packing would only copy the rows, so that a tile can read them where they are."""
-        return self.inputs == Format(f32) and not self.weights.offsets
+        return self.inputs == Format(f32) and self.tiling.dot.a is f32 and not self.weights.offsets
 
     @property
     def has_starts(self) -> bool:
