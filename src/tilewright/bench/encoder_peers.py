@@ -152,9 +152,11 @@ def _export(model: str, path: Path) -> None:
                 x = layer.output(layer.intermediate(x), x)
             return x
 
-    ids, mask = map(torch.from_numpy, padded([[1] * 200, [1] * 8]))  # so that no mask or window is traced as absent
+    plain = Plain().eval()
+    length = min(200, plain.bert.config.max_position_embeddings)  # so that no mask or window is traced as absent
+    ids, mask = map(torch.from_numpy, padded([[1] * length, [1] * 8]))
     torch.onnx.export(
-        Plain().eval(),
+        plain,
         (ids, mask),
         path,
         input_names=["ids", "mask"],

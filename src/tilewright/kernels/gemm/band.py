@@ -136,8 +136,6 @@ class Band:
 
     def at(self, dot: Dot, row: Value | int, k: Value | int) -> Pointer:
         """Where `dot` finds that row's values from `k` on, which is a multiple of its depth."""
-        if self.plain:
-            return self.plain.as_dense(dot.a).at(row, k)
         layout = self.layout
         rows = self.base.skip(layout.rows_start).view(dot.a)
         stride = layout.row_stride

@@ -46,6 +46,9 @@ class InnerLoop:
         self.weights = weights
         self.fn = band.base.fn
         self.new_tile = partial(Tile, self.fn, tiling.dot, shape)
+        # Left to itself, LLVM works out each plain row's address from the one before, in every iteration.
+        addresses = (self.fn.opaque(band.plain.at(i).address, "r") for i in range(self.height) if band.plain)
+        self.plain_rows = [Pointer.at(address, tiling.dot.a) for address in addresses]
         self.is_full = shape == (tiling.rows, tiling.columns)
         self.unroll = tiling.unroll if self.is_full or self.height <= 2 else 1
         self.reads_streams = tiling.streams > 1 and tiling.dot.acc is i32 and not (prefetcher or recipe.k_block)
@@ -115,7 +118,7 @@ class InnerLoop:
 
     def _iterate(self, tiles: list[Tile], dot: Dot, block: KBlock, done: Value, length: int) -> None:
         """`length` values from `done` on within the block."""
-        places = {i: self.band.at(dot, i, block.first + done) for i in tiles[0].rows}
+        places = {i: self._row(dot, i, block.first + done) for i in tiles[0].rows}
         tiling = self.tiling
         if self.recipe.weights.stepped and dot is tiling.dot and self.isa.nibbles and self.isa.nibbles.carry:
             tiling = self.isa.nibbles  # indices are nibbles, so its dot suits them
@@ -147,6 +150,9 @@ class InnerLoop:
             tiles[step % len(tiles)].step(partial(a, k=k), partial(self._operand, dot, group, inside), dot=dot)
             if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
                 self.fn.barrier()
+
+    def _row(self, dot: Dot, row: int, k: Value) -> Pointer:
+        return self.plain_rows[row] + k if self.plain_rows else self.band.at(dot, row, k)
 
     def _extra_steps(self, tile: Tile, block: KBlock) -> None:
         """What packing took out of the rows, so that no step would saturate: see `excess.py`."""
