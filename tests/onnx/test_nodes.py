@@ -17,8 +17,8 @@ LOOSER = {
     r"logsoftmax_small_log_probability.*expanded": (1e-3, 1e-3),  # these graphs take the log of a sum that is 1.0
 }
 RANDOM = r"bernoulli"
-# Here ONNX's expected values differ from those of PyTorch and of ONNX Runtime, and ours are ONNX Runtime's.
-DISPUTED = r"resize_downsample_scales_\w+_align_corners|averagepool_3d_dilations_large_\w+_is_1_ceil_mode_is_True"
+# Here ONNX's expected values differ from ONNX Runtime's, which are ours too.
+DISPUTED = r"averagepool_3d_dilations_large_\w+_is_1_ceil_mode_is_True"
 
 
 @pytest.fixture(scope="module")

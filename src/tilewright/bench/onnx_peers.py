@@ -41,6 +41,7 @@ def calibrated_file(name: str, path: Path, samples: Callable[[], Sequence[Feed]]
     """ONNX Runtime's calibrated int8, as QuantizeLinear and DequantizeLinear nodes."""
 
     def convert(out: Path) -> None:
+        import onnx
         from onnxruntime import quantization
 
         class Reader:
@@ -50,7 +51,10 @@ def calibrated_file(name: str, path: Path, samples: Callable[[], Sequence[Feed]]
                 return next(self.feeds, None)
 
         simple = out.with_name("simple.onnx")
-        quantization.quant_pre_process(path, simple, skip_symbolic_shape=True)
+        model = onnx.load(path)
+        if model.opset_import[0].version < 13:  # which brought scales by channel
+            model = onnx.version_converter.convert_version(model, 13)
+        quantization.quant_pre_process(model, simple, skip_symbolic_shape=True)
         options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(simple, out, Reader(), **options)
         simple.unlink()

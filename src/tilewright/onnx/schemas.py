@@ -29,7 +29,7 @@ class _Formal(NamedTuple):
 class Schema:
     """Reading one from ONNX's library takes far longer than checking a node, so each is read once."""
 
-    def __init__(self, schema: OpSchema) -> None:
+    def __init__(self, schema: Any) -> None:
         self._source = schema
         self.has_function = schema.has_function or schema.has_context_dependent_function
         self.defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
@@ -60,9 +60,9 @@ class Schema:
 
     def function(
         self, opset: int, node: onnx.NodeProto, attributes: Mapping[str, Any], types: Sequence[onnx.TypeProto]
-    ) -> onnx.FunctionProto | None:
+    ) -> Any:
         """The operator in terms of others, if ONNX can say that for these attributes and types."""
-        source: Any = self._source
+        source = self._source
         fitted = source.context_dependent_function_opset_versions
         versions = fitted or source.function_opset_versions
         if not versions:

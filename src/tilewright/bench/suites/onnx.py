@@ -93,7 +93,7 @@ class _Case:
 
     def with_8_bits(self, threads: int) -> Row:
         name, path = self.name, self.path
-        starts = {
+        starts: dict[str, Any] = {
             OURS: partial(_ours, path, bits=8),
             "ONNX Runtime dynamic": lambda: peers.onnxruntime(peers.dynamic_file(name, path), threads),
             "OpenVINO dynamic": partial(peers.dynamic_openvino, name, path, threads),

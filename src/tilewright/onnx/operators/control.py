@@ -44,7 +44,7 @@ def Scan(
 ) -> list[Array]:
     own, captured = _split(inputs, len(inputs) - len(body.captured))
     carried, scanned = _split(own, len(own) - num_scan_inputs)
-    ways = itertools.zip_longest(scanned, scan_input_axes, scan_input_directions, fillvalue=0)
+    ways: Any = itertools.zip_longest(scanned, scan_input_axes, scan_input_directions, fillvalue=0)
     rows = []
     for items in zip(*(np.moveaxis(x, axis, 0)[:: -1 if is_back else 1] for x, axis, is_back in ways), strict=True):
         carried, results = _split(body(*carried, *map(np.asarray, items), *captured), len(carried))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,16 +33,19 @@ def _log_sum_exp(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     return total if keepdims else np.squeeze(total, axes)
 
 
-def _sum(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    return np.sum(widened(x), axes, keepdims=keepdims)
+def _reduced(function: Callable[..., Tensor], x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return function(widened(x), axes, keepdims=keepdims)
+
+
+_sum = partial(_reduced, np.sum)
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceSum": _sum,
-    "ReduceProd": lambda x, axes, keepdims: np.prod(x, axes, keepdims=keepdims),
-    "ReduceMax": lambda x, *options: _extreme("max", x, *options),
-    "ReduceMin": lambda x, *options: _extreme("min", x, *options),
-    "ReduceMean": lambda x, axes, keepdims: np.mean(x, axes, keepdims=keepdims),
+    "ReduceProd": partial(_reduced, np.prod),
+    "ReduceMax": partial(_extreme, "max"),
+    "ReduceMin": partial(_extreme, "min"),
+    "ReduceMean": partial(_reduced, np.mean),
     "ReduceL1": lambda x, *options: _sum(abs(x), *options),
     "ReduceL2": lambda x, *options: np.sqrt(_sum(np.square(widened(x)), *options)),
     "ReduceSumSquare": lambda x, *options: _sum(np.square(widened(x)), *options),

@@ -57,20 +57,20 @@ def _generator(seed: float | None) -> np.random.Generator:
 
 
 @random
-def RandomNormal(*, shape: Any, mean: float = 0.0, scale: float = 1.0, seed: Any = None, dtype: int = 1) -> Array:
+def RandomNormal(*, shape: Any, mean: float = 0.0, scale: float = 1.0, seed: Any = None, dtype: int = 1) -> Any:
     return _generator(seed).normal(mean, scale, shape)
 
 
 @random
-def RandomUniform(*, shape: Any, low: float = 0.0, high: float = 1.0, seed: Any = None, dtype: int = 1) -> Array:
+def RandomUniform(*, shape: Any, low: float = 0.0, high: float = 1.0, seed: Any = None, dtype: int = 1) -> Any:
     return _generator(seed).uniform(low, high, shape)
 
 
 @random
-def RandomNormalLike(x: Array, *, mean: float = 0.0, scale: float = 1.0, seed: Any = None, dtype: int = 0) -> Array:
+def RandomNormalLike(x: Array, *, mean: float = 0.0, scale: float = 1.0, seed: Any = None, dtype: int = 0) -> Any:
     return RandomNormal(shape=x.shape, mean=mean, scale=scale, seed=seed)
 
 
 @random
-def RandomUniformLike(x: Array, *, low: float = 0.0, high: float = 1.0, seed: Any = None, dtype: int = 0) -> Array:
+def RandomUniformLike(x: Array, *, low: float = 0.0, high: float = 1.0, seed: Any = None, dtype: int = 0) -> Any:
     return RandomUniform(shape=x.shape, low=low, high=high, seed=seed)

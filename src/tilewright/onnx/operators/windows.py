@@ -197,7 +197,7 @@ def Resize(
 ) -> Tensor:
     if opset < 11:  # it had no roi, and one way to map coordinates
         scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
-    options = {
+    options: dict[str, Any] = {
         "mode": mode,
         "coordinates": coordinate_transformation_mode,
         "rounding": nearest_mode,
@@ -205,14 +205,18 @@ def Resize(
         "exclude_outside": bool(exclude_outside),
         "antialias": bool(antialias) and mode != "nearest",
     }
-    name, given, same = ("size", sizes, list(x.shape)) if sizes else ("scale", as_numbers(scales), [1.0] * x.ndim)
+    given, same = (sizes, list(x.shape)) if sizes else (as_numbers(scales), [1.0] * x.ndim)
     wanted = same.copy()
     for axis, number in zip(axes or range(x.ndim), given, strict=True):
         wanted[axis] = number
+
+    def resized(image: Tensor, numbers: Any) -> Tensor:
+        return nn.resize(image, numbers, **options) if sizes else nn.resize(image, scale=numbers, **options)
+
     if x.ndim in (3, 4) and wanted[:2] == same[:2]:
-        return channels_first(nn.resize(channels_last(x), **{name: tuple(wanted[2:])}, **options))
+        return channels_first(resized(channels_last(x), tuple(wanted[2:])))
     changed = [axis for axis in range(x.ndim) if wanted[axis] != same[axis]]
-    return _axis_by_axis(lambda signal, axis: nn.resize(signal, **{name: wanted[axis]}, **options), x, changed)
+    return _axis_by_axis(lambda signal, axis: resized(signal, wanted[axis]), x, changed)
 
 
 @operator(types=(*FLOATS, *BYTES), refuses=_of_integers)

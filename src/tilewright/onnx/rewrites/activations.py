@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from tilewright.onnx.nets import Step, Value
 from tilewright.onnx.operators.table import is_float
@@ -57,7 +57,7 @@ def _is_cubic(values: list[Value], x: Value, before: Before) -> bool:
 
 def _is_near(number: float, exact: float, x: Value) -> bool:
     """To a rounding or two in the type of `x`."""
-    return math.isclose(number, exact, rel_tol=2 * float(ml_dtypes.finfo(x.dtype).eps))
+    return math.isclose(number, exact, rel_tol=2 * float(np.spacing(x.dtype.type(1))))
 
 
 RULES = [gated_by_itself]

@@ -27,7 +27,9 @@ class _Scores(NamedTuple):
 
 
 def attention(step: Any, before: Before) -> list[Step] | None:
-    softmax = _softmax(step.inputs[0], before) if step.operator == "MatMul" and is_float(step.outputs[0]) else None
+    if step.operator != "MatMul" or not is_float(step.outputs[0]):
+        return None
+    softmax = _softmax(step.inputs[0], before)
     scores = softmax and _scores(softmax.inputs[0], before, _MOST_BIASES)
     if not scores:
         return None

@@ -53,7 +53,7 @@ def _unchanged(step: Step) -> Value | None:
 
 
 def _is_worked_out(step: Step, is_branch: bool) -> bool:
-    inputs = step.inputs[:1] * 2 if step.operator == "CastLike" else step.inputs  # its second gives only a type
+    inputs = [step.inputs[0]] * 2 if step.operator == "CastLike" else step.inputs  # its second gives only a type
     if any(value and value.constant is None for value in inputs):
         return False
     try:
@@ -73,5 +73,5 @@ def _key_of(step: Step) -> Hashable:
 
 
 def _identity(value: Value | None) -> Hashable:
-    x = value and value.constant
+    x = value.constant if value else None
     return value if x is None or x.size > MOST_LENGTHS else (x.dtype, x.shape, x.tobytes())

@@ -91,7 +91,7 @@ def requantizing(step: Any, before: Before) -> list[Step] | None:
         return [
             replace(product, inputs=inputs, outputs=step.outputs, attributes=product.attributes | {"result": dtype})
         ]
-    picking = before.sole_maker(x, *_PICKING) or Step("Identity", [x], [x])
+    picking: Any = before.sole_maker(x, *_PICKING) or Step("Identity", [x], [x])
     codes = _codes(picking.inputs[0], before)
     if (
         codes

@@ -77,6 +77,6 @@ def either_way(step: Step | None) -> Iterator[tuple[Any, Any]]:
 
 def number_in(value: Value | None, most_axes: int = 0) -> float | None:
     """That of a float constant. With more axes, it might give its result more too."""
-    x = value and value.constant
+    x = value.constant if value else None
     is_number = x is not None and x.size == 1 and x.ndim <= most_axes and x.dtype.kind not in "iub"
     return float(x.item()) if is_number and x is not None else None
