@@ -82,11 +82,6 @@ def test_a_norm_says_which_channels_are_large(model, noise):
     assert error_of(tw.onnx.InferenceSession(net, bits=8), tw.onnx.InferenceSession(net), {"x": noise(9, 64)}) < 0.05
 
 
-def test_a_waveform_is_not_quantized(model, noise):
-    net = model("(float[n, 1, t] x) => (y) { y = Conv<strides = [5]>(x, w) }", w=noise(8, 1, 10))
-    assert error_of(tw.onnx.InferenceSession(net, bits=8), tw.onnx.InferenceSession(net), {"x": noise(1, 1, 99)}) == 0
-
-
 def test_8_bits_give_the_same_bits_everywhere(model, noise):
     text = """(float[n, 3, h, w] x) => (y) { a = Conv(x, first)  b = Relu(a)  c = Conv<pads = [1, 1, 1, 1]>(b, second)
         d = GlobalAveragePool(c)  e = Flatten(d)  y = MatMul(e, head) }"""

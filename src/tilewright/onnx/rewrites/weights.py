@@ -27,13 +27,8 @@ _PACKED_TYPES = {dtype.numpy for dtype in (*FLOATS, *BYTES)}
 def layers_of(net: Net) -> list[str]:
     """The names of the nodes whose weights can be quantized."""
     steps = (step for each in net.all_nets() for step in each.steps)
-    return list(dict.fromkeys(step.name for step in steps if _is_quantizable(step)))
-
-
-def _is_quantizable(step: Step) -> bool:
-    """A convolution of one channel is not. It has few products to save, and a waveform needs more than 8 bits."""
-    weights = step.constant(1) if step.operator in (LINEAR, *CONVOLUTIONS) else None
-    return weights is not None and not (step.operator == "Conv" and weights.shape[1:2] == (1,))
+    names = (step.name for step in steps if step.operator in (LINEAR, *CONVOLUTIONS) and step.constant(1) is not None)
+    return list(dict.fromkeys(names))
 
 
 class Packer:
