@@ -21,12 +21,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# All that run here, and twins of the others with an integer dot of their own.
-_TILINGS = {isa.integers: twin(isa) for isa in reversed(ISAS) if isa not in runnable()}
-EVERY_ISA = [
-    *runnable(),
-    *(isa for tiling, isa in _TILINGS.items() if all(tiling is not r.integers for r in runnable())),
-]
+# One set for each integer dot: on hardware if it runs here, and else as its twin. Another architecture's digests are
+# checked under QEMU, so only its newest set is here.
+_NEWEST = {isa.architecture: isa for isa in reversed(ISAS)}.values()
+_CANDIDATES = [isa for isa in ISAS if isa.architecture is ISAS[0].architecture or isa in _NEWEST]
+_BY_DOT = {(isa.integers.dot, isa.matrix_dots): isa for isa in [*_CANDIDATES, *reversed(runnable())]}
+EVERY_ISA = [isa if isa in runnable() else twin(isa) for isa in _BY_DOT.values()]
+EVERY_ISA.sort(key=lambda isa: isa not in runnable())
 
 
 _PRELUDE = """

@@ -98,7 +98,7 @@ def routines(family, isa, triple):
     if isa.matrix_dots:  # all other code is the older set's
         found = [g for g in found if isinstance(g, Gemm) and g.recipe.matrix]
     elif older and older[0].target == isa.target:  # it only adds a dot, and all other code is the older set's
-        new = set(isa.tilings) - set(older[0].tilings)
+        new = {tiling for tiling in isa.tilings if tiling.dot not in {old.dot for old in older[0].tilings}}
         layouts = {g.recipe.layout for g in found if isinstance(g, Gemm) and g.recipe.tiling in new}
         found = [g for g in found if getattr(getattr(g, "recipe", g), "layout", None) in layouts]
     return [*runtime, *probes, *found]

@@ -32,7 +32,7 @@ def saved(transformers, suite, tmp_path):
 
 def test_an_encoder(transformers, suite, saved):
     [table] = suite.encoder_tables(saved("bert", transformers.AutoModel), Brief(threads=1, quick=True))
-    assert table.contenders == [OURS, suite.ROTATED, "float32", "quantize_dynamic"]
+    assert table.contenders == [OURS, suite.GROUPS, "float32", "quantize_dynamic"]
     assert [0.999 < cosine.value < 1.001 for cosine in table.footer["worst cosine"].values()] == 4 * [True]
     worst, mean = (table.footer[f"{kind} cosine"]["quantize_dynamic"].value for kind in ("worst", "mean"))
     assert worst < mean
@@ -40,6 +40,6 @@ def test_an_encoder(transformers, suite, saved):
 
 def test_a_decoder(transformers, suite, saved):
     [table] = suite.decoder_tables(saved("llama", transformers.AutoModelForCausalLM), Brief(threads=1, quick=True))
-    assert table.contenders == [OURS, suite.ROTATED, suite.FOUR_BITS, "float32", "quantize_dynamic"]
+    assert table.contenders == [OURS, suite.GROUPS, suite.FOUR_BITS, "float32", "quantize_dynamic"]
     assert 250 < table.footer["perplexity"]["float32"].value < 350  # a random model guesses among 300 tokens
     assert 0 < abs(table.footer["against float32"][OURS].value) < 0.01
