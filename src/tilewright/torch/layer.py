@@ -102,8 +102,11 @@ class PackedLayer(nn.Module):
         if is_packed and self._matrix.is_table:
             # Packing makes new memory anyway, and a new parameter would part the table from its head.
             assigns, local_metadata = False, local_metadata | {"assign_to_params_buffers": False}
+        # A copy would round them to the layer's type, which need not be the one that it keeps.
+        are_halves = getattr(state_dict.get(key), "dtype", None) in (torch.float16, torch.bfloat16)
+        packs_floats = is_packed and (assigns or (are_halves and self._matrix.mode == "half"))
         try:
-            state_dict = self._with_one_weight(state_dict, prefix, packs_floats=assigns and is_packed)
+            state_dict = self._with_one_weight(state_dict, prefix, packs_floats=packs_floats)
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{key} cannot be loaded: {error}")
             return
