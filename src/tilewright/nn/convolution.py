@@ -1,7 +1,6 @@
 """`conv` and `integer_conv`: their arguments' checks, and which product each kind of filter takes."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tilewright.calls.arrays import element_type
 from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8
 from tilewright.kernels.conv.placements import Sliding
 from tilewright.nn.depthwise import depthwise_sums, integer_depthwise_sums
-from tilewright.nn.filters import FilterView
+from tilewright.nn.filters import FilterView, scales_each_window
 from tilewright.nn.floats import float_type
 from tilewright.nn.window_products import EncodedImages, Images, window_sums
 from tilewright.nn.windows import Axis, result_shape, windows_on
@@ -119,7 +118,7 @@ def float_sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) 
     images = Images(x)
     if not format.quantized:
         recipe = plain_recipe(trace.isa, x_type, element_type(format.dtype.numpy, "the filter of conv", FLOATS))
-    elif prod(filter.window) == 1:  # a pixel is a row, and has a scale of its own
+    elif scales_each_window(filter.window):
         recipe = quantized_recipe(trace.isa, x_type, format, k)
     else:
         recipe, images = quantized_recipe(trace.isa, i8, format, k), EncodedImages.of(trace, x, rotated=True)

@@ -206,11 +206,16 @@ def _checked_groups(shape: Shape, groups: Any) -> int:
     return int(groups)
 
 
+def scales_each_window(window: Shape) -> bool:
+    """Whether windows are quantized as a plain product's rows are. A signal's loudness varies along it."""
+    return len(window) == 1 or prod(window) == 1
+
+
 def _format_for(shape: Shape, groups: int, transposed: bool) -> Format | None:
-    """A pixel alone is a row of a plain product. In a window, a run must not reach from one tap into the next."""
+    """Where pixels are rotated before they are gathered, a run must not reach from one tap into the next."""
     if _is_depthwise(shape, groups):
         return None
-    rotates = transposed or prod(shape[2:]) == 1 or shape[1] % RUN == 0
+    rotates = transposed or scales_each_window(shape[2:]) or shape[1] % RUN == 0
     return replace(INT8, rotated=-2 if rotates else None)
 
 

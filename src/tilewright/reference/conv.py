@@ -32,16 +32,16 @@ def integer_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
 
 
 def quantized_conv(x: Array, weight: Array, geometry: Geometry) -> Array:
-    """With `bits=8`, for floats. Weights have a scale for each output, and `x` one for each image or pixel."""
+    """With `bits=8`, for floats. Weights have a scale for each output, and `x` one for each image or window."""
     outputs, channels, *window = weight.shape
     if channels == 1 < x.shape[-1]:
         return depthwise_conv(x, weight, geometry)
-    is_pointwise = weight[0, 0].size == 1
-    is_rotated = is_pointwise or channels % 64 == 0
-    by_tap = np.moveaxis(weight, 1, -1)
-    codes, scales = quantize((rotate(by_tap) if is_rotated else by_tap).reshape(outputs, -1), "row")
+    is_by_window = len(window) == 1 or weight[0, 0].size == 1
+    is_rotated = is_by_window or channels % 64 == 0
+    columns = np.moveaxis(weight, 1, -1).reshape(outputs, -1)
+    codes, scales = quantize(rotate(columns) if is_rotated else columns, "row")
     codes, scales = np.moveaxis(codes.reshape(outputs, *window, channels), -1, 1), scales[:, 0]
-    if is_pointwise:
+    if is_by_window:
         rows, matrices = _by_group(x, codes, geometry)
         groups = zip(rows, matrices, scales.reshape(len(rows), -1), strict=True)
         return np.concatenate([quantized_matmul(*quantize(rotate(a), "row"), *b) for a, *b in groups], axis=-1)
