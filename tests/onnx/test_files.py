@@ -47,6 +47,14 @@ def test_external_data_in_the_hubs_cache(external, tmp_path):
     assert tw.onnx.InferenceSession(snapshot / "linked.onnx").run(None, {"x": W})[0].tolist() == [0, 2, 4, 6]
 
 
+def test_external_data_of_four_bits_is_lacked_and_not_called_damaged(external):
+    net = onnx.load(path := external("w.bin", 18), load_external_data=False)
+    net.graph.initializer[0].data_type = onnx.TensorProto.INT4
+    path.write_bytes(net.SerializeToString())
+    with pytest.raises(NotImplementedError, match="the type int4"):
+        tw.onnx.InferenceSession(path)
+
+
 def test_no_file_is_read_outside_the_folder(external, tmp_path):
     (tmp_path / "folder/link.bin").symlink_to(tmp_path / "outside.bin")
     for location in ("../outside.bin", str(tmp_path / "outside.bin"), "link.bin"):

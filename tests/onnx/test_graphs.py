@@ -68,6 +68,24 @@ def test_softmax_took_all_later_axes_before_opset_13(model, noise):
         np.testing.assert_allclose(session.run(None, {"x": x})[0], np.exp(x) / np.exp(x).sum(axes, keepdims=True), 1e-5)
 
 
+def test_resize_rounded_up_to_shrink_before_opset_11(model):
+    net = model("(float[1, 1, h, w] x) => (y) { y = Resize(x, scales) }", 10, scales=np.float32([1, 1, 1.5, 0.6]))
+    [y] = tw.onnx.InferenceSession(net).run(None, {"x": [[[[1, 2, 3, 4], [5, 6, 7, 8]]]]})
+    assert y.tolist() == [[[[1, 3], [1, 3], [5, 7]]]]
+
+
+def test_numbers_beside_lengths_are_cast_too(model, agree, noise):
+    text = """(float[n] x) => (y) { shape = Shape(x)  floats = Cast<to = 1>(shape)
+        both = Concat<axis = 0>(floats, c)  whole = Cast<to = 7>(both)  y = Add(whole, whole) }"""
+    agree(model(text, c=np.float32([2.5])), {"x": noise(3)})
+
+
+def test_a_loop_with_no_iteration_keeps_the_shape_of_its_rows(model, noise):
+    text = """(float[3] x, int64 count) => (last, all) { last, all = Loop(count, "", x)
+        <body = b (int64 i, bool on, float[3] a) => (on, next, float[3] row) { next = Neg(a)  row = Abs(a) }> }"""
+    assert tw.onnx.InferenceSession(model(text)).run(None, {"x": noise(3), "count": 0})[1].shape == (0, 3)
+
+
 def test_subgraphs_read_outer_names(model, agree, noise):
     text = """(float[n] x, int64 count, bool flag) => (last, all) {
         outer = Add(x, x)  start = Constant<value = bool {1}>()
@@ -102,6 +120,8 @@ def test_sequences_of_different_lengths_in_both_directions(model, noise, cell, g
     expected = pytest.importorskip("onnxruntime").InferenceSession(net.SerializeToString()).run(None, feed)
     for got, want in zip(tw.onnx.InferenceSession(net).run(None, feed), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
+    with pytest.raises(ValueError, match="3 lengths, each from 0 to 6"):
+        tw.onnx.InferenceSession(net).run(None, feed | {"lengths": [7, 2, 0]})
 
 
 def test_new_sizes_and_values_record_and_compile_nothing(model, noise, monkeypatch):

@@ -75,6 +75,15 @@ def test_a_row_that_is_all_masked(model, agree, noise):
     assert not tw.onnx.InferenceSession(net).run(None, feed | {"mask": np.full((1, 1, 1, 7), -np.inf, F)})[0].any()
 
 
+@pytest.mark.parametrize("key_heads", [2, 1])  # one head of keys for all is not the kernel's
+def test_pytorchs_guard_for_a_row_that_is_all_masked(model, agree, noise, key_heads):
+    text = """(float[n, 2, t, 8] q, float[n, h, 8, s] k, float[n, h, s, 8] v, float[t, s] mask) => (y) {
+        product = MatMul(q, k)  scores = Add(product, mask)  p = Softmax(scores)
+        lost = IsNaN(p)  kept = Where(lost, zero, p)  y = MatMul(kept, v) }"""
+    feed = {"q": noise(1, 2, 2, 8), "k": noise(1, key_heads, 8, 3), "v": noise(1, key_heads, 3, 8)}
+    assert agree(model(text, zero=F(0)), feed | {"mask": F([[-np.inf] * 3, [0] * 3])}) == ["Attention"]
+
+
 @pytest.mark.parametrize(("layer", "shape"), [("Conv", (6, 2, 3, 3)), ("ConvTranspose", (4, 6, 3, 3))])
 @pytest.mark.parametrize(("also", "shift", "steps"), [("", (6, 1, 1), 1), (", sums", (6, 1, 1), 3), ("", (6,), 2)])
 def test_a_convolution_takes_in_its_batch_norm(model, agree, noise, layer, shape, also, shift, steps):

@@ -79,8 +79,8 @@ class _Reader:
 
     def graph(self, graph: GraphProto, outer: _Scope, input_types: Sequence[Any] = ()) -> Net:
         scope = replace(outer, values=ChainMap({}, outer.values), steps=[], depth=outer.depth + 1)
-        constants = {tensor.name: read_tensor(tensor, self._path) for tensor in graph.initializer}
-        scope.values.update({name: self._value(name, array.dtype, array) for name, array in constants.items()})
+        constants = {tensor.name: self._initializer(tensor) for tensor in graph.initializer}
+        scope.values.update(constants)
         for sparse in graph.sparse_initializer:
             self.lacks.add("sparse tensors")
             scope.values[sparse.values.name] = Value(sparse.values.name, UNKNOWN)
@@ -92,6 +92,11 @@ class _Reader:
             self._declared[scope[given.name]] = given.type
         self._nodes(graph.node, scope)
         return Net([scope[x.name] for x in graph.input], scope.steps, [scope[x.name] for x in graph.output])
+
+    def _initializer(self, tensor: onnx.TensorProto) -> Value:
+        """One of a type that we lack is not read: its items may be smaller than bytes."""
+        dtype = numpy_type(tensor.data_type)
+        return self._value(tensor.name, dtype, read_tensor(tensor, self._path) if dtype in _TYPES else None)
 
     def _type_of(self, given: onnx.ValueInfoProto) -> np.dtype[Any]:
         kind = given.type.WhichOneof("value")
@@ -151,6 +156,8 @@ class _Reader:
         if lacks := [f"{node.op_type} {what}" for what in operator.lacks(step)]:
             return self._expanded(lacks, schema, node, inputs, attributes, scope)
         plain |= operator.context(scope.opset, results)
+        if node.op_type in ("Loop", "Scan"):
+            plain["shapes"] = list(map(_least_shape, attributes["body"].g.output))
         scope.steps.append(step)
         return results
 
@@ -219,6 +226,10 @@ class _Reader:
 def _type_proto(value: Value) -> TypeProto:
     shape = None if value.constant is None else value.constant.shape
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _least_shape(declared: onnx.ValueInfoProto) -> list[int]:
+    return [max(length.dim_value, 0) for length in declared.type.tensor_type.shape.dim]
 
 
 def _body_types(operator: str, inputs: Sequence[Value | None]) -> list[Any]:

@@ -2,22 +2,33 @@
 
 from typing import Any
 
+import numpy as np
+
 from tilewright import nn
 from tilewright.onnx.operators.table import OPERATORS, Tensor, operator
 
 
 @operator("tilewright.Attention")
 def attention(
-    q: Tensor, keys: Tensor, v: Tensor, bias: Tensor, *, scale: float, softmax: dict[str, Any], inputs: Any = "float"
+    q: Tensor,
+    keys: Tensor,
+    v: Tensor,
+    bias: Tensor,
+    *,
+    scale: float,
+    softmax: dict[str, Any],
+    drops_nans: bool,
+    inputs: Any = "float",
 ) -> Tensor:
-    """`softmax(q @ keys * scale + bias) @ v`. `softmax` has that step's attributes."""
+    """`softmax(q @ keys * scale + bias) @ v`. `softmax` has that step's attributes; `drops_nans` zeroes its NaNs."""
     axis = softmax.get("axis", 1 if softmax["opset"] < 13 else -1)
     if q.ndim in (3, 4) and axis in (-1, q.ndim - 1) and _are_heads(q, keys, v, bias):
         by_token = (x.swapaxes(-3, -2) for x in (q, keys.mT, v))
         return nn.attention(*by_token, scale=scale, bias=bias, inputs=inputs).swapaxes(-3, -2)
     multiply = OPERATORS["MatMul"].function
     scores = multiply(q, keys) * scale
-    return multiply(OPERATORS["Softmax"].function(scores if bias is None else scores + bias, **softmax), v)
+    weights = OPERATORS["Softmax"].function(scores if bias is None else scores + bias, **softmax)
+    return multiply(np.where(np.isnan(weights), 0, weights) if drops_nans else weights, v)
 
 
 def _are_heads(q: Tensor, keys: Tensor, v: Tensor, bias: Tensor) -> bool:

@@ -1,4 +1,7 @@
-"""`If`, `Loop` and `Scan`. A body is a function of its inputs and of the outer values that it reads."""
+"""`If`, `Loop` and `Scan`. A body is a function of its inputs and of the outer values that it reads.
+
+`shapes` are those that the file declares for the body's outputs, with 0 for a length that it leaves open.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ def If(condition: Known, *, then_branch: Net, else_branch: Net) -> Net:
 
 
 @operator(runs_in_python=True)
-def Loop(count: Any, condition: Any, *rest: Array, body: Any) -> list[Array]:
+def Loop(count: Any, condition: Any, *rest: Array, body: Any, shapes: Sequence[Any]) -> list[Array]:
     carried, captured = _split(rest, len(rest) - len(body.captured))
     goes_on = np.array(True) if condition is None else condition
     rows = []
@@ -29,13 +32,14 @@ def Loop(count: Any, condition: Any, *rest: Array, body: Any) -> list[Array]:
         goes_on = np.array(True) if condition is None and count is not None else goes_on
         carried, scanned = _split(results, len(carried))
         rows.append(scanned)
-    return [*carried, *_stacked(rows, body.net.outputs[1 + len(carried) :])]
+    return [*carried, *_stacked(rows, body.net.outputs, shapes, 1 + len(carried))]
 
 
 @operator(runs_in_python=True, refuses=lambda step: None if step.has(0) else "with a batch axis")
 def Scan(
     *inputs: Array,
     body: Any,
+    shapes: Sequence[Any],
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -49,7 +53,7 @@ def Scan(
     for items in zip(*(np.moveaxis(x, axis, 0)[:: -1 if is_back else 1] for x, axis, is_back in ways), strict=True):
         carried, results = _split(body(*carried, *map(np.asarray, items), *captured), len(carried))
         rows.append(results)
-    stacked = _stacked(rows, body.net.outputs[len(carried) :])
+    stacked = _stacked(rows, body.net.outputs, shapes, len(carried))
     ways = itertools.zip_longest(stacked, scan_output_axes, scan_output_directions, fillvalue=0)
     return [*carried, *(np.moveaxis(x[:: -1 if is_back else 1], 0, axis) for x, axis, is_back in ways)]
 
@@ -58,7 +62,8 @@ def _split(items: Sequence[Any], count: int) -> tuple[Sequence[Any], Sequence[An
     return items[:count], items[count:]
 
 
-def _stacked(rows: Sequence[Sequence[Array]], outputs: Sequence[Any]) -> list[Any]:
+def _stacked(rows: Sequence[Sequence[Array]], outputs: Sequence[Any], shapes: Sequence[Any], first: int) -> list[Any]:
+    """The rows have the body's outputs from `first` on."""
     if not rows:
-        return [np.empty(0, value.dtype) for value in outputs]
+        return [np.empty((0, *shape), value.dtype) for value, shape in zip(outputs, shapes, strict=True)][first:]
     return [np.stack(column) for column in zip(*rows, strict=True)]

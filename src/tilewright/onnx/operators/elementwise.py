@@ -9,9 +9,10 @@ import numpy as np
 
 from tilewright import nn
 from tilewright.dtypes import FLOATS
-from tilewright.onnx.operators.table import Tensor, is_float, operator
+from tilewright.onnx.operators.table import Tensor, as_lengths, is_float, operator
 from tilewright.ops import unlisted
 from tilewright.programs.arrays import RecordedArray
+from tilewright.programs.lengths import Length
 
 elementwise = operator(is_elementwise=True)
 on_lengths = operator(is_elementwise=True, on_lengths="computes")
@@ -128,9 +129,12 @@ for _name, _function in (_ON_LENGTHS | _ON_TENSORS).items():
 @operator(is_elementwise=True, on_lengths="moves")
 def Cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", result: Any) -> Tensor:
     """`saturate` and `round_mode` are only for 8-bit floats."""
-    if x.dtype == object:
-        return x != 0 if result.kind == "b" else x
-    return x.astype(result, copy=False)
+    if x.dtype != object:
+        return x.astype(result, copy=False)
+    if result.kind == "b":
+        return x != 0
+    items = (item if isinstance(item, Length) else np.array(item).astype(result).item() for item in x.flat)
+    return as_lengths(items).reshape(x.shape)
 
 
 @on_lengths

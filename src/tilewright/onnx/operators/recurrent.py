@@ -76,6 +76,8 @@ def _run(
     x = x.swapaxes(0, 1) if layout else x
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     times, batch, _ = x.shape
+    if lengths is not None and (lengths.shape != (batch,) or not all(0 <= n <= times for n in lengths.tolist())):
+        raise ValueError(f"sequence_lens is {lengths}; it must have {batch} lengths, each from 0 to {times}")
     size, width = weights[0].shape[0], input_weights[0].shape[1]
     bias = np.zeros((len(backwards), 2 * width), np.float32) if bias is None else bias
     live = [None] * times if lengths is None else (np.arange(times)[:, None] < lengths)[..., None]

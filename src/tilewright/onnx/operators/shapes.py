@@ -91,7 +91,7 @@ def Concat(*parts: Tensor, axis: int) -> Tensor:
 @moving
 def Split(x: Tensor, split: Known = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Tensor]:
     length = x.shape[axis]
-    if split is None:
+    if split in (None, []):
         each = (length + outputs - 1) // outputs
         return [along(x, axis, slice(each * part, each * (part + 1))) for part in range(outputs)]
     if sum(split) != length or any(size < 0 for size in split):

@@ -197,6 +197,10 @@ def Resize(
 ) -> Tensor:
     if opset < 11:  # it had no roi, and one way to map coordinates
         scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
+        shrinking = [min(scale, 1.0) for scale in as_numbers(roi)]
+        if mode == "nearest" and min(shrinking, default=1) < 1:  # those axes round up
+            x = Resize(x, None, shrinking, coordinate_transformation_mode="asymmetric", nearest_mode="ceil", opset=11)
+            scales = [max(scale, 1.0) for scale in as_numbers(roi)]
     options: dict[str, Any] = {
         "mode": mode,
         "coordinates": coordinate_transformation_mode,

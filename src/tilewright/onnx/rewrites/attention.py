@@ -34,7 +34,8 @@ def attention(step: Any, before: Before) -> list[Step] | None:
     if not scores:
         return None
     inputs = [scores.q, scores.keys, step.inputs[1], scores.bias]
-    attributes = {"scale": scores.scale, "softmax": softmax.attributes}
+    drops_nans = softmax.outputs[0] is not step.inputs[0]
+    attributes = {"scale": scores.scale, "softmax": softmax.attributes, "drops_nans": drops_nans}
     return [*scores.steps, Step(ATTENTION, inputs, step.outputs, attributes, step.name)]
 
 
