@@ -62,6 +62,12 @@ def test_no_file_is_read_outside_the_folder(external, tmp_path):
             tw.onnx.InferenceSession(external(location))
 
 
+def test_external_data_that_links_to_itself(external, tmp_path):
+    (tmp_path / "folder/loop.bin").symlink_to("loop.bin")
+    with pytest.raises(ValueError, match="no such file"):
+        tw.onnx.InferenceSession(external("loop.bin"))
+
+
 def test_a_file_that_is_cut_anywhere(model):
     net = model(SUM, w=W)
     net.opset_import.pop()

@@ -67,7 +67,7 @@ def _external(place: dict[str, str], dtype: np.dtype[Any], shape: tuple[int, ...
 
 def _inside(model: Path, location: str) -> Path:
     """In the hub's cache, both files are links into one other folder."""
-    file = (model.parent / location).resolve()
+    file = Path(os.path.realpath(model.parent / location))  # for a loop of links, `resolve` raises a RuntimeError
     is_inside = file.is_relative_to(model.parent.resolve()) or file.parent == model.resolve().parent
     if Path(location).anchor or ".." in Path(location).parts or not is_inside:
         raise ValueError(f"its data is in {location!r}, which is outside the model's folder")
