@@ -64,6 +64,8 @@ def calibrated_file(name: str, path: Path, samples: Callable[[], Sequence[Feed]]
 
 def openvino(path: Path, threads: int, precision: str = "f32") -> Peer:
     """`precision` is that of all that is not int8."""
+    from openvino import Core
+
     if precision == "bf16" and "avx512bf16" not in host.features():
         raise RuntimeError("this CPU has no instructions for bfloat16")
     settings = {
@@ -73,7 +75,7 @@ def openvino(path: Path, threads: int, precision: str = "f32") -> Peer:
         "ENABLE_CPU_PINNING": False,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128",  # the default, 32, is slower
     }
-    request = _openvino().Core().compile_model(path, "CPU", settings).create_infer_request()
+    request = Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
@@ -96,17 +98,11 @@ def calibrated_openvino(name: str, path: Path, threads: int, samples: Callable[[
 
 def _by_nncf(name: str, path: Path, file: str, quantize: Callable[[Any, Any], Any]) -> Path:
     def convert(out: Path) -> None:
-        library = _openvino()
+        from openvino import Core, save_model
+
         with redirect_stdout(sys.stderr):  # NNCF reports its progress there
             import nncf
 
-            library.save_model(quantize(nncf, library.Core().read_model(path)), out, compress_to_fp16=False)
+            save_model(quantize(nncf, Core().read_model(path)), out, compress_to_fp16=False)
 
     return converted(name, file, convert)
-
-
-def _openvino() -> Any:
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # it would report each use
-    import openvino
-
-    return openvino
