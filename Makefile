@@ -49,7 +49,7 @@ setup-arm: .venv/has-test
 test-arm: test-old-arm test-new-arm
 
 test-old-arm: setup-arm
-	QEMU_CPU=cortex-a53 $(ARM_PYTEST) $(ARM_TESTS) -k "neon or run_here"
+	QEMU_CPU=cortex-a53 $(ARM_PYTEST) $(ARM_TESTS) -k "neon or the_reference and portable or run_here"
 
 test-new-arm: setup-arm
 	QEMU_CPU=max,pauth-impdef=on $(ARM_PYTEST) $(ARM_TESTS) tests/runtime/test_pool.py \

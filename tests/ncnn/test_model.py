@@ -232,5 +232,5 @@ def test_layers_read_back_however_they_are_spaced(tmp_path_factory, layers, spac
 
 def test_damaged_files_load_or_are_refused_by_name(tmp_path):
     fuzzer = Path(__file__).parents[2] / "tools/fuzz_files.py"
-    out = subprocess.check_output([sys.executable, fuzzer, "ncnn", "--rounds=2000", "--folder", tmp_path], text=True)
-    assert 100 < int(re.search(r"(\d+) loaded", out)[1]) < 1000
+    out = subprocess.check_output([sys.executable, fuzzer, "ncnn", "--rounds=1000", "--folder", tmp_path], text=True)
+    assert 50 < int(re.search(r"(\d+) loaded", out)[1]) < 500

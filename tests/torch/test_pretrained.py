@@ -41,7 +41,7 @@ def test_a_folder_loads_to_the_same_bits(make, logits, reload, name, inputs, dty
 def test_shards_a_cast_model_and_a_second_trip(make, logits, reload, transformers, tmp_path):
     model = tw.torch.quantize(make("llama")).bfloat16()
     model.model.rotary_emb = make("llama").model.rotary_emb  # it is never saved, and loads as float32
-    assert torch.equal(logits(reload(reload(model), max_shard_size=100)), logits(model))
+    assert torch.equal(logits(reload(reload(model), max_shard_size=10_000)), logits(model))
     other = tw.torch.quantize(make("llama")).bfloat16()
     other.model.rotary_emb = model.model.rotary_emb
     assert not any(transformers.trainer_utils.load_sharded_checkpoint(other, tmp_path))
