@@ -3,8 +3,7 @@
 `Bound` finds how far each image's values go below and above 0, as magnitudes. `EncodeImages` then gives the codes.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,11 +36,6 @@ class _ImageKernel(Kernel):
         change = rotation.rotate if self.rotated else None
         rotation.transform_row(run.length, lambda k, lanes, count: (line + k).load(lanes, count).to(f32), write, change)
 
-    @contextmanager
-    def _units(self, job: Job, index: Value) -> Iterator[tuple[list[Value], Run]]:
-        with units_of(job, index) as (*place, run):
-            yield place, run
-
 
 @dataclass(frozen=True)
 class Bound(_ImageKernel):
@@ -52,7 +46,7 @@ class Bound(_ImageKernel):
         return In("x", self.dtype, _LINES, dense=True), InOut("bounds", i32, "images 2")
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with self._units(job, index) as (place, run):
+        with units_of(job, index) as (*place, run):
             below, above = (Var(fn.const(i32, 0, self.isa.lanes(f32))) for _ in range(2))
 
             def measure(k: Value, values: Value, count: Value | None) -> None:
@@ -81,7 +75,7 @@ class EncodeImages(_ImageKernel):
         )
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        with self._units(job, index) as (place, run):
+        with units_of(job, index) as (*place, run):
             _, multiplier, zero_point = _factors(args, place[0], self.rotated)
             line = args.codes.at(*place, run.start)
 
