@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from tilewright.calls import ARRAY, BITS, OUTPUT, Shape, Trace, View, operation
+from tilewright.calls.checks import as_integer
 from tilewright.ir import ceil_div, round_up
 from tilewright.kernels.layout import Blocks, Rearrange
 
@@ -98,12 +99,7 @@ def deinterleave_blocked(y: Any, shape: Sequence[int], int_by: int, block: int, 
 
 def _blocks(transpose: bool, interleave: bool, **sizes: int) -> Blocks:
     """`sizes` are a block's rows and columns and a group's blocks, under the names that the caller knows."""
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not hasattr(size, "__index__"):
-            raise TypeError(f"{name} must be an integer, not {type(size).__name__}")
-        if size < 1:
-            raise ValueError(f"{name} is {size}; it must be at least 1")
-    r, c, v = map(operator.index, sizes.values())
+    r, c, v = (as_integer(size, name, least=1) for name, size in sizes.items())
     if v * r * c > _MAX_GROUP:
         raise ValueError(f"these blocks make groups of {v * r * c} elements; the limit is {_MAX_GROUP}")
     return _shared_blocks(v, r, c, _ORDERS[bool(transpose), bool(interleave)])

@@ -104,7 +104,7 @@ def test_the_eighth_row_of_a_block_lies_in_its_own_plane(strategy, whole, on_dev
 @pytest.mark.parametrize(
     ("fields", "error", "message"),
     [
-        ({"strategy": "fast"}, ValueError, "one of"),
+        ({"strategy": "fast"}, ValueError, "strategy is .fast.; it must be .plain."),
         ({"m0": 17}, ValueError, "m0 must be from 1 to 16"),
         ({"n0": 5}, ValueError, "n0 must be one of"),
         ({"k0": "4"}, TypeError, "k0 must be an integer"),

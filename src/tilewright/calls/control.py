@@ -1,12 +1,12 @@
 """Threads and instruction sets."""
 
-import operator
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from tilewright.calls.checks import as_integer
 from tilewright.isa import ISAS, Isa, runnable, runs_here
 from tilewright.runtime import pool
 from tilewright.runtime.queue import MAX_THREADS
@@ -23,11 +23,10 @@ def get_num_threads() -> int:
 
 def set_num_threads(n: int) -> None:
     """Set the most threads that one call may use, for the whole process. Results do not depend on it."""
-    if isinstance(n, bool) or not hasattr(n, "__index__"):
-        raise TypeError(f"the number of threads must be an integer, not {type(n).__name__}")
-    if not 1 <= operator.index(n) <= MAX_THREADS:
+    n = as_integer(n, "the number of threads")
+    if not 1 <= n <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {n}")
-    pool.set_limit(operator.index(n))
+    pool.set_limit(n)
 
 
 def isas() -> list[str]:

@@ -1,6 +1,5 @@
 """The kinds of argument that operations take."""
 
-import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,6 +10,7 @@ import numpy as np
 
 from tilewright.calls import tensors
 from tilewright.calls.arrays import as_array, as_float, as_plain_array, output_array
+from tilewright.calls.checks import as_integer
 from tilewright.calls.sources import Bindable, Source
 
 
@@ -44,11 +44,9 @@ def _as_real(number: Any, name: str) -> float:
 
 
 def _as_integer(number: Any, name: str) -> int:
-    if isinstance(number, bool) or not hasattr(number, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(number).__name__}")
-    if abs(operator.index(number)) >= 1 << 62:
+    if abs(whole := as_integer(number, name)) >= 1 << 62:
         raise ValueError(f"{name} is {number}, which is too large")
-    return operator.index(number)
+    return whole
 
 
 def as_option(value: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.calls.symbols import larger, word
-from tilewright.calls.views import Shape, View, broadcast_shapes
+from tilewright.calls.views import Shape, View, broadcast_shapes, broadcasts_to
 from tilewright.dtypes import from_numpy
 from tilewright.runtime import In, Kernel
 from tilewright.runtime.signature import ArrayParameter
@@ -39,7 +39,8 @@ def matched(arrays: Sequence[ArrayParameter], given: Mapping[str, View]) -> dict
         named = tuple(int(axis) if axis.isdigit() else extents[axis] for axis in array.named_axes)
         shape = (*batch, *named) if array.is_batched else named
         view = views[array.name]
-        if not (view.broadcasts_to(shape) if isinstance(array, In) else view.with_axes(len(shape)).shape == shape):
+        fits = broadcasts_to(view.shape, shape) if isinstance(array, In) else view.with_axes(len(shape)).shape == shape
+        if not fits:
             raise ValueError(f"{array.name} has shape {given[array.name].shape}; it must fit shape {shape}")
         views[array.name] = view.broadcast_to(shape)
     return views

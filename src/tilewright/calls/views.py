@@ -84,19 +84,20 @@ class View:
         order.insert(destination % self.ndim, order.pop(source))
         return self.transpose(order)
 
+    def in_runs(self, count: int, length: int) -> "View":
+        """The start of its last axis as two axes, `count` runs of that `length`."""
+        *outer, stride = self.strides
+        return self.restrided((*self.shape[:-1], count, length), (*outer, stride * length, stride))
+
     def with_axes(self, ndim: int) -> "View":
         """With leading axes of one element added, until it has at least `ndim`."""
         missing = ndim - self.ndim
         return self.restrided((1,) * missing + self.shape, (0,) * missing + self.strides) if missing > 0 else self
 
-    def broadcasts_to(self, shape: Shape) -> bool:
-        pairs = zip(self.shape[::-1], shape[::-1], strict=False)
-        return self.ndim <= len(shape) and all(have == want or have == 1 for have, want in pairs)
-
     def broadcast_to(self, shape: Shape) -> "View":
         if len(shape) == len(self.shape) and all(map(operator.is_, shape, self.shape)):
             return self
-        if not self.broadcasts_to(shape):
+        if not broadcasts_to(self.shape, shape):
             raise ValueError(f"an array of shape {self.shape} does not broadcast to shape {shape}")
         full = self.with_axes(len(shape))
         axes = zip(full.shape, shape, full.strides, strict=True)
@@ -169,6 +170,16 @@ class View:
 def dense(shape: Shape, itemsize: int) -> Shape:
     """The strides of C order."""
     return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(have == want or have == 1 for have, want in pairs)
+
+
+def require_broadcast(name: str, shape: Shape, target: Shape) -> None:
+    if not broadcasts_to(shape, target):
+        raise ValueError(f"{name} has shape {shape}; it must broadcast to {target}")
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

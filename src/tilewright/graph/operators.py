@@ -12,6 +12,7 @@ from tilewright.calls.arrays import element_of
 from tilewright.calls.launches import is_same_view
 from tilewright.calls.operation import Operation, bind
 from tilewright.calls.symbols import Symbol
+from tilewright.calls.views import broadcasts_to
 from tilewright.graph.nests import holds, mapped
 from tilewright.graph.nodes import Operator
 from tilewright.ops import elementwise, indexing, joining, terms
@@ -109,8 +110,7 @@ def _cast(x: Term | View, dtype: np.dtype[Any]) -> Term:
 
 
 def _require_fit(value: Shape, target: Shape) -> None:
-    pairs = zip(value[::-1], target[::-1], strict=False)
-    if len(value) > len(target) or not all(have == want or have == 1 for have, want in pairs):
+    if not broadcasts_to(value, target):
         raise ValueError(f"a value of shape {value} does not broadcast to its destination's shape {target}")
 
 

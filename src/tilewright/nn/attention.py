@@ -5,6 +5,8 @@ import operator
 from typing import Any, Literal
 
 from tilewright.calls import ARRAY, INTEGER, OUTPUT, REAL, Real, Trace, View, operation, optional, smaller
+from tilewright.calls.checks import as_flag, one_of
+from tilewright.calls.views import broadcasts_to
 from tilewright.dtypes import f32, i64
 from tilewright.kernels.attention.cached import Append, CachedAttention
 from tilewright.kernels.attention.driver import UNLIMITED
@@ -90,10 +92,7 @@ def _attention(
     if q.ndim not in (3, 4):
         raise ValueError(f"q has shape {q.shape}; it must be (tokens, heads, size) or (batch, tokens, heads, size)")
     _check_fit(q, k, v)
-    if causal not in (False, True):
-        raise TypeError(f"causal is {causal!r}; it must be True or False")
-    if inputs not in ("float", "int16"):
-        raise ValueError(f'inputs is {inputs!r}; it must be "float" or "int16"')
+    causal, inputs = as_flag(causal, "causal"), one_of(("float", "int16"), inputs, "inputs")
     if lengths is not None and k.shape[-3] != q.shape[-3]:
         raise ValueError(f"lengths needs as many keys as queries, and there are {k.shape[-3]} and {q.shape[-3]}")
 
@@ -178,7 +177,7 @@ def _broadcast_bias(bias: View, q: View, k: View, *, ragged: bool) -> View:
     batch, queries, heads, _ = q.with_axes(4).shape
     corner = bias.with_axes(2).shape[-2:] if ragged else (queries, k.shape[-3])
     shape = (batch, heads, *corner)
-    if bias.ndim > q.ndim or not bias.broadcasts_to(shape):
+    if bias.ndim > q.ndim or not broadcasts_to(bias.shape, shape):
         raise ValueError(
             f"bias has shape {bias.shape}; it must broadcast to (heads, queries, keys), {shape[-q.ndim :]}"
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from tilewright.calls import Bindable, Composite, Source, View
 from tilewright.calls.arrays import element_type
+from tilewright.calls.checks import as_integer
 from tilewright.dtypes import Array, f16, f32
 from tilewright.forks import LockPerProcess
 from tilewright.ir import ceil_div, round_up
@@ -24,16 +24,6 @@ from tilewright.ops.slabs import streamed_zeros
 
 _IS_OPEN = Header._fields.index("is_open")
 _MOST_NEW_TOKENS = 1 << 24  # pages come one by one, so a count that is a mistake would be slow to run out of memory
-
-
-def _at_least(least: int, name: str, number: Any) -> int:
-    try:
-        whole = operator.index(number)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {type(number).__name__}") from None
-    if whole < least:
-        raise ValueError(f"{name} must be at least {least}, not {whole}")
-    return whole
 
 
 class _Pages:
@@ -56,7 +46,7 @@ class Cache:
     """
 
     def __init__(self, layers: int, heads: int, size: int, dtype: DTypeLike = np.float16) -> None:
-        self._shape = (_at_least(1, "layers", layers), _at_least(1, "heads", heads), _at_least(1, "size", size))
+        self._shape = (as_integer(layers, "layers", 1), as_integer(heads, "heads", 1), as_integer(size, "size", 1))
         self._element = np.empty(0, element_type(np.dtype(dtype), "dtype", (f16, f32)).numpy)
         self._gaps: dict[int, int] = {}  # for each layer that a step left out, the first token that it lacks
         self._length = 0
@@ -77,7 +67,7 @@ class Cache:
 
     def truncate(self, length: int) -> None:
         """Forget all but the first `length` tokens."""
-        length = _at_least(0, "length", length)
+        length = as_integer(length, "length", least=0)
         with self._lock():
             self._require_idle()
             if length > self._length:
@@ -245,7 +235,7 @@ def _checked(caches: Iterable[Cache], counts: Iterable[int]) -> tuple[list[Cache
     if not hasattr(caches, "__iter__") or not hasattr(counts, "__iter__"):
         raise TypeError("extending takes a list of caches and a list of counts, as in extending([cache], [3])")
     caches = list(caches)
-    counts = [_at_least(0, "a count", count) for count in counts]
+    counts = [as_integer(count, "a count", least=0) for count in counts]
     if not caches or len(caches) != len(counts):
         raise ValueError(f"extending needs caches and a count for each, not {len(caches)} and {len(counts)}")
     if sum(counts) > _MOST_NEW_TOKENS:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.calls import Bindable, Composite, Shape, Source, Trace, View, interceptor
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.checks import as_integer
 from tilewright.dtypes import BYTES, FLOATS, Array
 from tilewright.formats import INT8, Format
 from tilewright.ir import round_up
@@ -33,7 +34,7 @@ class Filter(Bindable):
 
         If `transposed`, it has a row for each channel, and a column for each group, tap and output of that group.
         """
-        taps, groups = prod(window), _checked_integer(groups)
+        taps, groups = prod(window), as_integer(groups, "groups")
         if len(matrix.shape) != 2 or not taps or matrix.shape[1 if transposed else 0] % taps:
             raise ValueError(f"a matrix of shape {matrix.shape} does not hold windows of {window}")
         rows, columns = matrix.shape
@@ -190,18 +191,12 @@ def _is_depthwise(shape: Shape, groups: int) -> bool:
     return groups > 1 and shape[1] == 1
 
 
-def _checked_integer(groups: Any) -> int:
-    if isinstance(groups, bool) or not hasattr(groups, "__index__"):
-        raise TypeError(f"groups must be an integer, not {type(groups).__name__}")
-    return int(groups)
-
-
 def _checked_groups(shape: Shape, groups: Any) -> int:
     if len(shape) not in (3, 4) or not all(shape[2:]):
         raise ValueError(
             f"the weights have shape {shape}; it must be (outputs, inputs / groups, *window), in 1 or 2 axes"
         )
-    if not 1 <= _checked_integer(groups) <= max(shape[0], 1) or shape[0] % groups:
+    if not 1 <= as_integer(groups, "groups") <= max(shape[0], 1) or shape[0] % groups:
         raise ValueError(f"groups is {groups}, and the weights have shape {shape}; it must divide their first axis")
     return int(groups)
 

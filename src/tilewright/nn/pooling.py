@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
-from tilewright.calls.arrays import listed
+from tilewright.calls.checks import one_of
 from tilewright.kernels.rowwise import Pool, Pooling
 from tilewright.nn.floats import float_result, float_type
 from tilewright.nn.lengths import sequence_starts
@@ -23,8 +23,7 @@ def _pool(trace: Trace, x: View, lengths: View, how: Pooling, out: View | None) 
     x_type = float_type(x, "x")
     if x.ndim != 2:
         raise ValueError(f"x has shape {x.shape}; it must be (tokens, width)")
-    if not isinstance(how, str) or how not in get_args(Pooling):
-        raise ValueError(f"how is {how!r}; it must be {listed([repr(name) for name in get_args(Pooling)])}")
+    one_of(get_args(Pooling), how, "how")
     starts = sequence_starts(trace, lengths, x.shape[0])
     out = float_result(trace, out, (lengths.shape[0], x.shape[1]), x_type)
     trace.launch(Pool(trace.isa, how, x_type, float_type(out, "out")), x=x, starts=starts, out=out)

@@ -6,13 +6,14 @@ from fractions import Fraction
 from typing import Any, Self
 
 from tilewright.calls import ARRAY, INTEGER, OUTPUT, REAL, Trace, View, larger, optional, smaller
-from tilewright.calls.arrays import element_type, listed
+from tilewright.calls.arrays import element_type
+from tilewright.calls.checks import as_flag, one_of
 from tilewright.dtypes import BYTES, FLOATS
 from tilewright.ir import ceil_div
 from tilewright.kernels.conv.folds import Greatest, Mean
 from tilewright.kernels.conv.placements import Cubic, Linear, Nearest
 from tilewright.nn.walks import in_result_type, walked
-from tilewright.nn.windows import LARGEST_OPTION, flag, spatial_axes
+from tilewright.nn.windows import LARGEST_OPTION, spatial_axes
 from tilewright.ops.evaluation import term_operation
 from tilewright.ops.terms import Term
 
@@ -135,9 +136,7 @@ def _as_ratio(scale: Any) -> tuple[int, int]:
 
 
 def _chosen(option: Any, name: str, choices: Any) -> Any:
-    if not isinstance(option, str) or option not in choices:
-        raise ValueError(f"{name} is {option!r}; it must be {listed([repr(choice) for choice in choices])}")
-    return choices[option]
+    return choices[one_of(choices, option, name)]
 
 
 def resize_term(
@@ -159,7 +158,7 @@ def resize_term(
     placement = _chosen(mode, "mode", {"nearest": Nearest, "linear": Linear, "cubic": Cubic})
     dtype = element_type(x.dtype, f"x of a {mode} resize", (*FLOATS, *BYTES) if placement is Nearest else FLOATS)
     line, added = _chosen(coordinates, "coordinates", _COORDINATES), _chosen(rounding, "rounding", _ROUNDINGS)
-    drops_outside, smooths = int(flag(exclude_outside, "exclude_outside")), flag(antialias, "antialias")
+    drops_outside, smooths = int(as_flag(exclude_outside, "exclude_outside")), as_flag(antialias, "antialias")
     if smooths and placement is Nearest:
         raise ValueError('antialias needs a mode of "linear" or "cubic"')
     size = None if first_size is None or last_size is None else (first_size, last_size)[: sizes or spatial_axes(x)]

@@ -6,12 +6,13 @@ from typing import Any
 
 from tilewright.calls import ARRAY, OUTPUT, Trace, View
 from tilewright.calls.arrays import element_type
+from tilewright.calls.checks import as_flag
 from tilewright.dtypes import BYTES, FLOATS
 from tilewright.kernels.conv.folds import Greatest, Mean
 from tilewright.kernels.conv.placements import Padded, Sliding
 from tilewright.nn.floats import float_type
 from tilewright.nn.walks import in_result_type, walked
-from tilewright.nn.windows import Axis, flag, paddings, per_axis, spatial_axes, windows_on
+from tilewright.nn.windows import Axis, paddings, per_axis, spatial_axes, windows_on
 from tilewright.ops.evaluation import term_operation
 from tilewright.ops.terms import Term
 
@@ -54,7 +55,8 @@ def _windows(
     x: View, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> tuple[Sequence[Axis], Sequence[_PaddedAxis]]:
     window = per_axis(window, "window", spatial_axes(x))
-    axes = windows_on(x, window, window if stride is None else stride, padding, dilation, flag(ceil_mode, "ceil_mode"))
+    stride = window if stride is None else stride
+    axes = windows_on(x, window, stride, padding, dilation, as_flag(ceil_mode, "ceil_mode"))
     padded = []
     for axis, extent, (before, after) in zip(axes, x.shape[1:-1], paddings(x, axes, padding), strict=True):
         if before >= axis.span or after >= axis.span or extent == 0:
@@ -93,7 +95,7 @@ def avg_pool_term(
 ) -> Term:
     dtype = float_type(x, "x")
     axes, padded = _windows(x, window, stride, padding, dilation, ceil_mode)
-    placement, axes = (Padded, padded) if flag(count_padding, "count_padding") else (Sliding, axes)
+    placement, axes = (Padded, padded) if as_flag(count_padding, "count_padding") else (Sliding, axes)
     return in_result_type(walked(trace, x, placement, axes, Mean(dtype)), dtype, out)
 
 

@@ -138,13 +138,4 @@ def result_shape(x: View, axes: Sequence[Windows], channels: int) -> Shape:
 
 def by_group(x: View, groups: int) -> View:
     """With the channels cut into groups, which become the second axis."""
-    *outer, channels = x.shape
-    width = channels // groups
-    shape: Shape = (*outer, groups, width)
-    return x.restrided(shape, (*x.strides[:-1], x.strides[-1] * width, x.strides[-1])).moveaxis(-2, 1)
-
-
-def flag(option: Any, name: str) -> bool:
-    if option not in (False, True):
-        raise TypeError(f"{name} is {option!r}; it must be True or False")
-    return bool(option)
+    return x.in_runs(groups, x.shape[-1] // groups).moveaxis(-2, 1)

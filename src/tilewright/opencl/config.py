@@ -1,9 +1,11 @@
 """What a kernel is generated from: a product's configuration, and the blocked layouts that it reads."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
+
+from tilewright.calls.checks import as_flag, as_integer, one_of
+from tilewright.ir import ceil_div
 
 STRATEGIES = ("plain", "reshaped_rhs", "reshaped", "local")
 WIDTHS = (1, 2, 3, 4, 8, 16)  # OpenCL's scalar and vector types
@@ -11,15 +13,9 @@ MAX_ROWS = 16
 MAX_BLOCK = 4096  # bounds every other size, so that positions within a group of blocks fit a kernel's `int`
 
 
-def cdiv(size: int, step: int) -> int:
-    return -(-size // step)
-
-
 def checked_size(name: str, value: Any, allowed: Sequence[int] = range(1, MAX_BLOCK + 1)) -> int:
     """`value` as a plain int. Sizes are written into source code, so nothing else may pass."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if (size := operator.index(value)) not in allowed:
+    if (size := as_integer(value, name)) not in allowed:
         choices = f"from 1 to {allowed[-1]}" if isinstance(allowed, range) else f"one of {allowed}"
         raise ValueError(f"{name} must be {choices}, not {size}")
     return size
@@ -65,7 +61,7 @@ class Layout:
         return self.lines * self.k0 * self.group
 
     def shape(self, lines: int, k: int) -> tuple[int, int]:
-        return cdiv(lines, self.lines * self.group), cdiv(k, self.k0) * self.group_size
+        return ceil_div(lines, self.lines * self.group), ceil_div(k, self.k0) * self.group_size
 
 
 @dataclass(frozen=True)
@@ -94,8 +90,7 @@ class Config:
     work_group: tuple[int, int] = (8, 8)
 
     def __post_init__(self) -> None:
-        if self.strategy not in STRATEGIES:
-            raise ValueError(f"strategy must be one of {STRATEGIES}, not {self.strategy!r}")
+        one_of(STRATEGIES, self.strategy, "strategy")
         if not isinstance(self.work_group, tuple | list) or len(self.work_group) != 2:
             raise TypeError(f"work_group must be a pair of integers, not {self.work_group!r}")
         sizes = {
@@ -110,8 +105,8 @@ class Config:
             object.__setattr__(self, name, size)
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.type is bool and value not in (False, True):
-                raise TypeError(f"{field.name} must be True or False, not {value!r}")
+            if field.type is bool:
+                as_flag(value, field.name)
             if field.name not in options(self.strategy) and value != field.default:
                 raise ValueError(f"{field.name}={value} does not apply to the strategy {self.strategy!r}")
 

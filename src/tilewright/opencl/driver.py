@@ -7,8 +7,9 @@ import pyopencl as cl
 
 from tilewright.dtypes import i8
 from tilewright.formats import longest_k
+from tilewright.ir import ceil_div
 from tilewright.opencl import choice
-from tilewright.opencl.config import Config, cdiv
+from tilewright.opencl.config import Config
 from tilewright.opencl.device import shrinking
 from tilewright.opencl.layouts import reshaped
 from tilewright.opencl.operands import DevicePacked, Operand, quantized_rows
@@ -75,7 +76,7 @@ def multiply(
     if not shapes.cycled:
         views = [view.broadcast(shapes.batches + view.shape[-3:]) for view in views]
 
-    grid = cdiv(shapes.n, config.n0), cdiv(shapes.m, config.m0)
+    grid = ceil_div(shapes.n, config.n0), ceil_div(shapes.m, config.m0)
     stream.launch(kernel, grid, work_group, [y, c, *views], [shapes.m, shapes.n, shapes.k], epilogue[1:])
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pyopencl as cl
 
 from tilewright.calls import tensors
+from tilewright.ir import ceil_div
 from tilewright.opencl.arguments import deliver, on_device
-from tilewright.opencl.config import Layout, cdiv, checked_size
+from tilewright.opencl.config import Layout, checked_size
 from tilewright.opencl.device import shrinking
 from tilewright.opencl.source import reshape as source
 from tilewright.opencl.stream import Stream
@@ -22,7 +23,7 @@ def reshaped(stream: Stream, x: View, layout: Layout, *, rhs: bool, keep: bool =
     lines, k = (columns, planes * rows) if rhs else (planes * rows, columns)
     groups, length = layout.shape(lines, k)
     y = stream.empty("the reshaped matrix", (*batches, 1, groups, length), x.dtype, keep=keep)
-    blocks, steps = groups * layout.group, cdiv(k, layout.k0)
+    blocks, steps = groups * layout.group, ceil_div(k, layout.k0)
     grid = (blocks, steps) if rhs else (steps, blocks)
     kernel, work_group = shrinking(
         lambda size: stream.kernel(source.reshape(layout, rhs, x.dtype.itemsize, size), size), _WORK_GROUP

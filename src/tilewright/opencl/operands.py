@@ -1,13 +1,16 @@
 """The operands of a product on the device: floats, codes with their scales, and packed weights."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import pyopencl as cl
 
+from tilewright.calls.checks import one_of
 from tilewright.dtypes import f32
+from tilewright.formats import Inputs
+from tilewright.ir import ceil_div
 from tilewright.opencl import choice
 from tilewright.opencl.arguments import check_config, floats
-from tilewright.opencl.config import Config, Layout, cdiv
+from tilewright.opencl.config import Config, Layout
 from tilewright.opencl.device import shrinking
 from tilewright.opencl.layouts import reshaped
 from tilewright.opencl.source.quantize import GROUP, quantize
@@ -16,7 +19,6 @@ from tilewright.opencl.views import View
 from tilewright.ops import Packed, Quantized
 from tilewright.ops.quantized import described, scales_across
 
-_INPUTS = ("row", "group", "float")
 _ROWS = Layout(1, 16, 1, True, False)  # a plain matrix, with its rows filled up to a multiple of 16
 
 
@@ -78,7 +80,7 @@ def upload(stream: Stream, name: str, x: Any, k_axis: int, *, keep: bool = False
 def quantized_rows(stream: Stream, x: View, *, grouped: bool = False) -> Operand:
     """The codes, as floats, and the scales of `x`, which is (..., planes, rows, columns)."""
     *_, planes, rows, k = x.shape
-    length, groups = (GROUP, cdiv(k, GROUP)) if grouped else (k, 1)
+    length, groups = (GROUP, ceil_div(k, GROUP)) if grouped else (k, 1)
     codes = stream.empty("the quantized operand", x.shape, f32.numpy)
     scales = stream.empty("the scales", (*x.shape[:-1], groups), f32.numpy)
     kernel, work_group = shrinking(
@@ -101,8 +103,7 @@ def pack(
         if b.input_scales is not None:
             raise ValueError("b has input_scales, which OpenCL does not take; multiply a by them, and pack b.unpack()")
         b, inputs = b.unpack(), inputs or b.inputs
-    if (inputs := inputs or "row") not in _INPUTS:
-        raise ValueError(f"inputs must be one of {_INPUTS}, not {inputs!r}")
+    inputs = one_of(get_args(Inputs), inputs or "row", "inputs")
     b = checked("b", b)
     if len(b.shape) != 2:
         raise ValueError(f"b must be a (K, N) matrix, not of shape {b.shape}")

@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
+from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import f32
 from tilewright.opencl.arguments import check_config, deliver, destination, floats, on_device
 from tilewright.opencl.config import Config
@@ -89,9 +90,7 @@ def _checked_operands(a: Any, b: Any) -> tuple[Any, Any]:
 
 def _checked_addend(c: Any, result: tuple[int, ...]) -> Any:
     c = floats("c", float(c) if type(c) is int else c, float64=True)
-    pairs = zip(c.shape[::-1], result[::-1], strict=False)
-    if c.ndim > len(result) or any(size not in (1, wanted) for size, wanted in pairs):
-        raise ValueError(f"c has shape {c.shape}; it must broadcast to the result's shape {result}")
+    require_broadcast("c", c.shape, result)
     return c
 
 

@@ -13,8 +13,8 @@ import pyopencl.array as cl_array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tilewright.dtypes import Array
+from tilewright.ir import round_up
 from tilewright.opencl import device
-from tilewright.opencl.config import cdiv
 from tilewright.opencl.views import View
 
 _MAX_SIZE = 1 << 30  # of any axis: kernels count in `int`, and round sizes up
@@ -179,7 +179,7 @@ class Stream:
             return
         if (longest := max(*sizes, outer * inner)) > _MAX_SIZE:
             raise ValueError(f"kernels take axes of up to {_MAX_SIZE:,}, not {longest:,}: split the work")
-        across, down = (cdiv(size, step) * step for size, step in zip(grid, work_group, strict=True))
+        across, down = (round_up(size, step) for size, step in zip(grid, work_group, strict=True))
         ranges = (across, down, outer * inner), (*work_group, 1)
         for index in itertools.product(*map(range, looped)):
             matrices = [argument for view in views for argument in (view.buffer, view.place(index))]

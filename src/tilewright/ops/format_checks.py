@@ -1,10 +1,10 @@
 """The checks of the arguments with which users name a format."""
 
-from numbers import Integral
 from typing import Any
 
 from tilewright.calls import Shape
 from tilewright.calls.arrays import listed
+from tilewright.calls.checks import is_integer, one_of
 from tilewright.dtypes import Array, f32, i8
 from tilewright.formats import BLOCKS, NIBBLE_BLOCK, Format
 from tilewright.ops.grids import require_steps
@@ -32,27 +32,13 @@ def require_steppable(bits: int, block: int | None, has_offsets: bool) -> None:
 
 
 def checked_bits(bits: Any) -> int:
-    return _one_of((4, 8), bits, "bits")
-
-
-def checked_length(block: Any) -> int:
-    return _one_of(BLOCKS, block, "block")
-
-
-def _is_integer(x: object) -> bool:
-    return isinstance(x, Integral) and not isinstance(x, bool)
-
-
-def _one_of(choices: tuple[int, ...], number: Any, name: str) -> int:
-    if not (_is_integer(number) and number in choices):
-        raise (ValueError if _is_integer(number) else TypeError)(f"{name} is {number!r}; it must be {listed(choices)}")
-    return int(number)
+    return one_of((4, 8), bits, "bits")
 
 
 def _checked_block(block: Any, shape: Shape) -> tuple[int, int]:
     """Its length, and the axis along which it runs."""
     rule = f"it must be (n, 1) or (1, n), where n is {listed(BLOCKS)}"
-    if not (isinstance(block, tuple | list) and all(map(_is_integer, block))):
+    if not (isinstance(block, tuple | list) and all(map(is_integer, block))):
         raise TypeError(f"block is {block!r}; {rule}")
     if len(block) != 2 or min(block) != 1 or max(block) not in BLOCKS:
         raise ValueError(f"block is {block!r}; {rule}")
@@ -65,7 +51,7 @@ def _checked_block(block: Any, shape: Shape) -> tuple[int, int]:
 def _checked_axis(rotated: Any, shape: Shape) -> int | None:
     if rotated is None:
         return None
-    if not _is_integer(rotated):
+    if not is_integer(rotated):
         raise TypeError(f"rotated is {rotated!r}; it must be the axis along which the codes are rotated, or None")
     axis = int(rotated) - len(shape) if rotated >= 0 else int(rotated)
     if not -min(len(shape), 2) <= axis < 0:

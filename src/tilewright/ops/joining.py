@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tilewright.calls import Trace, View, smaller
 from tilewright.calls.arrays import element_of, listed
+from tilewright.calls.checks import one_of
 from tilewright.dtypes import DType
 from tilewright.ops.evaluation import evaluate, new_array
 from tilewright.ops.terms import Term, astype, constant, of
@@ -61,8 +62,7 @@ def pad(
 ) -> View:
     """`widths` has a (before, after) pair for each axis. `value` is a number, or an array with no axes."""
     x = of(x)
-    if mode not in _MODES:
-        raise ValueError(f"mode is {mode!r}; it must be {listed(_MODES)}")
+    one_of(_MODES, mode, "mode")
     if len(widths) != len(x.shape) or any(width < 0 for pair in widths for width in pair):
         raise ValueError(f"the widths are {widths}; each of {len(x.shape)} axes needs a pair that is not negative")
     filler = astype(value, x.dtype) if isinstance(value, Term | View) else constant(value, x.dtype)

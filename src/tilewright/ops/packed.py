@@ -19,6 +19,7 @@ from tilewright.calls import (
     operation,
 )
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.checks import one_of
 from tilewright.calls.control import current_isa
 from tilewright.dtypes import BYTES, FLOATS, Array, f32
 from tilewright.formats import Format, Inputs, interned
@@ -226,9 +227,7 @@ def _pack_later(trace: Trace, b: View | QuantizedView, inputs: Inputs, input_sca
 
 
 def _format_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales: Array | View | None) -> Format:
-    if not isinstance(inputs, str) or inputs not in get_args(Inputs):
-        kind = ValueError if isinstance(inputs, str) else TypeError
-        raise kind(f'inputs is {inputs!r}; it must be "row", "group" or "float"')
+    inputs = one_of(get_args(Inputs), inputs, "inputs")
     if isinstance(b, Quantized | Codes):
         format = (b._format if isinstance(b, Quantized) else b.format).along(-2)
     else:
@@ -249,7 +248,7 @@ def _format_of(b: Quantized | Array | Codes | View, inputs: Inputs, input_scales
         element_type(input_scales.dtype, "input_scales", QUANTIZABLE)
         if input_scales.shape != b.shape[:1]:
             raise ValueError(f"input_scales has shape {input_scales.shape}; b has shape {b.shape}, and needs one a row")
-    return replace(format, inputs=str(inputs), input_scales=input_scales is not None)  # type: ignore[arg-type]
+    return replace(format, inputs=inputs, input_scales=input_scales is not None)
 
 
 def _narrowed(format: Format, b: Quantized) -> Format:

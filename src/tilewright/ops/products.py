@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
 from tilewright.formats import INT8, Format, longest_k
 from tilewright.kernels.gemm import Epilogue, Recipe
@@ -192,8 +193,7 @@ def addend(x: View, name: str, shape: Shape) -> Term:
     if not isinstance(x, View):
         raise TypeError(f"{name} must be an array of numbers")
     element_type(x.dtype, name, QUANTIZABLE)
-    if not x.broadcasts_to(shape):
-        raise ValueError(f"{name} has shape {x.shape}; it must broadcast to the result's shape {shape}")
+    require_broadcast(name, x.shape, shape)
     return astype(x, f32)
 
 

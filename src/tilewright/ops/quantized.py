@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.calls import ARRAY, Source, Trace, View, intercepted, operation
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.views import broadcasts_to
 from tilewright.dtypes import Array, f32, i8
 from tilewright.formats import Format, interned
 from tilewright.ops import entries, stored
@@ -162,10 +163,8 @@ class Quantized(Operand):
                 raise ValueError(
                     f"scales have shape {shape}; codes of shape {self.shape} in blocks of {self.block} need {wanted}"
                 )
-        else:
-            pairs = zip(shape[::-1], self.shape[::-1], strict=False)
-            if len(shape) > self._codes.ndim or any(scale not in (1, code) for scale, code in pairs):
-                raise ValueError(f"scales of shape {shape} do not broadcast to codes of shape {self.shape}")
+        elif not broadcasts_to(shape, self.shape):
+            raise ValueError(f"scales of shape {shape} do not broadcast to codes of shape {self.shape}")
         if self._offsets is not None and self._full_rank(self._offsets).shape != self._full_rank(self._scales).shape:
             raise ValueError(f"offsets have shape {self._offsets.shape}; they must have that of the scales, {shape}")
 

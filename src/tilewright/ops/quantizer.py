@@ -3,21 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tilewright.calls import ARRAY, Trace, View, operation
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.checks import as_flag, one_of
 from tilewright.dtypes import Array, f32, i8
-from tilewright.formats import NIBBLE_BLOCK, Format
+from tilewright.formats import BLOCKS, NIBBLE_BLOCK, Format
 from tilewright.ops.factors import QUANTIZABLE
 from tilewright.ops.feedback import Moments, checked_samples, with_feedback
-from tilewright.ops.format_checks import checked_bits, checked_length, require_steppable
+from tilewright.ops.format_checks import checked_bits, require_steppable
 from tilewright.ops.quantized import Quantized, QuantizedView
 from tilewright.ops.quantizing import Per, to_codes
 
 __all__ = ["quantize"]
 
-_FEWEST_AXES = {"tensor": 0, "row": 1, "column": 2}
+_FEWEST_AXES = {"row": 1, "column": 2, "tensor": 0}
 
 
 def quantize(
@@ -63,17 +62,13 @@ def fed_back(quantized: Quantized, x: Array, k_axis: int, moments: Moments) -> Q
 def _quantize(
     trace: Trace, x: View, per: Per, bits: Any, block: Any, offsets: Any, rotate: Any, stepped: Any
 ) -> QuantizedView:
-    if not isinstance(per, str) or per not in _FEWEST_AXES:
-        kind = ValueError if isinstance(per, str) else TypeError
-        raise kind(f'per is {per!r}; it must be "row", "column" or "tensor"')
+    one_of(_FEWEST_AXES, per, "per")
     element_type(x.dtype, "x", QUANTIZABLE)
     if x.ndim < (axes := _FEWEST_AXES[per]):
         raise ValueError(f'x has shape {x.shape}; per="{per}" needs at least {axes} {"axis" if axes == 1 else "axes"}')
-    for name, flag in (("offsets", offsets), ("stepped", stepped), ("rotate", rotate)):
-        if not isinstance(flag, bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {type(flag).__name__}")
+    offsets, stepped, rotate = as_flag(offsets, "offsets"), as_flag(stepped, "stepped"), as_flag(rotate, "rotate")
     bits = checked_bits(bits)
-    block = checked_length(block) if block is not None else NIBBLE_BLOCK if bits == 4 else None
+    block = one_of(BLOCKS, block, "block") if block is not None else NIBBLE_BLOCK if bits == 4 else None
     if stepped:
         require_steppable(bits, block, offsets)
     if per == "tensor" and (block or rotate):

@@ -6,6 +6,7 @@ from tilewright.calls import Trace, View
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import DType, f32, i8, u8
 from tilewright.formats import INT8, Format
+from tilewright.ir import ceil_div
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
 from tilewright.kernels.quantize_lines import Encode, Factors, Measure
 from tilewright.kernels.quantize_stepped import QuantizeStepped
@@ -97,7 +98,7 @@ def _in_blocks(trace: Trace, x: View, axis: int, format: Format) -> Codes:
     kernel = QuantizeBlocks(trace.isa, _type_of(x), format.nibbles, offsets)
     lines = x.swapaxes(axis, -1)
     block, length = format.block, lines.shape[-1]
-    factors_shape = (*lines.shape[:-1], (length + (block - 1)) // block if block else 1)
+    factors_shape = (*lines.shape[:-1], ceil_div(length, block) if block else 1)
     runs_across = _is_transposed(lines)  # the results lie in memory as `x` does
 
     def allocate(shape: tuple[int, ...], dtype: DType) -> View:
@@ -121,11 +122,7 @@ def _in_blocks(trace: Trace, x: View, axis: int, format: Format) -> Codes:
 def _launch_whole_blocks(
     trace: Trace, kernel: QuantizeBlocks, values: dict[str, View], factors: dict[str, View], block: int, count: int
 ) -> None:
-    def split(view: View) -> View:
-        *outer, stride = view.strides
-        return view.restrided((*view.shape[:-1], count, block), (*outer, stride * block, stride))
-
-    values = {name: split(view) for name, view in values.items()}
+    values = {name: view.in_runs(count, block) for name, view in values.items()}
     factors = {name: view[..., :count] for name, view in factors.items()}
     # The kernel's lanes take neighbouring blocks of one line, or the same block of neighbouring lines.
     if values["x"].ndim > 2 and (count < 4 * kernel.lanes or not values["x"].has_dense_rows):

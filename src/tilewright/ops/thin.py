@@ -6,6 +6,7 @@ from math import prod
 from tilewright.calls import Trace, View
 from tilewright.dtypes import DType, f32, i8, i32
 from tilewright.formats import INT8, Format
+from tilewright.ir import ceil_div
 from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.kernels.thin import CHUNK, MOST_COLUMNS, WIDTH, Dots, Finish, InOrder, sums_type
 from tilewright.ops.factors import Codes
@@ -66,7 +67,7 @@ def multiply_thin(
 
     out, (k, n) = arrays["out"], b.shape[-2:]
     a_type = i8 if recipe.inputs.quantized else recipe.inputs.dtype
-    chunks = -(-k // CHUNK) if sums_in_lanes(k, n) else 1
+    chunks = ceil_div(k, CHUNK) if sums_in_lanes(k, n) else 1
     is_result = epilogue == Epilogue(sums_type(a_type)) and chunks == 1
     if is_result:
         sums = out[..., None, :, :]

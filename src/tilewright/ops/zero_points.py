@@ -14,6 +14,7 @@ import numpy as np
 
 from tilewright.calls import ARRAY, OPERAND, OUTPUT, Kind, Shape, Source, Trace, View, optional
 from tilewright.calls.arrays import as_array, element_type
+from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, i32, i64, u8
 from tilewright.formats import Format, longest_k
 from tilewright.ir import ceil_div
@@ -79,8 +80,7 @@ def _checked_zero(given: View | int, name: str, dtype: DType, shape: Shape) -> T
             raise ValueError(f"{name} is {given}; it must fit in {dtype}")
         return constant(given, dtype)
     element_type(given.dtype, name, [dtype])
-    if not given.broadcasts_to(shape):
-        raise ValueError(f"{name} has shape {given.shape}; it must broadcast to shape {shape}")
+    require_broadcast(name, given.shape, shape)
     return terms.of(given)
 
 
@@ -114,8 +114,7 @@ def centered(
 def integer_bias(bias: View | None, shape: Shape) -> View | None:
     if bias is not None:
         element_type(bias.dtype, "bias", [i32])
-        if not bias.broadcasts_to(shape):
-            raise ValueError(f"bias has shape {bias.shape}; it must broadcast to the result's shape {shape}")
+        require_broadcast("bias", bias.shape, shape)
     return bias
 
 

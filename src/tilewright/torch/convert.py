@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 from torch import Tensor, nn
 
+from tilewright.calls.checks import as_flag, one_of
 from tilewright.formats import Format
 from tilewright.ops.format_checks import checked_bits
 from tilewright.torch.choice import Inputs, Request, choose
@@ -54,13 +55,10 @@ def quantize(
 
 
 def _checked_request(inputs: Any, skip: Any, bits: Any, embeddings: Any, subclasses: Any) -> Request:
-    if not isinstance(inputs, str) or inputs not in get_args(Inputs):
-        kind = ValueError if isinstance(inputs, str) else TypeError
-        raise kind(f'inputs is {inputs!r}; it must be "auto", "rotated", "row", "group" or "float"')
+    one_of(get_args(Inputs), inputs, "inputs")
     if checked_bits(bits) == 4 and inputs == "group":
         raise ValueError('inputs="group" is for 8 bits: 4-bit weights have their inputs quantized in their own blocks')
-    if not isinstance(embeddings, bool):
-        raise TypeError(f"embeddings is {embeddings!r}; it must be True or False")
+    embeddings = as_flag(embeddings, "embeddings")
     patterns, classes = _one_or_many(skip), _one_or_many(subclasses)
     for pattern in patterns:
         if not isinstance(pattern, str):

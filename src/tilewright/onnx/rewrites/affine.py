@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.calls.views import broadcasts_to
 from tilewright.dtypes import Array
 from tilewright.onnx.nets import Step, Value
 from tilewright.onnx.operators.table import is_float
@@ -69,8 +70,7 @@ def _by_output(x: Array, layer: Step) -> Array | None:
     """A number for each of the layer's outputs, if broadcasting `x` to its result comes to that."""
     outputs = _outputs_of(layer)
     fitting = (outputs,) if layer.operator == LINEAR else (1, outputs, *[1] * (layer.constant(1).ndim - 2))
-    fits = x.ndim <= len(fitting) and all(n in (1, m) for n, m in zip(x.shape[::-1], fitting[::-1], strict=False))
-    return np.broadcast_to(x.ravel(), outputs).astype(np.float64) if fits else None
+    return np.broadcast_to(x.ravel(), outputs).astype(np.float64) if broadcasts_to(x.shape, fitting) else None
 
 
 def _folded(layer: Step, step: Step, scales: Array | None, shifts: Any) -> list[Step] | None:

@@ -10,7 +10,8 @@ from functools import cache
 from typing import NamedTuple
 
 from tilewright.dtypes import DType, f32
-from tilewright.opencl.config import Config, cdiv
+from tilewright.ir import ceil_div
+from tilewright.opencl.config import Config
 from tilewright.opencl.source.blocks import (
     PRELUDE,
     STORAGE,
@@ -138,13 +139,13 @@ def _staged(product: Product) -> Walk:
         "b += locate(b_at, 0, n);",
     ]
     copies = []
-    for iteration in range(cdiv(a_size, items)):
+    for iteration in range(ceil_div(a_size, items)):
         run = f"(item + {iteration * items})"
         setup.append(f"const long row{iteration} = locate(a_at, min(top + {run} / {runs}, M - 1), 0);")
         term = f"(k + {run} % {runs} * {width})"
         values = f"read_a(a + row{iteration} + {term} * a_at.column, a_at.column, K - {term})"
         copies.append(f"if ({run} < {a_size}) a_tile[{run}] = {values};")
-    for iteration in range(cdiv(b_size, items)):
+    for iteration in range(ceil_div(b_size, items)):
         run = f"(item + {iteration * items})"
         term = f"(k + {run} / {across})"
         values = f"read_b(b + {term} * b_at.row.inner, b_at.column, {term} < K ? N - n : 0)"

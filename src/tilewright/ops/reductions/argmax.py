@@ -3,10 +3,11 @@
 from typing import Any
 
 from tilewright.calls import ARRAY, OUTPUT, Trace, View, operation
+from tilewright.calls.checks import is_integer
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import ArgMaxAcross, ArgMaxAlong
 from tilewright.kernels.take import Take
-from tilewright.ops.reductions.arguments import chosen_axes, is_integer, result_shape, type_of, without_axes
+from tilewright.ops.reductions.arguments import chosen_axes, result_shape, type_of, without_axes
 from tilewright.ops.reductions.lines import Lines
 
 

@@ -4,11 +4,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tilewright.calls import Shape, View
 from tilewright.calls.arrays import element_of
+from tilewright.calls.checks import is_integer
 from tilewright.dtypes import DType
 from tilewright.kernels.expressions.tree import stored_as
 
@@ -31,10 +31,6 @@ def chosen_axes(axis: Any, ndim: int) -> Shape:
         return tuple(sorted(normalize_axis_tuple(tuple(map(operator.index, axes)), ndim)))
     except OverflowError:
         raise ValueError(f"axis is {axis}; x has only {ndim} axes") from None
-
-
-def is_integer(number: Any) -> bool:
-    return hasattr(number, "__index__") and not isinstance(number, bool) and not np.ndim(number)
 
 
 def result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:

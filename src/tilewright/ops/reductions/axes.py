@@ -7,11 +7,12 @@ import numpy as np
 
 from tilewright.calls import Shape, Trace, View
 from tilewright.calls.arrays import element_of
+from tilewright.calls.checks import is_integer
 from tilewright.dtypes import DType, boolean, f32, f64, i64, u64
 from tilewright.ops.elementwise import apply
 from tilewright.ops.evaluation import evaluate
 from tilewright.ops.reductions.argmax import place_of_best
-from tilewright.ops.reductions.arguments import chosen_axes, is_integer, result_shape
+from tilewright.ops.reductions.arguments import chosen_axes, result_shape
 from tilewright.ops.reductions.minmax import extremes
 from tilewright.ops.reductions.sums import run_sums, total_of
 from tilewright.ops.terms import Term, astype, constant, of

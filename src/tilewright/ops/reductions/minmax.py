@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.calls import ARRAY, OUTPUT, Shape, Trace, View, merged_axes, operation, optional
 from tilewright.calls.arrays import as_array, element_of
 from tilewright.calls.matrices import forward
+from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import bf16, from_numpy
 from tilewright.kernels.reductions import MinMaxAcross, MinMaxAlong
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, result_shape, type_of, without_axes
@@ -116,8 +117,7 @@ def _launch(trace: Trace, lines: Lines) -> None:
 
 
 def _broadcast(initial: View, shape: Shape) -> View:
-    if not initial.broadcasts_to(shape):
-        raise ValueError(f"initial has shape {initial.shape}; it must broadcast to {shape}")
+    require_broadcast("initial", initial.shape, shape)
     return initial.broadcast_to(shape)
 
 

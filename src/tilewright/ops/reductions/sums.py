@@ -33,15 +33,11 @@ def run_sums(trace: Trace, x: View, total: DType, out: View) -> None:
         _run_from(trace, evaluate(trace, constant(-0.0, total)).broadcast_to(tuple(outer)), x, out)
         return
     whole = length // _RUNNING_SEGMENT
-
-    def segments(line: View) -> View:
-        *strides, stride = line.strides
-        return line.restrided((*outer, whole, _RUNNING_SEGMENT), (*strides, stride * _RUNNING_SEGMENT, stride))
-
+    segments, results = (line.in_runs(whole, _RUNNING_SEGMENT) for line in (x, out))
     starts = trace.temporary((*outer, whole + 1), total)
     evaluate(trace, constant(-0.0, total), starts[..., 0])
-    run_sums(trace, total_of(trace, segments(x), total), total, starts[..., 1:])
-    _run_from(trace, starts[..., :-1], segments(x), segments(out))
+    run_sums(trace, total_of(trace, segments, total), total, starts[..., 1:])
+    _run_from(trace, starts[..., :-1], segments, results)
     rest = (..., slice(whole * _RUNNING_SEGMENT, None))
     _run_from(trace, starts[..., whole], x[rest], out[rest])
 

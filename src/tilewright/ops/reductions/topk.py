@@ -4,10 +4,11 @@ from typing import Any
 
 from tilewright.calls import ARRAY, INTEGER, OUTPUT, Trace, View, operation, smaller
 from tilewright.calls.arrays import element_of
+from tilewright.calls.checks import is_integer
 from tilewright.dtypes import i64
 from tilewright.kernels.reductions import TopK
 from tilewright.ops.reductions.argmax import find_best, gather
-from tilewright.ops.reductions.arguments import as_pair, chosen_axes, is_integer, type_of
+from tilewright.ops.reductions.arguments import as_pair, chosen_axes, type_of
 from tilewright.ops.reductions.lines import Lines
 
 _SEGMENT_BYTES = 512 << 10
