@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tilewright.calls import OUTPUT, TERM, Trace, View, operation
+from tilewright.calls import OUTPUT, TERM, Trace, View
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import FLOATS, DType, f32
 from tilewright.nn.floats import float_type
 from tilewright.ops import elementwise
-from tilewright.ops.evaluation import evaluate
-from tilewright.ops.options import float_result
+from tilewright.ops.evaluation import term_operation
+from tilewright.ops.options import common_float
 from tilewright.ops.terms import Term, astype, node
 
 
@@ -22,31 +22,22 @@ def gated(gate: Any, up: Any, *, activation: str | tuple[float, float] | None = 
     return _gated(gate, up, activation, out)
 
 
-def activate_term(trace: Trace, x: Term | View, activation: object, dtype: DType | None = None) -> Term:
+def activate_term(trace: Trace, x: Term | View, activation: object, out: View | None = None) -> Term:
     own = _float_type(x, "x")
-    return astype(elementwise.activate(x, activation), dtype or own)
+    return astype(elementwise.activate(x, activation), float_type(out, "out") if out else own)
 
 
-def gated_term(
-    trace: Trace, gate: Term | View, up: Term | View, activation: object, dtype: DType | None = None
-) -> Term:
-    own = float_result(_float_type(gate, "gate"), _float_type(up, "up"))
+def gated_term(trace: Trace, gate: Term | View, up: Term | View, activation: object, out: View | None = None) -> Term:
+    own = common_float(_float_type(gate, "gate"), _float_type(up, "up"))
     if gate.shape != up.shape:
         raise ValueError(f"gate has shape {gate.shape} and up has shape {up.shape}; they must be the same")
-    return astype(node("multiply", f32, elementwise.activate(gate, activation), astype(up, f32)), dtype or own)
-
-
-@operation(activate_term, x=TERM, out=OUTPUT)
-def _activate(trace: Trace, x: View, activation: object, out: View | None) -> View:
-    term = activate_term(trace, x, activation, float_type(out, "out") if out else None)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
-
-
-@operation(gated_term, gate=TERM, up=TERM, out=OUTPUT)
-def _gated(trace: Trace, gate: View, up: View, activation: object, out: View | None) -> View:
-    term = gated_term(trace, gate, up, activation, float_type(out, "out") if out else None)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
+    product = node("multiply", f32, elementwise.activate(gate, activation), astype(up, f32))
+    return astype(product, float_type(out, "out") if out else own)
 
 
 def _float_type(x: Term | View, name: str) -> DType:
     return element_type(x.dtype.numpy if isinstance(x, Term) else x.dtype, name, FLOATS)
+
+
+_activate = term_operation(activate_term, x=TERM, out=OUTPUT)
+_gated = term_operation(gated_term, gate=TERM, up=TERM, out=OUTPUT)

@@ -16,7 +16,7 @@ from tilewright.nn.window_products import EncodedImages, Images, window_sums
 from tilewright.nn.windows import Axis, result_shape, windows_on
 from tilewright.ops.elementwise import activate, apply
 from tilewright.ops.evaluation import evaluate, term_operation
-from tilewright.ops.options import float_result
+from tilewright.ops.options import common_float
 from tilewright.ops.products import ADDEND, addend
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.ops.terms import Term, astype
@@ -100,7 +100,7 @@ def finished(
     y = activate(y, activation)
     if residual is not None:
         y = apply("add", y, addend(residual, "residual", y.shape))
-    return astype(y, float_type(out, "out") if out else float_result(float_type(x, "x"), filter.format.dtype))
+    return astype(y, float_type(out, "out") if out else common_float(float_type(x, "x"), filter.format.dtype))
 
 
 def float_sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) -> Term:

@@ -2,7 +2,8 @@
 
 from tilewright.calls import Shape, Trace, View
 from tilewright.calls.arrays import element_type
-from tilewright.dtypes import FLOATS, DType, f32
+from tilewright.dtypes import FLOATS, DType
+from tilewright.ops.options import common_float
 
 
 def float_type(x: View, name: str) -> DType:
@@ -13,4 +14,4 @@ def float_result(trace: Trace, out: View | None, shape: Shape, *inputs: DType) -
     """The caller's `out`, of any float type. Else a new array of the inputs' type, or of float32 for a mix."""
     if out is not None:
         return trace.result(out, shape, float_type(out, "out"))
-    return trace.temporary(shape, inputs[0] if len(set(inputs)) == 1 else f32)
+    return trace.temporary(shape, common_float(*inputs))

@@ -7,18 +7,16 @@ channel k is least if it rounds `W[k] + U[:k, k] @ E[:k]`.
 It uses LAPACK and plain float products, so its codes may differ between CPUs.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilewright.calls import ARRAY, Trace, View, intercepted, operation
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.dtypes import Array
 from tilewright.formats import Format, grid_depth
 from tilewright.ops.factors import QUANTIZABLE
 from tilewright.ops.products import gemm
-from tilewright.ops.quantizing import rotated
+from tilewright.ops.quantizing import rotated_array
 
 _DAMPING = 0.03  # of the mean energy, added to every channel's: rows to come are never quite like the samples
 _RUN = 64  # channels whose feedback from all earlier ones is one product
@@ -56,7 +54,7 @@ def with_feedback(weights: Array, factors: list[Array], format: Format, moments:
     """The codes of (K, N) `weights`, for these scales and any offsets or steps."""
     sums = moments.sums
     if format.rotated:
-        weights, sums = _rotate(weights, -2), _rotate(_rotate(sums, -1), -2)
+        weights, sums = rotated_array(weights, -2), rotated_array(rotated_array(sums, -1), -2)
     order = np.argsort(-sums.diagonal(), kind="stable")  # the weakest come last, as nothing makes up for their errors
     shares = _shares(sums[np.ix_(order, order)], moments.count)
     grids = _Grids(factors, format)
@@ -101,13 +99,3 @@ class _Grids:
         steps, firsts, spacings, origins, inverses = self._by_block[k // self._block]
         indices = np.minimum(np.maximum(np.rint((targets - origins) * inverses), 0), self._last)
         return firsts + indices * steps, origins + indices * spacings
-
-
-def _rotate(x: Array, axis: int) -> Array:
-    result: Array = intercepted(None, partial(_rotated, x, axis))
-    return result
-
-
-@operation(x=ARRAY)
-def _rotated(trace: Trace, x: View, axis: int) -> View:
-    return rotated(trace, x, axis)

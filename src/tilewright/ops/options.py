@@ -29,9 +29,9 @@ NAMED_ACTIVATIONS = {
 }
 
 
-def float_result(a: DType, b: DType) -> DType:
-    """The type of the float operands' product if none is asked for: their own, or float32 for a mix."""
-    floats = {dtype for dtype in (a, b) if dtype in FLOATS}
+def common_float(*operands: DType) -> DType:
+    """The type of the float operands' result if none is asked for: their own, or float32 for a mix."""
+    floats = {dtype for dtype in operands if dtype in FLOATS}
     return floats.pop() if len(floats) == 1 else f32
 
 

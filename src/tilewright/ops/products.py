@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes, operation
+from tilewright.calls import OPERAND, OUTPUT, REAL, Kind, Shape, Source, Trace, View, broadcast_shapes
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, f64, i8, i32, i64
@@ -12,10 +12,10 @@ from tilewright.formats import INT8, Format, longest_k
 from tilewright.kernels.gemm import Epilogue, Recipe
 from tilewright.ops import terms
 from tilewright.ops.elementwise import activate, apply
-from tilewright.ops.evaluation import evaluate
+from tilewright.ops.evaluation import term_operation
 from tilewright.ops.factors import QUANTIZABLE, Codes, Factor, Normed, Prepacked
 from tilewright.ops.multiply import multiply
-from tilewright.ops.options import asked_type, float_result
+from tilewright.ops.options import asked_type, common_float
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.ops.terms import Term, astype, constant
 
@@ -30,7 +30,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
     int8 and uint8 give exact int32, or int64 if asked. Floats are summed in float32. Either operand may be a
     `Quantized` and `b` a `Packed`; floats that meet a quantized operand are quantized on the fly.
     """
-    return _matmul(a, b, out, out_dtype)
+    return _matmul(a, b, out_dtype, out)
 
 
 def gemm(
@@ -50,7 +50,7 @@ def gemm(
     `c` and `residual` broadcast to the result, and `c` is not read if `beta` is 0. `activation` is a name such as
     "relu", "gelu" or "silu", or a `(low, high)` clamp. To transpose, pass `a.T`, `b.T` or `out=y.T`.
     """
-    return _gemm(a, b, c, alpha, beta, activation, residual, out, out_dtype)
+    return _gemm(a, b, c, alpha, beta, activation, residual, out_dtype, out)
 
 
 def _as_addend(x: Any, name: str) -> Array | float:
@@ -99,27 +99,8 @@ def gemm_term(
     return astype(y, dtype)
 
 
-@operation(matmul_term, a=_ROWS, b=OPERAND, out=OUTPUT)
-def _matmul(trace: Trace, a: Factor, b: Factor, out: View | None, out_dtype: Any) -> View:
-    term = matmul_term(trace, a, b, out_dtype, out)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
-
-
-@operation(gemm_term, a=_ROWS, b=OPERAND, c=ADDEND, alpha=REAL, beta=REAL, residual=ADDEND, out=OUTPUT)
-def _gemm(
-    trace: Trace,
-    a: Factor,
-    b: Factor,
-    c: View | None,
-    alpha: float,
-    beta: float,
-    activation: Any,
-    residual: View | None,
-    out: View | None,
-    out_dtype: Any,
-) -> View:
-    term = gemm_term(trace, a, b, c, alpha, beta, activation, residual, out_dtype, out)
-    return evaluate(trace, term, trace.result(out, term.shape, term.dtype))
+_matmul = term_operation(matmul_term, a=_ROWS, b=OPERAND, out=OUTPUT)
+_gemm = term_operation(gemm_term, a=_ROWS, b=OPERAND, c=ADDEND, alpha=REAL, beta=REAL, residual=ADDEND, out=OUTPUT)
 
 
 @dataclass(frozen=True)
@@ -186,7 +167,7 @@ def result_shape(a: Shape, b: Shape) -> Shape:
 def _result_type(left: _Side, right: _Side, out: View | None, out_dtype: Any) -> DType:
     if left.is_plain_integer:
         return asked_type(out and out.dtype, out_dtype, (i32, i64)) or i32
-    return asked_type(out and out.dtype, out_dtype, FLOATS) or float_result(left.dtype, right.dtype)
+    return asked_type(out and out.dtype, out_dtype, FLOATS) or common_float(left.dtype, right.dtype)
 
 
 def addend(x: View, name: str, shape: Shape) -> Term:

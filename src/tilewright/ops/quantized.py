@@ -3,12 +3,11 @@
 import copyreg
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilewright.calls import ARRAY, Source, Trace, View, intercepted, operation
+from tilewright.calls import Source
 from tilewright.calls.arrays import as_array, element_type
 from tilewright.calls.views import broadcasts_to
 from tilewright.dtypes import Array, f32, i8
@@ -18,7 +17,7 @@ from tilewright.ops.factors import Codes, uneven
 from tilewright.ops.format_checks import checked_format
 from tilewright.ops.grids import for_each_code, require_on_grids
 from tilewright.ops.operand import Operand
-from tilewright.ops.quantizing import rotated
+from tilewright.ops.quantizing import rotated_array
 
 __all__ = ["Quantized"]
 
@@ -110,9 +109,7 @@ class Quantized(Operand):
             values = np.asarray(np.multiply(self._codes, self._for_each_code(self._scales), dtype=np.float32))
             if self._offsets is not None:
                 values += self._for_each_code(self._offsets)
-        if self.rotated:
-            values = intercepted(None, partial(_unrotate, values, self.rotated))
-        return values
+        return rotated_array(values, self.rotated, inverse=True) if self.rotated else values
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -245,8 +242,3 @@ def scales_across(x: Quantized, k_axis: int, name: str) -> Array:
     if not np.array_equal(scales, np.broadcast_to(first, scales.shape), equal_nan=True):
         raise ValueError(uneven(k_axis, name))
     return first
-
-
-@operation(x=ARRAY)
-def _unrotate(trace: Trace, x: View, axis: int) -> View:
-    return rotated(trace, x, axis, inverse=True)

@@ -1,10 +1,11 @@
 """Lists the launches that turn floats into codes."""
 
+from functools import partial
 from typing import Literal, TypeAlias
 
-from tilewright.calls import Trace, View
+from tilewright.calls import ARRAY, Trace, View, intercepted, operation
 from tilewright.calls.arrays import element_type
-from tilewright.dtypes import DType, f32, i8, u8
+from tilewright.dtypes import Array, DType, f32, i8, u8
 from tilewright.formats import INT8, Format
 from tilewright.ir import ceil_div
 from tilewright.kernels.quantize_blocks import QuantizeBlocks
@@ -33,11 +34,20 @@ def to_codes(trace: Trace, x: View, per: Per, format: Format = INT8) -> Codes:
     return Codes(*_in_lines(trace, x, per), None, format)
 
 
-def rotated(trace: Trace, x: View, axis: int, *, inverse: bool = False) -> View:
+def rotated(trace: Trace, x: View, axis: int, inverse: bool = False) -> View:
     lines = x.swapaxes(axis, -1)
     out = trace.temporary(lines.shape, f32)
     trace.launch(Rotate(trace.isa, _type_of(x), inverse), x=lines, out=out)
     return out.swapaxes(axis, -1)
+
+
+_rotated = operation(x=ARRAY)(rotated)
+
+
+def rotated_array(x: Array, axis: int, *, inverse: bool = False) -> Array:
+    """Computed at once, even while a program is being recorded."""
+    result: Array = intercepted(None, partial(_rotated, x, axis, inverse))
+    return result
 
 
 def _type_of(x: View) -> DType:
