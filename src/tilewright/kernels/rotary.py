@@ -1,11 +1,10 @@
 """Rotary positions (Su et al. 2021): a table of cosines and sines, and the turning of a head's pairs by it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, f32, f64, i64
-from tilewright.ir import Function, Pointer, Value, select
+from tilewright.ir import Function, Pointer, Value, polynomial, select
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import cut_into_tasks, units_of
 
@@ -15,20 +14,13 @@ _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(6))]
 _ROUNDER = 1.5 * 2**52  # adding this rounds to an integer, and leaves it in the low bits
 
 
-def _series(coefficients: Sequence[float], x: Value) -> Value:
-    total = x * coefficients[0] + coefficients[1]
-    for coefficient in coefficients[2:]:
-        total = total * x + coefficient
-    return total
-
-
 def _cosine_and_sine(angle: Value) -> tuple[Value, Value]:
     """In float64, since an angle may be a million and its rest must still have float32's 24 bits."""
     quarter_turns = angle.to(f64) * (2 / math.pi)
     rounded = quarter_turns + _ROUNDER
     rest = (quarter_turns - (rounded - _ROUNDER)) * (math.pi / 2)
-    cosine = _series(_COSINE, rest * rest).to(f32)
-    sine = (_series(_SINE, rest * rest) * rest).to(f32)
+    cosine = polynomial(_COSINE, rest * rest).to(f32)
+    sine = (polynomial(_SINE, rest * rest) * rest).to(f32)
     has_quarter = (rounded.view(i64) & 1).ne(0)
     has_half = (rounded.view(i64) & 2).ne(0)
     cosine, sine = select(has_quarter, -sine, cosine), select(has_quarter, cosine, sine)

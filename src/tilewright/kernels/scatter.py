@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tilewright.dtypes import DType, bf16, f16, f32, i64
-from tilewright.ir import Function, Pointer, Value, clamp, minimum, select
+from tilewright.ir import Function, Pointer, Value, minimum
 from tilewright.kernels.expressions.operations import OPERATIONS
-from tilewright.kernels.take import check_indices
+from tilewright.kernels.take import check_indices, place_of
 from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Signature
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
@@ -43,19 +43,15 @@ class Scatter(Kernel):
         with units_of(job, index) as (batch, columns), fn.loop(args.m) as i:
 
             def target(j: Value) -> Pointer:
-                given = fn.index(args.indices.at(batch, i, j).load())
-                place = select(given < 0, given + args.length, given)
-                pointer: Pointer = args.out.at(
-                    batch, clamp(place, 0, args.length - 1), j
-                )  # another thread may change it
+                place = place_of(fn.index(args.indices.at(batch, i, j).load()), args.length)
+                pointer: Pointer = args.out.at(batch, place, j)
                 return pointer
 
             with fn.when(writes_rows):
                 row, updates = target(columns.start), args.updates.at(batch, i, columns.start)
                 for j, count in fn.sweep(columns.length, lanes):
-                    (row + j).store(
-                        self._reduced((row + j).load(lanes, count), (updates + j).load(lanes, count)), count
-                    )
+                    old, update = ((start + j).load(lanes, count) for start in (row, updates))
+                    (row + j).store(self._reduced(old, update), count)
             with fn.when(~writes_rows), fn.loop(columns.start, columns.stop) as j:
                 element = target(j)
                 element.store(self._reduced(element.load(), args.updates.at(batch, i, j).load()))

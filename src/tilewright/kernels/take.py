@@ -63,7 +63,7 @@ class Take(Kernel):
             x = Matrix.within(args.x, batch, 0, columns.start)
             indices, out = (Matrix.within(y, batch, rows.start, columns.start) for y in (args.indices, args.out))
             with fn.when(self._takes_rows(args)), fn.loop(rows.length) as i:
-                source = x.at(_place(fn.index(indices.at(i).load()), args.length))
+                source = x.at(place_of(fn.index(indices.at(i).load()), args.length))
                 lanes = self.isa.lanes(source.dtype)
                 for j, count in fn.sweep(columns.length, lanes):
                     (out.at(i) + j).store((source + j).load(lanes, count), count)
@@ -80,12 +80,12 @@ class Take(Kernel):
         given = Matrix.dense((offsets.data + _UNIT).view(self.indices), columns * self.indices.size)
         Copy(self.isa, self.indices.size)(given, indices, rows, columns)
         with rows.fn.loop(0, rows * columns, lanes) as i:
-            places = _place((given.data + i).load(lanes).to(i64), args.length)
+            places = place_of((given.data + i).load(lanes).to(i64), args.length)
             (offsets.data + i).store(places * x.row_stride)
         return offsets
 
 
-def _place(index: Value, length: Value) -> Value:
+def place_of(index: Value, length: Value) -> Value:
     """It stays inside the axis even if another thread has changed the index since it was checked."""
     return minimum(select(index < 0, index + length, index).view(u64), (length - 1).view(u64)).view(i64)
 

@@ -18,6 +18,7 @@ from operator import or_
 
 from tilewright.dtypes import SIGNED, DType, bf16, f16, f32, f64
 from tilewright.ir import Value, maximum, minimum, select
+from tilewright.kernels.partials import fold_to
 
 INFINITY_BITS = {f64: 0x7FF << 52, f32: 0xFF << 23, bf16: 0xFF << 7, f16: 0x1F << 10}
 
@@ -73,10 +74,7 @@ class Ranking:
         return select(has_nan, nan, best)
 
     def winner_of_lanes(self, keys: Value) -> Value:
-        best = keys
-        while best.lanes > 1:
-            half = best.lanes // 2
-            best = self._better(best[:half], best[half:])
+        best = fold_to(1, keys, self._better)
         return select((keys != keys).bitmask() != 0, nan, best) if best.dtype.is_float else best
 
     def _better(self, x: Value, y: Value) -> Value:

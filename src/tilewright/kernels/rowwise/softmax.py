@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import f32
 from tilewright.ir import SUM_LANES, OrderedSum, Pointer, Value, Var, exp, maximum, select
+from tilewright.kernels.partials import fold_to
 from tilewright.kernels.rowwise.rows import Group, Row, RowKernel
 from tilewright.runtime import Arguments
 
@@ -16,11 +17,7 @@ def _largest(x: Row) -> Value:
     for values, _, count in x.vectors(SUM_LANES):
         larger = maximum(values, best.value)
         best.value = larger if count is None else select(fn.first_lanes(count, SUM_LANES), larger, best.value)
-    lanes = best.value
-    while lanes.lanes > 1:
-        half = lanes.lanes // 2
-        lanes = maximum(lanes[:half], lanes[half:])
-    return lanes
+    return fold_to(1, best.value, maximum)
 
 
 @dataclass(frozen=True)
