@@ -170,7 +170,7 @@ def test_threads_do_not_share_buffers(transposed):
     ("call", "error", "message"),
     [
         (lambda: layout.reshape_lhs(NINE, 0, 2), ValueError, "m0 must be at least 1, not 0"),
-        (lambda: layout.reshape_rhs(NINE, 2, 2, -1), ValueError, "h0 is -1"),
+        (lambda: layout.reshape_rhs(NINE, 2, 2, -1), ValueError, "h0 must be at least 1, not -1"),
         (lambda: layout.reshape_lhs(NINE, 2, 2.0), TypeError, "k0 must be an integer, not float"),
         (lambda: layout.reshape_lhs(NINE, [2], 2), TypeError, "m0 must be an integer, not list"),
         (lambda: layout.interleave4x4(NINE, True), TypeError, "mult must be an integer, not bool"),

@@ -239,7 +239,7 @@ def test_a_program_takes_any_lengths():
         ({"causal": "no"}, TypeError, "True or False"),
         ({"scale": np.nan}, ValueError, "must be finite"),
         ({"scale": "1"}, TypeError, "scale"),
-        ({"inputs": "int8"}, ValueError, '"float" or "int16"'),
+        ({"inputs": "int8"}, ValueError, "'float' or 'int16'"),
         ({"bias": np.ones((6, 6), bool)}, TypeError, "bias is bool"),
         ({"bias": np.ones((6, 5), np.float32)}, ValueError, r"must broadcast to \(heads, queries, keys\), \(4, 6, 6\)"),
         ({"lengths": [2, 3]}, ValueError, "add up to 5, but there are 6 tokens"),

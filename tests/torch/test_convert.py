@@ -234,7 +234,7 @@ def test_an_error_leaves_the_model_as_it_was(mlp, monkeypatch):
         ({"bits": 6}, ValueError, "bits is 6"),
         ({"bits": "4"}, TypeError, "bits is '4'"),
         ({"bits": 4, "inputs": "group"}, ValueError, "is for 8 bits"),
-        ({"embeddings": "yes"}, TypeError, "embeddings is 'yes'"),
+        ({"embeddings": "yes"}, TypeError, "embeddings must be True or False"),
         ({"skip": None}, TypeError, "skip holds None"),
         ({"subclasses": [nn.Conv2d]}, TypeError, "subclasses holds <class"),
         ({"subclasses": "Doubling"}, TypeError, "subclasses holds 'Doubling'"),
