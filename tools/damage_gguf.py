@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 
 import tilewright as tw
-from tilewright.models.convert import to_floats
+from tilewright.conversion import to_floats
 from tilewright.models.gguf import open_gguf
 
 ODD = [0, 1, 2, 3, 31, 64, 2**16, 2**31 - 1, -1, 0.0, 0.5, -1.0, 1e38, 1e-38, float("nan"), float("inf"), True, False]

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright import conversion
 from tilewright.conversion import Moments, calibrated
 from tilewright.dtypes import Array
-from tilewright.models import convert
 from tilewright.models.context import CHUNK, Request
 from tilewright.models.decoder import Decoder
 from tilewright.models.decoders.network import Network
@@ -106,7 +106,7 @@ class _Probe:
 
     def replace_weight(self) -> tw.Packed:
         assert self.moments
-        floats: Array = np.concatenate([np.asarray(convert.to_floats(x), np.float32) for x in self._read()])
+        floats: Array = np.concatenate([np.asarray(conversion.to_floats(x), np.float32) for x in self._read()])
         self.weight, self.moments = calibrated(floats, self.moments, self.weight.input_scales), None
         return self.weight
 

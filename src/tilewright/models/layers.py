@@ -1,7 +1,7 @@
 """The parts that architectures are built from."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.dtypes import Array
@@ -16,13 +16,6 @@ ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
 }
-
-
-class Norm(NamedTuple):
-    """The parameters of a layer norm, or of an RMS norm, which has no bias."""
-
-    weight: Array
-    bias: Array | None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright import conversion
 from tilewright.dtypes import Array
-from tilewright.models import convert
 from tilewright.models.checkpoint import Tensors
 from tilewright.models.config import Config
 from tilewright.models.ledger import Ledger
@@ -93,7 +93,7 @@ class Adapted:
         first = self._factors[name]
         down, up = (np.asarray(self._adapter.read(factor), np.float32) for factor in _pair(first))
         up = up * np.float32(self._lora.scale(first["module"], len(down)))
-        merged = np.array(convert.to_floats(tensor), np.float32)
+        merged = np.array(conversion.to_floats(tensor), np.float32)
         _add_product(merged, *((down.T, up.T) if _is_transposed(first) else (up, down)))
         return merged
 
@@ -124,6 +124,6 @@ def _is_transposed(first: re.Match[str]) -> bool:
 def _add_product(matrix: Array, left: Array, right: Array) -> None:
     """One rank after another, since a float product's sums differ between CPUs."""
     right = np.ascontiguousarray(right)
-    for rows, factors in zip(convert.runs_of_rows(matrix), convert.runs_of_rows(left), strict=True):
+    for rows, factors in zip(conversion.runs_of_rows(matrix), conversion.runs_of_rows(left), strict=True):
         for column, row in zip(factors.T, right, strict=True):
             rows += column[:, None] * row

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 import tilewright as tw
+from tilewright import conversion
+from tilewright.conversion import Norm
 from tilewright.dtypes import Array, from_numpy
-from tilewright.models import convert
 from tilewright.models.checkpoint import Checkpoint, LargeMatrix, Tensors
-from tilewright.models.layers import Linear, Norm
+from tilewright.models.layers import Linear
 from tilewright.models.ledger import Ledger
 
 Shape = tuple[int, ...]
@@ -94,7 +95,7 @@ class Weights:
         """
 
         def make(tensors: Sequence[Any]) -> tw.Packed:
-            return convert.to_matrix([t.T if transposed else t for t in tensors], self.requested_bits, after)
+            return conversion.to_matrix([t.T if transposed else t for t in tensors], self.requested_bits, after)
 
         shapes = {f"{name}.weight": (inputs, n) if transposed else (n, inputs) for name, n in outputs.items()}
         weight = self._part(shapes, make, tw.Packed, (inputs, sum(outputs.values())))
@@ -105,7 +106,7 @@ class Weights:
         name = f"{self.prefix}{name}.weight"
         if self.bits != 8 or self.tensors.shapes.get(name) != (rows, width):  # which `linear` would refuse
             return np.broadcast_to(1.0, rows)
-        return convert.row_lengths(self._read(name))
+        return conversion.row_lengths(self._read(name))
 
     def table(self, name: str, rows: int, width: int, *, exact: bool = False) -> Any:
         """An embedding's rows, for `tw.nn.embedding`. An `exact` table stays in float32, which suits a small one."""
@@ -114,7 +115,7 @@ class Weights:
             return self._floats(shapes)
 
         def make(tensors: Sequence[Any]) -> Any:
-            return convert.to_table(tensors[0], self.requested_bits)
+            return conversion.to_table(tensors[0], self.requested_bits)
 
         return self._part(shapes, make, (np.ndarray, tw.Quantized), (rows, width))
 
@@ -130,7 +131,7 @@ class Weights:
         """The tensors end to end, in float32."""
 
         def make(tensors: Sequence[Any]) -> Array:
-            return np.concatenate([np.asarray(convert.to_floats(tensor), np.float32) for tensor in tensors])
+            return np.concatenate([np.asarray(conversion.to_floats(tensor), np.float32) for tensor in tensors])
 
         first, *_ = shapes.values()
         rows = sum(shape[0] for shape in shapes.values())
@@ -167,7 +168,7 @@ class Weights:
         dtype = from_numpy(values.dtype) if isinstance(values, np.ndarray | LargeMatrix) else None
         if dtype is None or not dtype.is_float:
             raise ValueError(f"{self.name}: the tensor {name!r} does not hold floats")
-        runs = convert.runs_of_rows(values) if values.shape else [values]
+        runs = conversion.runs_of_rows(values) if values.shape else [values]
         if not all(np.isfinite(run).all() for run in runs):
             raise ValueError(f"{self.name}: the tensor {name!r} holds a NaN or an infinity")
         return tensor

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.conversion import Norm
 from tilewright.models.config import Config
 from tilewright.models.decoders.network import Attend, Network, join_heads, layers_of, split_heads, table_and_head
-from tilewright.models.layers import ACTIVATIONS, Linear, Norm
+from tilewright.models.layers import ACTIVATIONS, Linear
 from tilewright.models.rotation import Rotation, read_rotation, rotate
 from tilewright.models.weights import Weights
 from tilewright.models.windows import Windows, no_windows

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import tilewright as tw
-from tilewright.models.layers import Norm
+from tilewright.conversion import Norm
 from tilewright.models.weights import Weights
 
 Attend: TypeAlias = Callable[..., Any]  # of (q, k, v, layer, scale=None, window=None)

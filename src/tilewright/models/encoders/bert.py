@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.conversion import Norm, prominence
 from tilewright.dtypes import Array
 from tilewright.models.config import Config
-from tilewright.models.convert import prominence
 from tilewright.models.encoders.network import Head, Network, Task, last_layer
-from tilewright.models.layers import ACTIVATIONS, Linear, Norm
+from tilewright.models.layers import ACTIVATIONS, Linear
 from tilewright.models.weights import Weights
 
 _EPS = 1e-12

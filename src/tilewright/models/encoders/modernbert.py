@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.conversion import Norm, prominence
 from tilewright.models.config import Config
-from tilewright.models.convert import prominence
 from tilewright.models.decoders.network import join_heads, layers_of, split_heads
 from tilewright.models.encoders.network import Head, Network, Task
-from tilewright.models.layers import ACTIVATIONS, Linear, Norm
+from tilewright.models.layers import ACTIVATIONS, Linear
 from tilewright.models.rotation import read_rotations, rotate
 from tilewright.models.weights import Weights
 from tilewright.models.windows import sliding_windows

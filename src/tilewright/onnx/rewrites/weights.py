@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.conversion import Norm, prominence, to_matrix
 from tilewright.dtypes import BYTES, FLOATS
 from tilewright.forks import cached_property
-from tilewright.models.convert import prominence, to_matrix
-from tilewright.models.layers import Norm
 from tilewright.onnx.nets import Net, Step, Value
 from tilewright.onnx.operators.recurrent import gru_matrices
 from tilewright.onnx.rewrites.affine import CONVOLUTIONS, LINEAR
