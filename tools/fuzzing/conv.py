@@ -1,6 +1,6 @@
 """Convolution, pooling and resizing, and products with zero points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -15,14 +15,16 @@ from tilewright import reference
 from tilewright.nn import resizing, strips
 from tilewright.testing.operations.conv import Layer
 
+_IMAGES_PER_LAYER = 5
+
 
 def convolutions(dice: Dice, judge: Judge) -> Callable[[], None]:
     x_type, activation, transposed = dice.pick(*FLOATS), dice.pick(*ACTIVATIONS), dice.chance(0.3)
-    bits, last = dice.pick(8, 8, None), _last_axis(dice)
+    bits, layers = dice.pick(8, 8, None), _layers(dice, _last_axis(dice))
     _cut_into_strips(dice)
 
     def draw() -> None:
-        layer, (groups, inputs, outputs) = _layer(dice, last), _channels(dice)
+        layer, (groups, inputs, outputs) = next(layers)
         x = dice.values((*layer.pixels, groups * inputs), x_type, special=bool(bits))
         weight = dice.values((groups * outputs, inputs, *layer.window), FLOAT32, special=False)
         conv, convolve, options = tw.nn.conv, reference.quantized_conv if bits else reference.float_conv, layer.options
@@ -51,7 +53,7 @@ def convolutions(dice: Dice, judge: Judge) -> Callable[[], None]:
 
 def zero_points(dice: Dice, judge: Judge) -> Callable[[], None]:
     x_type, weight_type, out_type = dice.pick(*BYTES), dice.pick(*BYTES), dice.pick(None, *BYTES)
-    last = _last_axis(dice)
+    layers = _layers(dice, _last_axis(dice))
     _cut_into_strips(dice)
 
     def zero(shape: tuple[int, ...], dtype: np.dtype) -> int | np.ndarray:
@@ -67,7 +69,7 @@ def zero_points(dice: Dice, judge: Judge) -> Callable[[], None]:
         judge.check(note, partial(call, **options, out=dice.out(want)), want, multiplies=multiplies)
 
     def draw() -> None:
-        layer, (groups, inputs, outputs) = _layer(dice, last), _channels(dice)
+        layer, (groups, inputs, outputs) = next(layers)
         x = dice.values((*layer.pixels, groups * inputs), x_type)
         weight = dice.values((groups * outputs, inputs, *layer.window), weight_type)
         zeros = {"x_zero": zero((), x_type), "filter_zero": zero(weight.shape[:1], weight_type)}
@@ -89,7 +91,7 @@ def zero_points(dice: Dice, judge: Judge) -> Callable[[], None]:
 
 
 def pooling_and_resizing(dice: Dice, judge: Judge) -> Callable[[], None]:
-    dtype = dice.pick(*FLOATS, *BYTES)
+    dtype, layers = dice.pick(*FLOATS, *BYTES), _layers(dice, None)
     _cut_into_strips(dice)
 
     def check(function: Callable, x: np.ndarray, want: np.ndarray, tolerance=None, **options) -> None:
@@ -97,7 +99,7 @@ def pooling_and_resizing(dice: Dice, judge: Judge) -> Callable[[], None]:
         judge.check(f"{function.__name__} of {dtype} {x.shape}, {options}", call, want, tolerance=tolerance)
 
     def draw() -> None:
-        layer, ceil_mode, counts = _layer(dice, None), dice.chance(0.5), dice.chance(0.5)
+        (layer, _), ceil_mode, counts = next(layers), dice.chance(0.5), dice.chance(0.5)
         x, options = dice.values((*layer.pixels, dice.size(150)), dtype), layer.options
         options |= {"window": layer.window, "ceil_mode": ceil_mode}
         check(tw.nn.max_pool, x, reference.max_pool(x, layer.window, layer.geometry, ceil_mode), 0, **options)
@@ -119,7 +121,7 @@ def pooling_and_resizing(dice: Dice, judge: Judge) -> Callable[[], None]:
 
 
 def _cut_into_strips(dice: Dice) -> None:
-    strips._STRIP_BYTES = dice.pick(4 << 20, 20_000)
+    strips._STRIP_BYTES = dice.pick(4 << 20, 4 << 20, 50_000)
 
 
 def _last_axis(dice: Dice) -> tuple[int, int, int] | None:
@@ -127,9 +129,18 @@ def _last_axis(dice: Dice) -> tuple[int, int, int] | None:
     return dice.pick(None, (3, 1, 1), (3, 2, 1), (dice.size(12, 1), dice.size(4, 1), 1))
 
 
-def _layer(dice: Dice, last: tuple[int, int, int] | None) -> Layer:
-    layer = Layer.random(dice.rng, dice.size(70, 1), last)
-    return replace(layer, pixels=(0, *layer.pixels[1:])) if dice.chance(0.02) else layer
+def _layers(dice: Dice, last: tuple[int, int, int] | None) -> Iterator[tuple[Layer, tuple[int, int, int]]]:
+    """With their channels. Options select a prepared call, so each set of them meets images of a few sizes."""
+    while True:
+        layer, channels = Layer.random(dice.rng, dice.size(4, 1), last), _channels(dice)
+        if not last and dice.chance(0.4):  # as real networks have them
+            size, stride = dice.pick((1, 1), (1, 1), (3, 1), (3, 1), (3, 2), (1, 2), (5, 1), (7, 2))
+            layer = Layer((dice.pick(1, 1, 2), 1, 1), (size, size), [(stride, 1, size // 2, size // 2)] * 2)
+        for _ in range(_IMAGES_PER_LAYER):
+            batch, *lines, width = layer.pixels
+            batch = 0 if dice.chance(0.02) else batch
+            extents = *(n + dice.size(12, 1) - 1 for n in lines), width + dice.size(90, 1) - 1
+            yield replace(layer, pixels=(batch, *extents)), channels
 
 
 def _channels(dice: Dice) -> tuple[int, int, int]:

@@ -12,11 +12,21 @@ NUMBERS = [dtype.numpy for dtype in dtypes.NUMBERS]
 FLOAT32 = np.dtype(np.float32)
 
 _SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, 1e-36, 6e-8, 65504.0, 3e38]
+_LAYOUTS = 3  # in use at one time. Each needs prepared calls of its own, and lowering takes longer than calling.
+_CALLS_PER_LAYOUT = 40
 
 
 class Dice:
     def __init__(self, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
+        self._layouts = [self.below(2**32) for _ in range(_LAYOUTS)]
+        self.change_layout()
+
+    def change_layout(self) -> None:
+        """Between calls. Mostly, the next one's arrays are placed as those of a recent one were."""
+        if self.chance(1 / _CALLS_PER_LAYOUT):
+            self._layouts[self.below(_LAYOUTS)] = self.below(2**32)
+        self._placing = np.random.default_rng(self.pick(*self._layouts))
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
@@ -55,13 +65,13 @@ class Dice:
 
     def place(self, x: np.ndarray) -> np.ndarray:
         """The same values with other strides, or misaligned, or in the other byte order."""
-        form = self.below(12)
+        form = self._placing.integers(12)
         if form == 0 and x.dtype.kind == "f":
             return x.astype(x.dtype.newbyteorder())
         if form == 1:
             return _misaligned(x)
-        order = self.rng.permutation(x.ndim) if form < 5 else np.arange(x.ndim)
-        return placed(self.rng, x.transpose(order)).transpose(np.argsort(order))
+        order = self._placing.permutation(x.ndim) if form < 5 else np.arange(x.ndim)
+        return placed(self._placing, x.transpose(order)).transpose(np.argsort(order))
 
     def out(self, like: np.ndarray) -> np.ndarray | None:
         """None, or somewhere for a result that holds other values."""

@@ -6,6 +6,7 @@ from itertools import chain, repeat
 import tilewright as tw
 from fuzzing.dice import Dice
 from fuzzing.judge import Judge
+from fuzzing.workspaces import renew_workspace
 from tilewright.calls.control import current_isa
 
 
@@ -14,4 +15,10 @@ def tester_cases(dice: Dice, judge: Judge) -> Callable[[], None]:
     isa = current_isa().name.removesuffix("-twin")
     kernel = dice.pick(*(kernel for kernel in tw.list_kernels() if kernel.isa == isa))
     cases = chain.from_iterable(kernel.cases(kernel, rng) for rng in repeat(dice.rng))
-    return lambda: judge.compare(next(cases))
+
+    def draw() -> None:
+        tw.set_num_threads(dice.pick(1, 1, 2, 5))
+        renew_workspace()
+        judge.compare(next(cases))
+
+    return draw

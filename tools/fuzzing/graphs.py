@@ -12,7 +12,7 @@ from tilewright.programs.program import Program
 
 Step = Callable[[list], object]  # makes a new value from all earlier ones
 
-_CALLS_PER_GRAPH = 6
+_CALLS_PER_GRAPH = 12
 _MOST_STEPS = 14
 _WIDTH = 20  # of the arguments' last axis, so that there are weights for it
 _TYPES = ["f4", "f4", "f4", "f2", "f8", "i4", "u1", "i8", "?"]

@@ -6,15 +6,19 @@ grows with the wrong power of a size, or a vector loop that has become a call fo
 
 import time
 import tracemalloc
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from math import prod
 
 import numpy as np
 
+import tilewright as tw
 from fuzzing.dice import Dice
+from fuzzing.workspaces import renew_workspace
 from tilewright.calls.operation import Callee
-from tilewright.runtime import linker
+from tilewright.runtime import linker, pool
 from tilewright.testing.case import Case
 
 _CALL_SECONDS = 0.01
@@ -24,6 +28,7 @@ _MULTIPLY_SECONDS = 2e-9
 _CALL_BYTES = 16 << 20
 _ELEMENT_BYTES = 200
 _REPEATS = 3  # of a call that seems slow; the fastest counts
+_MACHINES = list(product([1, 2, 5, 16], [16 << 10, 256 << 10, 2 << 20]))  # threads, and the bytes of a core's cache
 
 
 class Fault(Exception):
@@ -31,30 +36,45 @@ class Fault(Exception):
 
 
 class Judge:
-    def __init__(self, dice: Dice, slowness: float, placements: int) -> None:
-        self.calls = 0
+    def __init__(self, dice: Dice, slowness: float, placements: int, machines: int) -> None:
+        self.counts = Counter(calls=0, references=0, lowerings=0)
         self._dice = dice
         self._slowness = slowness
         self._placements = placements
+        self._machines = machines
 
     def check(self, note: str, call: partial, want, *, read: Callable = lambda x: x, tolerance=None, multiplies=0):
         """Gives the call's result. `read` turns that into what is wanted: an array, or a tuple of them.
 
-        The reference takes far longer than the call, so its answer serves again for the same values in other places.
+        The reference takes far longer than the call, so its answer serves again for the same values in other places,
+        and with their work cut for other machines.
         """
         for _ in range(self._placements - 1):  # first, since `call` itself may write over an input
-            self._check_once(note, self._moved(call), want, read, tolerance, multiplies)
-        return self._check_once(note, call, want, read, tolerance, multiplies)
+            moved = self._moved(call)
+            for machine in self._dice.rng.permutation(_MACHINES)[: self._machines].tolist():
+                if isinstance(out := call.keywords.get("out"), np.ndarray):
+                    moved.keywords["out"][...] = out
+                self._check_once(note, moved, machine, want, read, tolerance, multiplies)
+        self.counts["references"] += 1
+        self._dice.change_layout()
+        return self._check_once(note, call, self._dice.pick(*_MACHINES), want, read, tolerance, multiplies)
 
     def _moved(self, call: partial) -> partial:
+        self._dice.change_layout()
+
         def move(x: object) -> object:
             return self._dice.place(_in_native_order(x)) if isinstance(x, np.ndarray) else x
 
         return partial(call.func, *map(move, call.args), **{name: move(x) for name, x in call.keywords.items()})
 
-    def _check_once(self, note: str, call: partial, want, read: Callable, tolerance, multiplies: int):
+    def _check_once(self, note: str, call: partial, machine: list[int], want, read: Callable, tolerance, multiplies):
+        threads, cache_bytes = machine
+        tw.set_num_threads(threads)
+        pool._state.cache_bytes = cache_bytes
+        renew_workspace()
         meter = _Meter()
         result = meter.run(call)
+        self.counts["lowerings"] += meter.lowerings
         got = read(result)
         pairs = zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]
         self.compare(*(Case(note, _in_native_order(x), y, tolerance) for x, y in pairs))
@@ -73,7 +93,7 @@ class Judge:
 
     def compare(self, *cases: Case) -> None:
         """The results of one call."""
-        self.calls += 1
+        self.counts["calls"] += 1
         for case in cases:
             if fault := case.fault():
                 raise Fault(f"{case.description}: {fault}")
@@ -88,6 +108,7 @@ class _Meter:
     def __init__(self) -> None:
         self.seconds = 0.0
         self.peak_bytes = 0
+        self.lowerings = 0
 
     def run(self, call: partial) -> object:
         originals = linker._compile, Callee._prepare  # mock.patch would take longer than most calls
@@ -116,6 +137,7 @@ class _Meter:
 
     def _untraced(self, function: Callable) -> Callable:
         def untraced(*args: object) -> object:
+            self.lowerings += 1
             self._stop_tracing()
             result = function(*args)
             tracemalloc.start()

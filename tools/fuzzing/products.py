@@ -16,7 +16,8 @@ from tilewright.ops.thin import sums_in_lanes
 
 ACTIVATIONS = (None, "relu", "gelu", "gelu_rough", "silu", "gelu_tanh", "tanh", "sigmoid", (-3, 0.5))
 
-_SIZES = [*[(20, 100, 300)] * 12, *[(300, 300, 900)] * 5, (20_000, 3, 5), (3, 20_000, 5), (3, 3, 50_000)]  # M, N, K
+_SIZES = [*[(20, 100, 300)] * 10, *[(300, 300, 900)] * 5, *[(1000, 300, 70)] * 4]  # M, N, K
+_SIZES += [(20_000, 3, 5), (3, 20_000, 5), (3, 3, 50_000)]
 _ORDERED_SIZES = [(20, 100, 300), (300, 300, 100), (40, 3000, 100)]  # their reference takes a term at a time
 _codes_and_scales = attrgetter("codes", "scales")
 

@@ -44,7 +44,7 @@ class Block:
         fn = size.fn
         with fn.when(size > self.capacity, likely=False):
             self.free()
-            capacity = round_up(minimum(size, _LARGEST), 4096)
+            capacity = round_up(minimum(size, _LARGEST), 128)
             allocation = fn.call("PyMem_RawMalloc", Ptr(), capacity + 127).address
             self._fields.allocation[0] = allocation
             self._fields.capacity[0] = select(allocation.ne(0), capacity, 0)
