@@ -54,6 +54,23 @@ def test_slices(model, agree, noise, start, end, step):
     agree(model(text, axis=[0]), *(feed | {name: np.array(x) for name, x in ends.items()} for feed in feeds))
 
 
+@pytest.mark.parametrize("constant", ["x", "grid"])
+def test_grid_sample_with_a_constant_input(model, agree, noise, constant):
+    feed = {"x": noise(2, 3, 4, 5), "grid": noise(2, 6, 7, 2)}
+    constants = {constant: feed.pop(constant)}
+    agree(model(f"(float[n, a, b, c] {next(iter(feed))}) => (y) {{ y = GridSample(x, grid) }}", **constants), feed)
+
+
+def test_grid_sample_gives_zeros_outside_whatever_the_edge_holds(model):
+    session = tw.onnx.InferenceSession(
+        model("(float[n, 1, h, w] x, float[n, 1, 3, 2] g) => (y) { y = GridSample(x, g) }")
+    )
+    x, grid = np.full((1, 1, 2, 2), np.inf, np.float32), np.float32([[[[2, 0], [0, -3], [1e30, 0]]]])
+    assert not session.run(None, {"x": x, "g": grid})[0].any()
+    with pytest.raises(ValueError, match="does not fit an image"):
+        session.run(None, {"x": x[:, :, :1].repeat(2, 0), "g": grid})
+
+
 def test_attributes_that_became_inputs(model, agree, noise):
     text = """(float[n, 5] x) => (b, total) {
         a, b = Split<axis = 1, split = [2, 3]>(x)  wider = Unsqueeze<axes = [0]>(a)

@@ -10,6 +10,7 @@ from tilewright.onnx.operators import (  # noqa: F401  (each adds its own to the
     quantized,
     recurrent,
     reductions,
+    sampling,
     shapes,
     unrecorded,
     windows,
