@@ -95,6 +95,30 @@ def test_a_convolution_takes_in_its_batch_norm(model, agree, noise, layer, shape
     assert len(agree(net, {"x": noise(2, 4, 5, 6)}, tolerance=1e-4)) == steps
 
 
+@pytest.mark.parametrize(
+    ("change", "is_fused"),
+    [
+        ({}, True),
+        ({"conv": "pads = [1, 0, 2, 4]"}, True),  # in all, wider than the window
+        ({"pad": "<pads = [0, 0, 1, 2, 0, 0, 0, 1]>(x)", "opset": 10}, True),
+        ({"pad": "<pads = [0, 0, 1, 2, 0, 0, 0, 1], value = 1.0>(x)", "opset": 10}, False),
+        ({"pad": "(x, widths, one)"}, False),
+        ({"pad": "(x, widths, given)"}, False),
+        ({"pad": '<mode = "edge">(x, widths)'}, False),
+        ({"pad": "(x, widths, zero, axes)"}, False),
+        ({"widths": [1, 0, 1, 2, 0, 0, 0, 1]}, False),
+        ({"widths": [0, 0, -1, 2, 0, 0, 0, 1]}, False),
+        ({"conv": 'auto_pad = "SAME_UPPER"'}, False),
+    ],
+)
+def test_a_convolution_takes_in_its_padding(model, agree, noise, change, is_fused):
+    words = {"pad": "(x, widths, zero)", "conv": "group = 1", "widths": [0, 0, 1, 2, 0, 0, 0, 1], "opset": 21} | change
+    text = "(float[n, 4, h, w] x, float given) => (y) {{ p = Pad{pad}  y = Conv<{conv}, strides = [2, 1]>(p, filter) }}"
+    constants = {"widths": words["widths"], "zero": F(0), "one": F(1), "axes": [0, 1, 3, 2]}
+    net = model(text.format(**words), words["opset"], filter=noise(6, 4, 3, 3), **constants)
+    assert (agree(net, {"x": noise(2, 4, 5, 6), "given": np.array(2, F)}) == ["Conv"]) == is_fused
+
+
 def test_a_residual_block_is_one_launch_for_each_convolution(model, noise):
     text = """(float[n, h, w, 8] pixels) => (out) { x = Transpose<perm = [0, 3, 1, 2]>(pixels)
         a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)  b = Relu(a)  c = Conv(b, second, bias)  d = Add(c, x)
