@@ -6,6 +6,10 @@ import tilewright as tw
 onnx = pytest.importorskip("onnx")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--operator", help="of ONNX's node tests, run only this operator's, and say why any is refused")
+
+
 def parsed(text, opset=21, **constants):
     """A model from ONNX's own notation, with these initializers."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]> graph {text}')

@@ -22,9 +22,9 @@ DISPUTED = r"averagepool_3d_dilations_large_\w+_is_1_ceil_mode_is_True"
 
 
 @pytest.fixture(scope="module")
-def cases():
+def cases(pytestconfig):
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        return collect_testcases(pytestconfig.getoption("operator"))
 
 
 def arrays(values):
@@ -51,16 +51,18 @@ def check(case):
                 np.testing.assert_array_equal(got, want)
 
 
-def test_each_case_passes_or_is_refused(cases):
+def test_each_case_passes_or_is_refused(cases, pytestconfig):
     passed, wrong = 0, {}
     for case in cases:
         try:
             check(case)
             passed += 1
-        except NotImplementedError:
+        except NotImplementedError as error:
+            if pytestconfig.getoption("operator"):
+                print(f"{case.name}: {error}")
             assert not tw.onnx.backend.is_compatible(case.model), f"{case.name} was refused only when it ran"
         except (AssertionError, ValueError) as error:
             wrong[case.name] = str(error)
     print(f"{passed} of {len(cases)} pass")
     assert wrong == {}
-    assert passed >= 0.75 * len(cases)
+    assert passed > 0.75 * len(cases)
