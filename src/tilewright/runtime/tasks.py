@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from tilewright.ir import Value, Var, ceil_div, maximum, minimum, select
+from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, select
 from tilewright.runtime.kernel import Job, Machine
 
 TASKS_PER_THREAD = 4  # at least, so that a thread which starts late holds the others up only a little
@@ -50,7 +50,7 @@ def cut_into_tasks(
     counts = [ceil_div(fn.index(axis.extent), axis.size) if isinstance(axis, Split) else axis for axis in grid]
     units = fn.index(prod(counts))
     threads = machine.threads_for(nanoseconds)
-    tasks_wanted = maximum(select(threads > 1, threads * TASKS_PER_THREAD, 1), nanoseconds // _TASK_NANOSECONDS)
+    tasks_wanted = maximum(_least_tasks(threads), nanoseconds // _TASK_NANOSECONDS)
     units_in_task = maximum(units // tasks_wanted, 1)
 
     values |= {"grid.axes": len(grid), "grid.units": units, "grid.units_in_task": units_in_task}
@@ -59,6 +59,16 @@ def cut_into_tasks(
         if isinstance(axis, Split):
             values |= {f"grid.extent{number}": axis.extent, f"grid.size{number}": axis.size}
     return Job(ceil_div(units, units_in_task), nanoseconds, threads, scratch_bytes, values)
+
+
+def unit_size(machine: Machine, elements: Value, nanoseconds: Value, least: int, most: int) -> Value:
+    """A multiple of `least`, as large as leaves the threads enough tasks, for units that are the faster the larger."""
+    share = elements // _least_tasks(machine.threads_for(nanoseconds))
+    return clamp(ceil_div(share, least) * least, least, most)
+
+
+def _least_tasks(threads: Value) -> Value:
+    return select(threads > 1, threads * TASKS_PER_THREAD, 1)
 
 
 @contextmanager
