@@ -17,14 +17,15 @@ from tilewright.kernels.reductions.along import Along, Line
 from tilewright.kernels.reductions.lines import RUN_BYTES, VECTORS, Segment
 from tilewright.kernels.staging import fetch
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
-from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
+from tilewright.runtime.tasks import Split, cut_into_tasks, unit_size, units_of
 
 Operation: TypeAlias = Literal["add", "multiply"]
 
-_NARROW_BYTES = 512  # of a row. Up to here, a row for each lane fits in L1.
+_STAGED_BYTES = 512  # of a row, so that a row for each lane fits in L1
+_WIDEST_BYTES = 16 << 10  # and so that it fits in L2
 _FEW_ROWS = 96  # up to here, reading all rows side by side is faster than folding a state
 _PREFETCH_BYTES = 512  # ahead in each of those rows
-_STATE_BYTES = SUM_LANES * RUN_BYTES
+_BUFFER_BYTES = SUM_LANES * _STAGED_BYTES
 
 
 @dataclass(frozen=True)
@@ -65,23 +66,25 @@ class SumAlong(_Sum, Along):
 class SumAcross(_Sum):
     """Sums a group of lines together. A *row* is one value of each, and each lane is a row of the state in scratch.
 
-    The state has no gaps. So narrow rows that follow each other, or that are copied so, meet all lanes in one run.
+    The state has no gaps. So rows that follow each other, or that are copied so, meet all lanes in one long run.
     A few wide rows need no state: their lanes are folded in registers.
     """
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         is_strided = args.x.strides[1] != self.dtype.size
-        together = select(is_strided, _NARROW_BYTES // self.total.size, RUN_BYTES // self.total.size)
         bytes_per_nanosecond = select(is_strided, 2 * self.dtype.size, 48)
         nanoseconds = args.batch * (args.lines * args.length * self.dtype.size // bytes_per_nanosecond + 20)
+        size, all_lines = self.total.size, args.batch * args.segments * args.lines
+        in_place = unit_size(machine, all_lines, nanoseconds, RUN_BYTES // size, _WIDEST_BYTES // size)
+        together = minimum(args.lines, select(is_strided, _STAGED_BYTES // size, in_place))
         grid = args.batch, args.segments, Split(args.lines, together)
-        return cut_into_tasks(machine, grid, nanoseconds, _STATE_BYTES + SUM_LANES * _NARROW_BYTES)
+        return cut_into_tasks(machine, grid, nanoseconds, _BUFFER_BYTES + SUM_LANES * together * size)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         with units_of(job, index) as unit:
             segment = Segment.of(args, *unit)
-            state = Matrix.dense(scratch.view(self.total), segment.lines * self.total.size)
-            buffer = Matrix.dense(scratch.skip(_STATE_BYTES).view(self.dtype), segment.lines * self.dtype.size)
+            state = Matrix.dense(scratch.skip(_BUFFER_BYTES).view(self.total), segment.lines * self.total.size)
+            buffer = Matrix.dense(scratch.view(self.dtype), segment.lines * self.dtype.size)
             rows = segment.values(args.x).transposed
             is_wide = (args.x.strides[1] == self.dtype.size) & (segment.lines >= self._wide_lanes)
             with fn.branch(is_wide & (segment.length <= _FEW_ROWS)) as (few, many):
@@ -119,8 +122,8 @@ class SumAcross(_Sum):
     def _fill_lanes(self, segment: Segment, rows: Matrix, state: Matrix, buffer: Matrix) -> None:
         fn, length = segment.length.fn, segment.length
         is_staged = fn.index(rows.column_stride) != self.dtype.size
-        is_narrow_run = (fn.index(rows.row_stride) == buffer.row_stride) & (fn.index(state.row_stride) <= _NARROW_BYTES)
-        together = select(is_staged | is_narrow_run, SUM_LANES, 1)  # lanes
+        is_one_run = fn.index(rows.row_stride) == buffer.row_stride
+        together = select(is_staged | is_one_run, SUM_LANES, 1)  # lanes
 
         def take_rows(lane: Value, top: Value, *, is_first: bool = False) -> None:
             height = minimum(length - top, together)

@@ -41,7 +41,7 @@ def _arrays(kernel: KernelInfo, rng: np.random.Generator) -> Iterator[tuple[Arra
     shapes = [
         (length, int(rng.choice([1, 3, 20, 150]))) for length in (5, *around(lanes), *around((VECTORS + 1) * lanes))
     ]
-    for shape in [*shapes, (2080, 3), (4500, 1), (40, 1100)]:
+    for shape in [*shapes, (2080, 3), (4500, 1), (40, 1100), (170, 1100)]:
         x = random_values(rng, shape, BY_NAME[kernel.types[0]])
         yield x, 0
         yield np.ascontiguousarray(x.T), 1
