@@ -153,6 +153,16 @@ def test_whole_powers_that_a_float_holds_are_exact():
         assert reference.apply("power", x, y).tolist() == [8, -243, 1e7, 2**20]
 
 
+def test_an_estimated_power_has_the_bits_of_the_exact_one():
+    """One special value sends its whole vector the exact way, so here there are none. Odd squares lie on ties."""
+    bases = np.exp2(RNG.uniform(-1, 1, 20_000) * RNG.choice([0.5, 125], 20_000))
+    exponents = RNG.uniform(-155, 130, bases.size) / np.log2(bases)
+    odd = np.arange(4097, 5793, 2)
+    for pair in ((bases, exponents), (odd, np.full(odd.size, 2)), (np.zeros(200), exponents[:200])):
+        x, y = (values.astype(np.float32) for values in pair)
+        assert_same(lowerings.apply("power", x, y), reference.apply("power", x, y))
+
+
 def test_the_output_may_overlap_an_operand():
     @operation(x=ARRAY, y=ARRAY, out=OUTPUT)
     def subtract(trace, x, y, out):

@@ -1,13 +1,21 @@
 """Powers, `tanh` and `erf`, operation for operation as the reference spells them out, so the bits are the same."""
 
+from collections.abc import Sequence
+from functools import reduce
 from math import factorial, inf, nan, pi, prod
 
-from tilewright.dtypes import SIGNED, UNSIGNED, f32, f64, i32
-from tilewright.ir import Value, Var, exp, log, minimum, polynomial, select
+from tilewright.dtypes import SIGNED, UNSIGNED, f32, f64, i32, i64
+from tilewright.ir import Value, Var, clamp, exp, log, minimum, polynomial, select
 from tilewright.kernels.expressions import activations
 from tilewright.kernels.expressions.exact import rint, with_sign_of
 
+_LN_2 = 0.6931471805599453
 _MOST_SQUARED = 1024  # up to this exponent, squaring errs no more than the logarithm does
+
+# Lowest power first.
+_LOG2_SERIES = tuple(2 / _LN_2 / power for power in range(1, 17, 2))  # of 2 atanh(s) / ln 2, over s
+_EXP2_SERIES = tuple(_LN_2**power / factorial(power) for power in range(11))
+_ESTIMATE_ERROR = 2.0**-37  # those two err by 4e-12 together, wherever a float32 can hold the power
 
 # Highest power first.
 _EXPM1_SERIES = tuple(1 / factorial(power) for power in range(14, 0, -1))  # over x
@@ -21,20 +29,59 @@ def power(x: Value, y: Value) -> Value:
     if not x.dtype.is_float:
         is_fraction = (y < 0) & (abs(x) != 1)
         return select(is_fraction, 0, _by_squaring(x, select(y < 0, y & 1, y)))
-    size = _power_of_size(abs(x).to(f64), y.to(f64)).to(x.dtype)
-    is_whole = rint(y) == y
-    if x.dtype is f64:  # whose logarithm has no bits to spare, so that 2 ** 3 would not be 8
-        is_small = is_whole & (abs(y) <= _MOST_SQUARED)
-        exact = _by_squaring(abs(x), select(is_small, abs(y), 0.0).to(i32))
-        is_normal = (exact >= 2.0**-1022) & (exact < inf)
-        size = select(is_small & is_normal, select(y < 0.0, 1.0 / exact, exact), size)
-    is_odd = is_whole & (rint(y * 0.5) != y * 0.5)
-    signed = select(is_odd & (x.view(SIGNED[x.dtype.bits]) < 0), -size, size)
-    return select((x < 0.0) & (x > -inf) & ~is_whole, nan, signed)
+    result = Var((_power_of_float64 if x.dtype is f64 else _power_of_float32)(abs(x), y))
+    has_sign = x.view(SIGNED[x.dtype.bits]) < 0
+    with x.fn.when(has_sign.reduce("or")):
+        is_whole = rint(y) == y
+        is_odd = is_whole & (rint(y * 0.5) != y * 0.5)
+        signed = select(is_odd & has_sign, -result.value, result.value)
+        result.value = select((x < 0.0) & (x > -inf) & ~is_whole, nan, signed)
+    return result.value
 
 
-def _power_of_size(x: Value, y: Value) -> Value:
+def _power_of_float64(x: Value, y: Value) -> Value:
+    """Its logarithm has no bits to spare, so that 2 ** 3 would not be 8."""
+    is_small = (rint(y) == y) & (abs(y) <= _MOST_SQUARED)
+    exact = _by_squaring(x, select(is_small, abs(y), 0.0).to(i32))
+    is_normal = (exact >= 2.0**-1022) & (exact < inf)
+    return select(is_small & is_normal, select(y < 0.0, 1.0 / exact, exact), _by_logarithm(x, y))
+
+
+def _by_logarithm(x: Value, y: Value) -> Value:
     return select((x == 1.0) | (y == 0.0), 1.0, exp(y * log(x)))
+
+
+def _power_of_float32(x: Value, y: Value) -> Value:
+    """`_by_logarithm` in float64, rounded. An estimate nearly always decides that rounding, in half the time."""
+    estimate = _estimated_power(x, y)
+    low, high = ((estimate * (1 + error)).to(f32) for error in (-_ESTIMATE_ERROR, _ESTIMATE_ERROR))
+    size = Var(low)
+    with x.fn.when((low != high).reduce("or"), likely=False):
+        size.value = _by_logarithm(x.to(f64), y.to(f64)).to(f32)
+    return size.value
+
+
+def _estimated_power(x: Value, y: Value) -> Value:
+    """`2 ** (y log2 x)` in float64, by the method of `log`. It is NaN where `x` is subnormal or not finite."""
+    exponent = x.view(i32) - x.fn.const(f32, 0.5**0.5).view(i32) >> 23
+    f = ((x.view(i32) - (exponent << 23)).view(f32) - 1.0).to(f64)
+    is_normal = (x >= 2.0**-126) & (x < inf)
+    n = select(is_normal, exponent.to(f32), select(x == 0.0, x.fn.const(f32, -inf), nan))
+    s = f / (f + 2.0)
+    t = clamp(y.to(f64) * _series(_LOG2_SERIES, s * s).times_plus(s, n.to(f64)), -200.0, 200.0)
+    rounder = 1.5 * 2**52 + 1023  # leaves the exponent field of the nearest power of two in the low bits
+    rounded = t + rounder
+    return _series(_EXP2_SERIES, t - (rounded - rounder)) * (rounded.view(i64) << 52).view(f64)
+
+
+def _series(coefficients: Sequence[float], x: Value) -> Value:
+    """In two chains, which run side by side. It fuses where the CPU can, so its last bits vary."""
+    square = x * x
+
+    def by_horner(first: float, second: float, *rest: float) -> Value:
+        return reduce(square.times_plus, rest, square.times_plus(first, second))
+
+    return x.times_plus(by_horner(*coefficients[1::2][::-1]), by_horner(*coefficients[::2][::-1]))
 
 
 def _by_squaring(x: Value, exponent: Value) -> Value:
