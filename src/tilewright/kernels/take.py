@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import UNSIGNED, DType, i64, u64
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
-from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.copy import Matrix
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import Split, cut_into_tasks, units_of
 
-_UNIT = 1024  # elements, whose indices and offsets stay in L1
+FEW_INDICES = 16  # fewer do not repay starting a unit
+_UNIT = 2048  # elements, whose lines stay in L1
+_UNROLLED = 8  # a loop's own steps would take as long as picking an element does
 
 
 def check_indices(fn: Function, args: Arguments, machine: Machine, lanes: int, dtype: DType) -> None:
@@ -48,10 +50,10 @@ class Take(Kernel):
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         if self.checked:
             check_indices(fn, args, machine, self.isa.lanes(self.indices), self.indices)
-        width = minimum(args.n, _UNIT)
+        width = minimum(args.n, _UNIT // select(args.out.is_transposed, minimum(args.m, FEW_INDICES), 1))
         nanoseconds = args.batch * args.m * select(self._takes_rows(args), args.n * self.size // 16 + 4, args.n)
         grid = args.batch, Split(args.m, _UNIT // width), Split(args.n, width)
-        return cut_into_tasks(machine, grid, nanoseconds, 2 * _UNIT * i64.size)
+        return cut_into_tasks(machine, grid, nanoseconds)
 
     def _takes_rows(self, args: Arguments) -> Value:
         are_dense = args.x.has_dense_rows & args.out.has_dense_rows
@@ -63,38 +65,43 @@ class Take(Kernel):
             x = Matrix.within(args.x, batch, 0, columns.start)
             indices, out = (Matrix.within(y, batch, rows.start, columns.start) for y in (args.indices, args.out))
             with fn.when(self._takes_rows(args)), fn.loop(rows.length) as i:
-                source = x.at(place_of(fn.index(indices.at(i).load()), args.length))
+                source = x.at(place_of(indices.at(i).load(), args.length))
                 lanes = self.isa.lanes(source.dtype)
                 for j, count in fn.sweep(columns.length, lanes):
                     (out.at(i) + j).store((source + j).load(lanes, count), count)
             with fn.when(~self._takes_rows(args)):
-                offsets = self._offsets(args, x, indices, rows.length, columns.length, scratch)
-                _pick(out, x, offsets, rows.length, columns.length)
-
-    def _offsets(
-        self, args: Arguments, x: Matrix, indices: Matrix, rows: Value, columns: Value, scratch: Pointer
-    ) -> Matrix:
-        """In bytes, from the top of each element's column of `x`."""
-        lanes = self.isa.lanes(i64)
-        offsets = Matrix.dense(scratch.view(i64), columns * i64.size)
-        given = Matrix.dense((offsets.data + _UNIT).view(self.indices), columns * self.indices.size)
-        Copy(self.isa, self.indices.size)(given, indices, rows, columns)
-        with rows.fn.loop(0, rows * columns, lanes) as i:
-            places = place_of((given.data + i).load(lanes).to(i64), args.length)
-            (offsets.data + i).store(places * x.row_stride)
-        return offsets
+                _pick(out, x, indices, args.length, rows.length, columns.length)
 
 
 def place_of(index: Value, length: Value) -> Value:
     """It stays inside the axis even if another thread has changed the index since it was checked."""
-    return minimum(select(index < 0, index + length, index).view(u64), (length - 1).view(u64)).view(i64)
+    place, last = Var(index.fn.index(index)), (length - 1).view(u64)
+    with index.fn.when(place.value.view(u64) > last, likely=False):
+        place.value = minimum((place.value + length).view(u64), last).view(i64)
+    return place.value
 
 
-def _pick(out: Matrix, x: Matrix, offsets: Matrix, rows: Value, columns: Value) -> None:
+def _pick(out: Matrix, x: Matrix, indices: Matrix, length: Value, rows: Value, columns: Value) -> None:
     """Scattered elements cost a load each, with or without a gather instruction. The longer axis goes innermost."""
-    fn = rows.fn
-    with fn.branch(rows > columns) as (tall, wide):
-        with tall, fn.loop(columns) as j, fn.loop(rows) as i:
-            out.at(i, j).store(x.at(0, j).skip(offsets.at(i, j).load()).load())
-        with wide, fn.loop(rows) as i, fn.loop(columns) as j:
-            out.at(i, j).store(x.at(0, j).skip(offsets.at(i, j).load()).load())
+    fn, is_tall, count = rows.fn, rows > columns, maximum(rows, columns)
+
+    def oriented(y: Matrix) -> Matrix:
+        strides = y.row_stride, y.column_stride
+        return Matrix(y.data, select(is_tall, *strides[::-1]), select(is_tall, *strides))
+
+    out, indices = oriented(out), oriented(indices)
+    tops = oriented(Matrix(x.data, 0, x.column_stride))  # of each element's column
+    is_dense = is_tall & (out.column_stride == out.data.dtype.size) & (indices.column_stride == indices.data.dtype.size)
+    unrolled = select(is_dense, count & -_UNROLLED, 0)
+
+    def picked(top: Pointer, index: Value) -> Value:
+        return top.skip(place_of(index, length) * x.row_stride).load()
+
+    with fn.loop(minimum(rows, columns)) as i:
+        target, top, listed = out.at(i), tops.at(i), indices.at(i)
+        with fn.loop(0, unrolled, _UNROLLED) as j:
+            for n in range(_UNROLLED):
+                target[j + n] = picked(top, listed[j + n])
+        with fn.loop(unrolled, count) as j:
+            index = listed.skip(j * indices.column_stride).load()
+            target.skip(j * out.column_stride).store(picked(top.skip(j * tops.column_stride), index))

@@ -8,7 +8,7 @@ from tilewright.calls import Trace, View, broadcast_shapes
 from tilewright.calls.arrays import element_of, element_type
 from tilewright.dtypes import INTEGERS, UNSIGNED, boolean, i64
 from tilewright.kernels.scatter import Scatter
-from tilewright.kernels.take import Take
+from tilewright.kernels.take import FEW_INDICES, Take
 
 _ON_BOOLEANS: dict[str | None, str] = {"add": "maximum", "multiply": "minimum"}
 
@@ -79,4 +79,8 @@ def _along(x: View, axis: int | None) -> tuple[View, int]:
 def _launch(trace: Trace, x: View, indices: View, listed: View, out: View, axis: int) -> None:
     kernel = Take(trace.isa, x.itemsize, element_type(indices.dtype, "indices", INTEGERS), checked=True)
     views = {"x": x, "indices": indices.broadcast_to(out.shape), "out": out}
-    trace.launch(kernel, listed=listed, **_as_columns(views, axis))
+    matrices = _as_columns(views, axis)
+    *batch, rows, columns = matrices["out"].shape
+    if batch and columns == 1 and rows < FEW_INDICES:  # the batch's last axis then serves as the columns
+        matrices = {name: view[..., 0].mT for name, view in matrices.items()}
+    trace.launch(kernel, listed=listed, **matrices)
