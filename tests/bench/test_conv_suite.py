@@ -1,12 +1,10 @@
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from tilewright.bench import OURS, Settings, suites
 from tilewright.bench.conv_layers import NETWORKS, Layer
 from tilewright.bench.conv_peers import PEERS
-from tilewright.bench.conv_quality import mean_divergence
 
 
 def test_the_networks_have_their_published_sizes():
@@ -28,8 +26,3 @@ def test_every_library_computes_the_same_layers_and_they_count_as_often_as_they_
         assert all(result.errors["Gaussian"] < tolerance for result in results)
         first, second = (row.results[OURS].seconds for row in table.rows)
         assert table.footer["the network"][OURS].value == pytest.approx(1e3 * (3 * first + second))
-
-
-def test_divergence_is_a_mean_over_images_of_what_their_logits_stand_for():
-    exact, moved = np.log([[[0.5, 0.5]], [[0.2, 0.8]]]), np.log([[[0.25, 0.75]], [[0.2, 0.8]]])
-    assert mean_divergence(list(exact), list(moved + 1000)) == pytest.approx(np.log(4 / 3) / 4)

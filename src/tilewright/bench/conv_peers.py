@@ -14,7 +14,10 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.bench.conv_layers import Work
+from tilewright.bench.onnx_peers import onnxruntime_session, openvino_request
+from tilewright.bench.peers import NCNN_INT8_TAG, ncnn_net
 from tilewright.bench.timing import Call
+from tilewright.calls.arrays import aligned_empty
 from tilewright.dtypes import Array
 
 _TO_PLANES, _FROM_PLANES = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -50,14 +53,11 @@ def onnxruntime_conv(work: Work, calibrated: bool, threads: int) -> Run:
     import onnx
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
     with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
-        onnxruntime.InferenceSession(_onnx_model(work, calibrated), options, ["CPUExecutionProvider"])
-        model = onnx.load(options.optimized_model_filepath)
-    options.optimized_model_filepath = ""
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        optimized = str(Path(folder, "optimized.onnx"))
+        onnxruntime_session(_onnx_model(work, calibrated), threads, optimized_model_filepath=optimized)
+        model = onnx.load(optimized)
+    as_it_is = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     x, nodes = work.x_codes if calibrated else work.x, list(model.graph.node)
     (place,) = (place for place, node in enumerate(nodes) if node.op_type not in _ONNX_LAYOUT_CHANGES)
 
@@ -68,7 +68,7 @@ def onnxruntime_conv(work: Work, calibrated: bool, threads: int) -> Run:
         )
         part = onnx.helper.make_graph(nodes, "part", inputs, outputs, model.graph.initializer)
         whole = onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
-        return onnxruntime.InferenceSession(whole.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime_session(whole.SerializeToString(), threads, spins=True, graph_optimization_level=as_it_is)
 
     def through(nodes: Sequence[Any], x: Array) -> Array:
         return session(nodes).run(None, {nodes[0].input[0]: x})[0] if nodes else x
@@ -115,14 +115,6 @@ def openvino_conv(work: Work, calibrated: bool, threads: int) -> Run:
     return Run(call, lambda _: request.get_output_tensor().data * scale, share)
 
 
-def openvino_request(model: Any, threads: int, **more: Any) -> Any:
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    settings |= {"INFERENCE_PRECISION_HINT": "f32", **more}
-    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-
-
 def torch_conv(work: Work, calibrated: bool, threads: int) -> Run:
     """Channels-last, on packed weights: the operator that `torch.compile` emits, or that of a quantized module."""
     import torch
@@ -146,10 +138,7 @@ def ncnn_conv(work: Work, calibrated: bool, threads: int) -> Run:
     """The layer alone, on what the layer before it gives. Its codes are signed, so their scales are twice as large."""
     import ncnn
 
-    layer, net, workspace = work.layer, ncnn.Net(), ncnn.PoolAllocator()
-    options = net.opt
-    options.num_threads, options.workspace_allocator = threads, workspace
-    options.use_fp16_storage = options.use_bf16_storage = False
+    layer = work.layer
     (height, width), (above, left) = layer.window, layer.padding
     fields = (
         f"0={layer.outputs} 1={width} 11={height} 3={layer.stride} 4={left} 14={above} 5=1 6={work.weight.size} 9=1"
@@ -161,25 +150,12 @@ def ncnn_conv(work: Work, calibrated: bool, threads: int) -> Run:
     x_scale, out_scale = np.float32(2 * work.x_scale), np.float32(work.out_scale * 255 / 127)
     if calibrated:
         before, fields = "Quantize before 1 1 planes x 0=1", f"{fields} 8=101"
-        tag, padding = np.uint32(0x000D4B38), np.zeros(-work.weight.size % 4, np.int8)
-        weights = [
-            1 / x_scale,
-            tag,
-            work.weight_codes,
-            padding,
-            work.bias,
-            1 / work.weight_scales,
-            1 / x_scale,
-            1 / out_scale,
-        ]
+        scales = [1 / work.weight_scales, 1 / x_scale, 1 / out_scale]
+        weights = [1 / x_scale, NCNN_INT8_TAG, work.weight_codes, work.bias, *scales]
     else:
         before, weights = "ReLU before 1 1 planes x", [np.uint32(0), work.weight, work.bias]
-    net.load_param_mem(f"7767517\n3 3\nInput planes 0 1 planes\n{before}\n{kind} conv 1 1 x y {fields}\n")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "conv.bin")
-        path.write_bytes(b"".join(part.tobytes() for part in weights))
-        if net.load_model(str(path)):
-            raise RuntimeError("ncnn refused the weights")
+    layers = ["Input planes 0 1 planes", before, f"{kind} conv 1 1 x y {fields}"]
+    net, options, workspace = ncnn_net(layers, weights, threads)
     extractor = net.create_extractor()
     extractor.input("planes", ncnn.Mat(planes).clone())
     forward, x, out = net.layers()[2].forward, extractor.extract("x", 1)[1].clone(), ncnn.Mat()
@@ -246,7 +222,6 @@ def _onnx_model(work: Work, calibrated: bool) -> bytes:
 
 def _aligned(x: Array) -> Array:
     """A copy that starts a cache line, as every library's own arrays do."""
-    memory = np.empty(x.nbytes + 64, np.uint8)
-    copy = memory[-memory.ctypes.data % 64 :][: x.nbytes].view(x.dtype).reshape(x.shape)
+    copy = aligned_empty((x.nbytes,)).view(x.dtype).reshape(x.shape)
     copy[...] = x
     return copy

@@ -1,25 +1,23 @@
 """How far ResNet-50's predictions move at 8 bits, on photographs that no one calibrated on."""
 
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.bench.contests import OURS, Contender, contest
-from tilewright.bench.conv_peers import openvino_request
 from tilewright.bench.conversions import converted
+from tilewright.bench.decoder_quality import divergence, log_softmax
+from tilewright.bench.onnx_models import Feed
+from tilewright.bench.onnx_peers import Peer, calibrated_by_nncf, calibrated_file, onnxruntime, openvino
 from tilewright.bench.results import TIME, Figure, Row, Table
 from tilewright.bench.settings import Settings
 from tilewright.bench.timing import Call, Pace
 from tilewright.dtypes import Array
-
-Classifier: TypeAlias = Callable[[Array], Array]  # from one (1, 3, 224, 224) image to its logits
 
 _MODEL = "microsoft/resnet-50"
 # scikit-image's photographs in colour. Peers are judged on each half after calibrating on the other, and the gray ones.
@@ -53,13 +51,17 @@ def _row(half: int, settings: Settings, threads: int) -> Row:
 
     contenders = [Contender(name, partial(prepare, name)) for name in libraries]
     row = contest(f"photographs {half + 1}", 1, contenders, settings, threads=threads, pace=Pace(5, 0.05))
-    exact = list(map(_onnxruntime(_float_onnx(), threads), images))
+    exact = _predictions(onnxruntime(_float_onnx(), threads), images)
     for name, result in row.results.items():
-        result.errors["KL"] = mean_divergence(exact, list(map(classifiers[name], images)))
+        result.errors["KL"] = divergence(exact, _predictions(classifiers[name], images))
     return row
 
 
-def crops(names: Sequence[str]) -> list[Array]:
+def _predictions(classifier: Peer, images: Sequence[Feed]) -> Array:
+    return np.concatenate([log_softmax(classifier(image)) for image in images])
+
+
+def crops(names: Sequence[str]) -> list[Feed]:
     """Seeded squares, of half of a photograph's shorter side to all of it."""
     skimage = import_module("skimage")
     rng, images = np.random.default_rng(0), []
@@ -71,64 +73,24 @@ def crops(names: Sequence[str]) -> list[Array]:
             top, left = (rng.integers(extent - int(side) + 1) for extent in pixels.shape[:2])
             crop = skimage.transform.resize(pixels[top : top + int(side), left : left + int(side)], (224, 224))
             images.append(np.ascontiguousarray(((crop - _MEAN) / _DEVIATION).transpose(2, 0, 1)[None], np.float32))
-    return images
+    return [{"x": image} for image in images]
 
 
-def mean_divergence(exact: Sequence[Array], logits: Sequence[Array]) -> float:
-    def logarithms(rows: Sequence[Array]) -> Array:
-        x = np.concatenate(rows, dtype=np.float64)
-        return np.asarray(x - np.logaddexp.reduce(x, -1, keepdims=True))
-
-    p, q = logarithms(exact), logarithms(logits)
-    return float((np.exp(p) * (p - q)).sum(-1).mean())
-
-
-def _tilewright(half: int, threads: int) -> Classifier:
+def _tilewright(half: int, threads: int) -> Peer:
     session = tw.onnx.InferenceSession(_float_onnx(), bits=8)
-    return lambda x: session.run(None, {"x": x})[0]
+    return lambda feed: session.run(None, feed)[0]
 
 
-def _calibration(half: int) -> list[dict[str, Array]]:
-    return [{"x": x} for x in crops([*_HALVES[1 - half], *_GRAY])]
+def _calibration(half: int) -> list[Feed]:
+    return crops([*_HALVES[1 - half], *_GRAY])
 
 
-def _calibrated_onnxruntime(half: int, threads: int) -> Classifier:
-    def convert(path: Path) -> None:
-        from onnxruntime import quantization
-
-        feeds = iter(_calibration(half))
-        reader = SimpleNamespace(get_next=lambda: next(feeds, None))
-        with tempfile.TemporaryDirectory() as folder:
-            simplified = Path(folder, "simplified.onnx")
-            quantization.quant_pre_process(_float_onnx(), simplified, skip_symbolic_shape=True)
-            options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-            quantization.quantize_static(simplified, path, reader, **options)
-
-    return _onnxruntime(converted(_MODEL, f"calibrated{half}.onnx", convert), threads)
+def _calibrated_onnxruntime(half: int, threads: int) -> Peer:
+    return onnxruntime(calibrated_file(f"{_MODEL}/half{half}", _float_onnx(), partial(_calibration, half)), threads)
 
 
-def _onnxruntime(path: Path, threads: int) -> Classifier:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"x": x})[0]
-
-
-def _calibrated_openvino(half: int, threads: int) -> Classifier:
-    import openvino
-
-    def convert(path: Path) -> None:
-        import nncf
-
-        feeds = _calibration(half)
-        model = nncf.quantize(openvino.Core().read_model(_float_onnx()), nncf.Dataset(feeds), subset_size=len(feeds))
-        openvino.save_model(model, path, compress_to_fp16=False)
-
-    request = openvino_request(converted(_MODEL, f"calibrated{half}.xml", convert), threads)
-    return lambda x: request.infer({"x": x}, share_inputs=True)[0]
+def _calibrated_openvino(half: int, threads: int) -> Peer:
+    return openvino(calibrated_by_nncf(f"{_MODEL}/half{half}", _float_onnx(), partial(_calibration, half)), threads)
 
 
 def _float_onnx() -> Path:

@@ -1,9 +1,6 @@
 """What a quantized decoder costs beside its speed: its error against float32, and its memory."""
 
 import math
-import re
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -19,16 +16,12 @@ from tilewright.bench.contests import prepare_all
 from tilewright.bench.conversions import converted
 from tilewright.bench.decoder_peers import CALIBRATED, KINDS, LLAMA_CPP, LlamaCppContext, gguf_file
 from tilewright.bench.prose import code, paragraphs
+from tilewright.bench.starting import in_new_process
 from tilewright.dtypes import Array
 
 _FLOAT = "float32"
 _MIB = 2**20
-_FIRST_ANSWER = """
-import pathlib, sys, tilewright as tw
-tw.models.load(sys.argv[1], bits=int(sys.argv[2])).generate(sys.argv[3], max_tokens=16)
-status = pathlib.Path("/proc/self/status")
-print(status.read_text() if status.exists() else "")
-"""
+_FIRST_ANSWER = "tw.models.load(sys.argv[1], bits=int(sys.argv[2])).generate(sys.argv[3], max_tokens=16)"
 
 
 def calibrated(name: str) -> Path:
@@ -56,7 +49,8 @@ def quality_table(
             contexts[LLAMA_CPP] = partial(LlamaCppContext, name, KINDS[label], length, logits_all=True)
         prepared, absent = prepare_all([Contender(who, partial(_all_logits, new)) for who, new in contexts.items()])
 
-        seconds, memory = _first_answer(str(calibrated(name)) if label == CALIBRATED else name, int(label[0]))
+        source = calibrated(name) if label == CALIBRATED else name
+        seconds, memory = in_new_process(_FIRST_ANSWER, source, label[0], paragraphs()[0])
         figures = {"weights": Figure(decoder.nbytes / _MIB, "{:.0f} MiB"), **memory}
         if LLAMA_CPP in prepared:
             figures[f"file of {LLAMA_CPP}"] = Figure(gguf_file(name, KINDS[label]).stat().st_size / _MIB, "{:.0f} MiB")
@@ -108,13 +102,3 @@ def divergence(expected: Array, found: Array) -> float:
 
 def perplexity(log_probabilities: Array, ids: list[int]) -> float:
     return math.exp(-log_probabilities[np.arange(len(ids) - 1), ids[1:]].mean())
-
-
-def _first_answer(name: str, bits: int) -> tuple[float, dict[str, Figure]]:
-    """The seconds that it takes, and on Linux the peak of resident memory."""
-    command = [sys.executable, "-c", _FIRST_ANSWER, name, str(bits), paragraphs()[0]]
-    start = time.perf_counter()
-    status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    seconds = time.perf_counter() - start
-    peak = re.search(r"VmHWM:\s*(\d+) kB", status)
-    return seconds, {"peak memory": Figure(int(peak[1]) * 1024 / _MIB, "{:.0f} MiB")} if peak else {}

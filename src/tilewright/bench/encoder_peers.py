@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.bench import onnx_peers
 from tilewright.bench.conversions import converted, ctranslate2_model
 from tilewright.dtypes import Array
-from tilewright.isa import host
 
 Padded: TypeAlias = tuple[Array, Array]  # int64 ids, padded on the right, and a mask that is 0 on the padding
 Peer: TypeAlias = Callable[[Array, Array], Array]  # from those to hidden states, which the next call may overwrite
@@ -27,14 +27,13 @@ def padded(sequences: Sequence[Sequence[int]]) -> Padded:
 
 def onnxruntime_encoder(model: str, threads: int) -> Peer:
     """Attention, norms and GELU are fused. Weights have a scale for each column, and activations one in all."""
-    import onnxruntime
 
     def convert(path: Path) -> None:
         from onnx import TensorProto, helper
         from onnxruntime.quantization import quantize_dynamic
         from onnxruntime.transformers.optimizer import optimize_model
 
-        fused = optimize_model(_float_onnx(model), "bert", opt_level=0)
+        fused = optimize_model(str(_float_onnx(model)), "bert", opt_level=0)
         counts = fused.get_fused_operator_statistics()
         if _is_bert(model) and not all(counts[fusion] for fusion in _FUSIONS):
             raise RuntimeError(f"a fusion did not take place: {counts}")
@@ -42,39 +41,23 @@ def onnxruntime_encoder(model: str, threads: int) -> Peer:
         extra = {"DefaultTensorType": TensorProto.FLOAT}
         quantize_dynamic(fused.model, path, ["MatMul", "Attention"], per_channel=True, extra_options=extra)
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(converted(model, "int8.onnx", convert), options, ["CPUExecutionProvider"])
+    session = onnx_peers.onnxruntime_session(converted(model, "int8.onnx", convert), threads)
     types = {value.name: np.int32 if "int32" in value.type else np.int64 for value in session.get_inputs()}
     return lambda ids, mask: session.run(None, {"ids": ids.astype(types["ids"]), "mask": mask.astype(types["mask"])})[0]
 
 
 def openvino_encoder(model: str, threads: int) -> Peer:
-    """Activations are quantized as they come, in groups of 128. The default, 32, is slower."""
-
-    def quantize(nncf: Any, graph: Any) -> Any:
-        return nncf.compress_weights(graph, mode=nncf.CompressWeightsMode.INT8_ASYM)
-
-    return _openvino(_quantized(model, "dynamic.xml", quantize), threads, "f32")
+    return _on_ids(onnx_peers.dynamic_openvino(model, _float_onnx(model), threads))
 
 
 def bfloat16_openvino_encoder(model: str, threads: int) -> Peer:
     """No conversion but a switch, which pays where the CPU has instructions for bfloat16."""
-    if "avx512bf16" not in host.features():
-        raise RuntimeError("this CPU has no instructions for bfloat16")
-    return _openvino(_float_onnx(model), threads, "bf16")
+    return _on_ids(onnx_peers.openvino(_float_onnx(model), threads, "bf16"))
 
 
 def calibrated_openvino_encoder(model: str, threads: int, calibration: Sequence[Padded]) -> Peer:
-    """The activations' scales are fixed by sample texts when the model is first converted, with SmoothQuant."""
-
-    def quantize(nncf: Any, graph: Any) -> Any:
-        samples = nncf.Dataset([{"ids": ids, "mask": mask} for ids, mask in calibration])
-        return nncf.quantize(graph, samples, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(calibration))
-
-    rest = "bf16" if "amx-bf16" in host.features() else "f32"
-    return _openvino(_quantized(model, "calibrated.xml", quantize), threads, rest)
+    samples = [{"ids": ids, "mask": mask} for ids, mask in calibration]
+    return _on_ids(onnx_peers.calibrated_openvino(model, _float_onnx(model), threads, lambda: samples))
 
 
 def ctranslate2_encoder(model: str, threads: int) -> Peer:
@@ -91,33 +74,12 @@ def ctranslate2_encoder(model: str, threads: int) -> Peer:
     return encode
 
 
-def _quantized(model: str, file: str, quantize: Callable[[Any, Any], Any]) -> str:
-    def convert(path: Path) -> None:
-        import nncf
-        import openvino
-
-        graph = openvino.Core().read_model(_float_onnx(model))
-        openvino.save_model(quantize(nncf, graph), path, compress_to_fp16=False)
-
-    return str(converted(model, file, convert))
+def _on_ids(peer: onnx_peers.Peer) -> Peer:
+    return lambda ids, mask: peer({"ids": ids, "mask": mask})
 
 
-def _openvino(path: str, threads: int, precision: str) -> Peer:
-    import openvino
-
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": precision,  # of all that is not int8
-        "ENABLE_CPU_PINNING": False,
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128",
-    }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda ids, mask: request.infer({"ids": ids, "mask": mask}, share_inputs=True, share_outputs=True)[0]
-
-
-def _float_onnx(model: str) -> str:
-    return str(converted(model, "float.onnx", lambda path: _export(model, path)))
+def _float_onnx(model: str) -> Path:
+    return converted(model, "float.onnx", lambda path: _export(model, path))
 
 
 def _is_bert(model: str) -> bool:

@@ -1,14 +1,11 @@
 """An encoder beside its speed: its error against sentence-transformers, whether its bits ever change, and its start."""
 
 import hashlib
-import os
-import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +16,13 @@ from tilewright.bench import OURS, TIME, Figure, Result, Row, Settings, Table
 from tilewright.bench.contests import thread_limit
 from tilewright.bench.conversions import converted
 from tilewright.bench.prose import sentences
+from tilewright.bench.starting import in_new_process
 from tilewright.dtypes import Array
 
 SENTENCES = 256
 DEGENERATE = ["", " ", ".", "the", "the " * 20, "buffalo " * 200, "a" * 300, "1 " * 100, "!?" * 50]
 
-_FIRST_EMBEDDING = """
-import pathlib, sys, tilewright as tw
-tw.models.load(sys.argv[1]).encode("How do I keep bread from going stale?")
-status = pathlib.Path("/proc/self/status")
-print(status.read_text() if status.exists() else "")
-"""
+_FIRST_EMBEDDING = 'tw.models.load(sys.argv[1]).encode("How do I keep bread from going stale?")'
 
 
 def load_encoder(name: str) -> Any:
@@ -60,7 +53,9 @@ def accuracy_table(names: Sequence[str], reranker: str | None, settings: Setting
         encoder = load_encoder(name)
         expected = expected_embeddings(name)
         of_degenerate = worst_cosine(encoder.encode(texts[degenerate]), expected[degenerate])
-        seconds, vectors = _timed(encoder.encode, texts[prose])
+        start = time.perf_counter()
+        vectors = encoder.encode(texts[prose])
+        seconds = time.perf_counter() - start
         figures = {
             "prose": worst_cosine(vectors, expected[prose]),
             "degenerate": of_degenerate,
@@ -82,10 +77,10 @@ def startup_table(name: str, settings: Settings) -> Table:
     with tempfile.TemporaryDirectory() as scratch:
         load_encoder(name).save(folder := Path(scratch, "model"))
         # An untimed run compiles Python's bytecode, as pip does when it installs a package.
-        environment = os.environ | {"PYTHONPYCACHEPREFIX": scratch, "PYTHONDONTWRITEBYTECODE": ""}
-        _first_embedding(folder, environment)
-        environment["TILEWRIGHT_CACHE_DIR"] = str(Path(scratch, "kernels"))
-        cold, *warm = (_first_embedding(folder, environment) for _ in range(3 if settings.quick else 6))
+        run = partial(in_new_process, _FIRST_EMBEDDING, folder, PYTHONPYCACHEPREFIX=scratch, PYTHONDONTWRITEBYTECODE="")
+        run()
+        kernels = str(Path(scratch, "kernels"))
+        cold, *warm = (run(TILEWRIGHT_CACHE_DIR=kernels) for _ in range(3 if settings.quick else 6))
     rows = []
     for label, runs in {"cold kernel cache": [cold], "warm kernel cache": warm}.items():
         seconds = statistics.median(seconds for seconds, _ in runs)
@@ -129,17 +124,3 @@ def _differing_runs(encoder: Any, texts: Array, expected: Array) -> Figure:
         with tw.use_isa(isa):
             runs.append(encoder.encode(texts))
     return Figure(sum(run.tobytes() != expected.tobytes() for run in runs), f"{{}} of {len(runs)}")
-
-
-def _first_embedding(folder: Path, environment: dict[str, str]) -> tuple[float, dict[str, Figure]]:
-    """The time that a new process takes, and its peak of memory where the system tells that."""
-    command = [sys.executable, "-c", _FIRST_EMBEDDING, str(folder)]
-    seconds, status = _timed(subprocess.check_output, command, env=environment, text=True)
-    peak = re.search(r"VmHWM:\s*(\d+) kB", status)
-    return seconds, {"memory": Figure(int(peak[1]) / 1024, "{:.0f} MiB")} if peak else {}
-
-
-def _timed(function: Callable[..., Any], *args: Any, **options: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function(*args, **options)
-    return time.perf_counter() - start, result

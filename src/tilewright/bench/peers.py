@@ -4,7 +4,7 @@ Each is called in the quickest way that it offers, and reuses its output where i
 """
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,10 +13,13 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.bench.contests import OURS
+from tilewright.bench.onnx_peers import onnxruntime_session
 from tilewright.bench.timing import Call
 from tilewright.dtypes import Array
 
 Linear: TypeAlias = Callable[[Array, Array, int], Call]  # (x, w, threads) -> the call to time
+
+NCNN_INT8_TAG = np.uint32(0x000D4B38)  # it goes before codes in a file of weights
 
 
 def tilewright_int8(x: Array, w: Array, threads: int, *, inputs: Any = "row", **format: Any) -> Call:
@@ -98,7 +101,6 @@ def onnxruntime_int4(x: Array, w: Array, threads: int, *, zero_points: bool) -> 
 def _onnx_operator(
     operator: str, x: Array, constants: Mapping[str, Array], out: Array, threads: int, **attributes: Any
 ) -> Call:
-    import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
     graph = helper.make_graph(
@@ -110,9 +112,7 @@ def _onnx_operator(
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = onnxruntime_session(model.SerializeToString(), threads, spins=True)
     binding = session.io_binding()
     binding.bind_cpu_input("x", x)
     binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
@@ -137,19 +137,9 @@ def ncnn_int8(x: Array, w: Array, threads: int) -> Call:
 
     codes, scale = _quantize(w, axis=None)
     k, n = w.shape
-    net, workspace = ncnn.Net(), ncnn.PoolAllocator()
-    options = net.opt
-    options.num_threads, options.workspace_allocator = threads, workspace
-    options.use_fp16_storage = options.use_bf16_storage = False
     # Constant B, no C, a plain row-major output, int8.
-    layers = f"Input x 0 1 x\nGemm gemm 1 1 x y 5=1 6=1 8={n} 9={k} 10=-1 12=1 18=2"
-    net.load_param_mem(f"7767517\n2 2\n{layers}\n")
-    with tempfile.TemporaryDirectory() as folder:
-        int8_tag, padding = np.uint32(0x000D4B38).tobytes(), bytes(-codes.size % 4)
-        path = Path(folder, "gemm.bin")
-        path.write_bytes(int8_tag + codes.tobytes() + padding + np.float32(1 / scale).tobytes())
-        if net.load_model(str(path)):
-            raise RuntimeError("ncnn refused the weights")
+    layers = ["Input x 0 1 x", f"Gemm gemm 1 1 x y 5=1 6=1 8={n} 9={k} 10=-1 12=1 18=2"]
+    net, options, workspace = ncnn_net(layers, [NCNN_INT8_TAG, codes, np.float32(1 / scale)], threads)
     forward, matrix, out = net.layers()[1].forward, ncnn.Mat(x), ncnn.Mat()
 
     def call(borrowed: object = (x, net, workspace)) -> Any:  # ncnn does not keep these alive
@@ -158,6 +148,23 @@ def ncnn_int8(x: Array, w: Array, threads: int) -> Call:
         return out
 
     return call
+
+
+def ncnn_net(layers: Sequence[str], weights: Sequence[Any], threads: int) -> tuple[Any, Any, Any]:
+    """Of layers with one output each. With the net come its options, and a workspace that must be kept alive."""
+    import ncnn
+
+    net, workspace = ncnn.Net(), ncnn.PoolAllocator()
+    options = net.opt
+    options.num_threads, options.workspace_allocator = threads, workspace
+    options.use_fp16_storage = options.use_bf16_storage = False
+    net.load_param_mem("\n".join(["7767517", f"{len(layers)} {len(layers)}", *layers, ""]))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "weights.bin")
+        path.write_bytes(b"".join(part.tobytes() + bytes(-part.nbytes % 4) for part in weights))
+        if net.load_model(str(path)):
+            raise RuntimeError("ncnn refused the weights")
+    return net, options, workspace
 
 
 LINEARS: dict[str, Linear] = {

@@ -1,7 +1,7 @@
 """What a suite reports: tables of rows, each row a contest on one workload."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -147,6 +147,13 @@ class Table:
             "share_of_peak": row.share_of_peak,
             "figures": {name: figure.value for name, figure in row.figures.items()},
         }
+
+
+def speed_over(rows: Sequence[Row], rivals: Sequence[str]) -> dict[str, Figure]:
+    """The subject's speed over that of the fastest of these, in the geometric mean of the rows that have one."""
+    speeds = [(row.speed(row.subject), [row.speed(name) for name in rivals if name in row.results]) for row in rows]
+    ratios = [ours / max(theirs) for ours, theirs in speeds if theirs]
+    return {f"over {' or '.join(rivals)}": Figure(statistics.geometric_mean(ratios))} if ratios else {}
 
 
 def _merge(parts: list[dict[str, float]], combine: Callable[[list[float]], float]) -> dict[str, float]:

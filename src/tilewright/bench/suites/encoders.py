@@ -20,6 +20,7 @@ from tilewright.bench.encoder_quality import (
     worst_cosine,
 )
 from tilewright.bench.prose import paragraphs, sentences
+from tilewright.bench.results import speed_over
 from tilewright.dtypes import Array
 
 Sequences: TypeAlias = Sequence[list[int]]
@@ -76,7 +77,9 @@ def speed_tables(name: str, cases: Sequence[tuple[int, int]], settings: Settings
         rows = [field.equal(np.resize(prose, case).tolist()) for case in cases]
         row, cosines = field.mixed([mixed[index] for index in chosen], expected)
         rows.append(row)
-        yield Table(name, TIME, threads, rows, [_NOTE], _against_calibrated(rows), footer={"worst cosine": cosines})
+        yield Table(
+            name, TIME, threads, rows, [_NOTE], speed_over(rows, [CALIBRATED]), footer={"worst cosine": cosines}
+        )
 
 
 class _Field:
@@ -149,8 +152,3 @@ def _best_size(peer: peers.Peer, sequences: Sequences) -> int:
     """By a trial on the sequences of middling length."""
     trial = sequences[max(len(sequences) - _TRIAL_SENTENCES, 0) // 2 :][:_TRIAL_SENTENCES]
     return min(_BATCH_TOKENS, key=lambda size: min(repeat(_in_batches(peer, trial, size), number=1, repeat=2)))
-
-
-def _against_calibrated(rows: list[Row]) -> dict[str, Figure]:
-    ratios = [row.speed(OURS) / row.speed(CALIBRATED) for row in rows if CALIBRATED in row.results]
-    return {f"over {CALIBRATED}": Figure(float(np.exp(np.log(ratios).mean())))} if ratios else {}

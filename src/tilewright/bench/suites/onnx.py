@@ -1,12 +1,7 @@
 """Real ONNX models through `tw.onnx`, against ONNX Runtime and OpenVINO. It downloads and exports the models."""
 
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tilewright as tw
-from tilewright.bench import OURS, TIME, Contender, Figure, Pace, Result, Row, Settings, Table, contest, relative_error
+from tilewright.bench import OURS, TIME, Contender, Pace, Result, Row, Settings, Table, contest, relative_error
 from tilewright.bench import onnx_peers as peers
 from tilewright.bench.onnx_models import MODELS, Feed
+from tilewright.bench.results import speed_over
+from tilewright.bench.starting import in_new_process
 
 Starts: TypeAlias = Mapping[str, Callable[[], Callable[[Feed], Any]]]
 
@@ -31,10 +28,7 @@ _UNSCORED = {
     "OpenVINO calibrated": "it needs samples",
     ENCODER: "it is our own encoder, from the model's checkpoint",
 }
-_FIRST_RESULT = """
-import sys, numpy, tilewright
-tilewright.onnx.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))
-"""
+_FIRST_RESULT = "import numpy; tw.onnx.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))"
 
 
 def run(settings: Settings) -> Iterator[Table]:
@@ -53,22 +47,15 @@ def run(settings: Settings) -> Iterator[Table]:
     for threads in settings.thread_counts:
         if "float" in settings.parts:
             rows = [case.floats(threads) for case in cases]
-            yield Table("ONNX models in float32", TIME, threads, rows, notes, _over(rows, [ONNX_RUNTIME]))
+            yield Table("ONNX models in float32", TIME, threads, rows, notes, speed_over(rows, [ONNX_RUNTIME]))
         if "bits" in settings.parts and quantized:
             rows = [case.with_8_bits(threads) for case in quantized]
-            figures = _over(rows, [name for name in _UNSCORED if name != ENCODER]) | _over(rows, [ENCODER])
+            figures = speed_over(rows, [name for name in _UNSCORED if name != ENCODER]) | speed_over(rows, [ENCODER])
             yield Table("ONNX models with bits=8", TIME, threads, rows, figures=figures)
         if "calibrated" in settings.parts and convolutional:
             yield Table("A calibrated file", TIME, threads, [case.calibrated(threads) for case in convolutional])
     if "start" in settings.parts:
         yield from (case.start() for case in convolutional)
-
-
-def _over(rows: Sequence[Row], rivals: Sequence[str]) -> dict[str, Figure]:
-    """Our speed over that of the fastest of these, in the geometric mean of the rows that have one."""
-    speeds = [(row.speed(OURS), [row.speed(name) for name in rivals if name in row.results]) for row in rows]
-    ratios = [ours / max(theirs) for ours, theirs in speeds if theirs]
-    return {f"over {' or '.join(rivals)}": Figure(statistics.geometric_mean(ratios))} if ratios else {}
 
 
 def _ours(path: Path, bits: int | None = None) -> peers.Peer:
@@ -111,14 +98,12 @@ class _Case:
         """A new process, from its start to its first result."""
         rows = []
         with tempfile.TemporaryDirectory() as folder:
-            feed = Path(folder, "feed.npz")
+            feed, kernels = Path(folder, "feed.npz"), str(Path(folder, "kernels"))
             np.savez(feed, allow_pickle=False, **self.feed)
             for label in ("cold cache", "warm cache"):
                 self.settings.announce(label)
-                start = time.perf_counter()
-                command = [sys.executable, "-c", _FIRST_RESULT, str(self.path), str(feed)]
-                subprocess.check_call(command, env=os.environ | {"TILEWRIGHT_CACHE_DIR": str(Path(folder, "cache"))})
-                rows.append(Row(label, 1, {OURS: Result(time.perf_counter() - start)}))
+                seconds, memory = in_new_process(_FIRST_RESULT, self.path, feed, TILEWRIGHT_CACHE_DIR=kernels)
+                rows.append(Row(label, 1, {OURS: Result(seconds)}, figures=memory))
         return Table(f"{self.name}'s first result", TIME, tw.get_num_threads(), rows)
 
     def _as_it_is(self, path: Path, threads: int) -> Starts:
