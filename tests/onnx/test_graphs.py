@@ -103,6 +103,20 @@ def test_a_loop_with_no_iteration_keeps_the_shape_of_its_rows(model, noise):
     assert tw.onnx.InferenceSession(model(text)).run(None, {"x": noise(3), "count": 0})[1].shape == (0, 3)
 
 
+def test_a_loop_with_only_a_count_whose_iteration_has_an_axis(model):
+    text = """(int64 count) => (all) { all = Loop(count, "")
+        <body = b (int64[1] i, bool[1] on) => (on, row) { row = Neg(i) }> }"""
+    assert tw.onnx.InferenceSession(model(text)).run(None, {"count": 3})[0].tolist() == [[0], [-1], [-2]]
+
+
+def test_an_old_body_lists_its_initializers_as_inputs(model):
+    text = """(float[1] x, int64 count) => (y) { y = Loop(count, "", x)
+        <body = b (int64 i, bool on, float[1] a, float[1] w = {2}) => (on, next) { next = Mul(a, w) }> }"""
+    net = model(text, opset=8)
+    net.ir_version = 3
+    assert tw.onnx.InferenceSession(net).run(None, {"x": [1], "count": 3})[0].tolist() == [8]
+
+
 def test_subgraphs_read_outer_names(model, agree, noise):
     text = """(float[n] x, int64 count, bool flag) => (last, all) {
         outer = Add(x, x)  start = Constant<value = bool {1}>()
@@ -126,6 +140,21 @@ def test_local_functions(model):
         <domain: "local", opset_import: ["" : 21]>
         Leak <slope> (x) => (y) { y = LeakyRelu<alpha: float = @slope>(x) }"""
     assert tw.onnx.InferenceSession(model(text)).run(None, {"x": [-8, 3]})[0].tolist() == [-1, 3]
+
+
+@pytest.mark.parametrize("node", ["Trilu(x, absent)", "Attention(x, x, x, absent)"])
+def test_an_input_that_a_function_is_not_given_is_left_out(model, noise, node):
+    head, feed = "(float[1, 1, 2, 2] x) => (y)", {"x": noise(1, 1, 2, 2)}
+    calling = f"""{head} {{ y = local.Own(x) }}
+        <domain: "local", opset_import: ["" : 23]> Own (x, absent) => (y) {{ y = {node} }}"""
+    plain = f"{head} {{ y = {node.replace(', absent', '')} }}"
+    np.testing.assert_array_equal(*(tw.onnx.InferenceSession(model(x, 23)).run(None, feed) for x in (calling, plain)))
+
+
+def test_the_highest_opset_that_is_imported_holds(model, noise):
+    net = model("(float[a, b, c] x) => (y) { y = Softmax(x) }", 11)
+    net.opset_import.add(domain="ai.onnx", version=13)
+    np.testing.assert_allclose(tw.onnx.InferenceSession(net).run(None, {"x": noise(2, 3, 4)})[0].sum(-1), 1, 1e-6)
 
 
 @pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])

@@ -108,3 +108,12 @@ def test_8_bits_give_the_same_bits_everywhere(model, noise):
 def test_wrong_options(mlp, options, words):
     with pytest.raises((ValueError, TypeError), match=words):
         tw.onnx.InferenceSession(mlp, **options)
+
+
+def test_a_bias_at_the_end_of_int32_does_not_wrap_round(model, agree):
+    """Quantizers clip a bias to that, where a channel's weights are nearly 0."""
+    text = """(uint8[n, 3] codes) => (y) { x = DequantizeLinear(codes, scale)  w = DequantizeLinear(weights, scale)
+        b = DequantizeLinear(bias, product)  y = Gemm(x, w, b) }"""
+    numbers = {"scale": np.float32(0.5), "product": np.float32(0.25), "bias": np.int32([2**31 - 1])}
+    operators = agree(model(text, weights=np.int8([[100]] * 3), **numbers), {"codes": np.uint8([[9, 9, 9]])})
+    assert "QLinearMatMul" in operators

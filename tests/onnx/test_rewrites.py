@@ -119,6 +119,12 @@ def test_a_convolution_takes_in_its_padding(model, agree, noise, change, is_fuse
     assert (agree(net, {"x": noise(2, 4, 5, 6), "given": np.array(2, F)}) == ["Conv"]) == is_fused
 
 
+def test_small_float16_weights_take_in_no_scale(model):
+    text = "(float16[1, 1, n] x) => (y) { sums = Conv(x, w)  y = Mul(sums, scale) }"
+    session = tw.onnx.InferenceSession(model(text, w=np.float16([[[1e-3]]]), scale=np.float16(1e-4)))
+    np.testing.assert_allclose(session.run(None, {"x": [[[60000]]]})[0], 6e-3, rtol=2e-3)
+
+
 def test_a_residual_block_is_one_launch_for_each_convolution(model, noise):
     text = """(float[n, h, w, 8] pixels) => (out) { x = Transpose<perm = [0, 3, 1, 2]>(pixels)
         a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)  b = Relu(a)  c = Conv(b, second, bias)  d = Add(c, x)

@@ -31,8 +31,9 @@ def test_it_describes_a_model_as_onnx_runtime_does(net, feed, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     onnx.save(net, path := tmp_path / "model.onnx")
     theirs = onnxruntime.InferenceSession(path)
+    options = {"sess_options": onnxruntime.SessionOptions(), "providers": ["CPUExecutionProvider"]}
     for source in (path, str(path), path.read_bytes(), net):
-        ours = tw.onnx.InferenceSession(source, onnxruntime.SessionOptions(), providers=["CPUExecutionProvider"])
+        ours = tw.onnx.InferenceSession(path_or_bytes=source, **options)
         for method in ("get_inputs", "get_outputs"):
             mine, other = ([(x.name, x.type, x.shape) for x in getattr(one, method)()] for one in (ours, theirs))
             assert mine == other

@@ -30,7 +30,7 @@ def open_model(model: Any) -> tuple[onnx.ModelProto, Path | None]:
         except (DecodeError, UnicodeDecodeError):
             raise ValueError(f"{path or 'the model'} is not an ONNX model, or is damaged or cut short") from None
     if not isinstance(model, onnx.ModelProto):
-        raise TypeError(f"model has type {type(model).__name__}; it must be a path, bytes or a ModelProto")
+        raise TypeError(f"the model has type {type(model).__name__}; it must be a path, bytes or a ModelProto")
     if not (model.HasField("graph") and model.opset_import):
         raise ValueError(f"{path or 'the model'} is not an ONNX model, or is cut short: it has no graph or no opset")
     return model, path

@@ -103,12 +103,7 @@ def _with_bodies(step: Step) -> Step:
     """A subnet becomes a function, and what it captures comes after the step's own inputs."""
     bodies = {name: Runner(net) for name, net in step.attributes.items() if isinstance(net, Net)}
     captured = [value for body in bodies.values() for value in body.captured]
-    return replace(step, inputs=[*_padded(step), *captured], attributes=step.attributes | bodies) if bodies else step
-
-
-def _padded(step: Step) -> list[Value | None]:
-    """A Loop's first two inputs may be left out."""
-    return [*step.inputs, *[None] * (2 - len(step.inputs))] if step.operator == "Loop" else list(step.inputs)
+    return replace(step, inputs=[*step.inputs, *captured], attributes=step.attributes | bodies) if bodies else step
 
 
 def _inputs_of(step: Step, read: Sequence[Any]) -> list[Any]:

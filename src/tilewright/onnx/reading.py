@@ -32,6 +32,7 @@ class _Scope:
     steps: list[Step] = field(default_factory=list)
     depth: int = 0
     caller: str = ""  # the name of the node whose function it is in
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -53,7 +54,7 @@ def read_net(model: onnx.ModelProto, path: Path | None) -> Net:
 
 
 def _opset_of(holder: onnx.ModelProto | FunctionProto, default: int) -> int:
-    return next((entry.version for entry in holder.opset_import if entry.domain in ("", "ai.onnx")), default)
+    return max((entry.version for entry in holder.opset_import if entry.domain in ("", "ai.onnx")), default=default)
 
 
 class _Reader:
@@ -78,7 +79,8 @@ class _Reader:
         return size
 
     def graph(self, graph: GraphProto, outer: _Scope, input_types: Sequence[Any] = ()) -> Net:
-        scope = replace(outer, values=ChainMap({}, outer.values), steps=[], depth=outer.depth + 1)
+        declared = {x.name: x.type for x in graph.value_info}
+        scope = replace(outer, values=ChainMap({}, outer.values), steps=[], depth=outer.depth + 1, declared=declared)
         constants = {tensor.name: self._initializer(tensor) for tensor in graph.initializer}
         scope.values.update(constants)
         for sparse in graph.sparse_initializer:
@@ -91,7 +93,9 @@ class _Reader:
             scope[given.name].ndim = len(given.type.tensor_type.shape.dim)
             self._declared[scope[given.name]] = given.type
         self._nodes(graph.node, scope)
-        return Net([scope[x.name] for x in graph.input], scope.steps, [scope[x.name] for x in graph.output])
+        # Before the format's version 4, a subgraph too listed its initializers as inputs. Nothing can feed those.
+        inputs = [scope[x.name] for x in graph.input if not (outer.depth and x.name in constants)]
+        return Net(inputs, scope.steps, [scope[x.name] for x in graph.output])
 
     def _initializer(self, tensor: onnx.TensorProto) -> Value:
         """One of a type that we lack is not read: its items may be smaller than bytes."""
@@ -124,12 +128,16 @@ class _Reader:
             except ValueError as error:
                 name = _name_of(node)
                 raise _DamageError(f"the model is not valid, at its {node.op_type} node {name!r}: {error}") from None
-            scope.values.update((name, value) for name, value in zip(node.output, results, strict=False) if name)
+            for name, value in zip(node.output, results, strict=False):
+                if name:
+                    scope.values[name] = value
+                if name in scope.declared:
+                    self._declared[value] = scope.declared[name]
 
     def _node(self, node: NodeProto, scope: _Scope) -> Sequence[Value]:
         if not all(isinstance(text, str) for text in (node.op_type, node.name, *node.output)):
             raise ValueError("a name is not UTF-8")
-        inputs = [scope[name] if name else None for name in _trimmed(node.input)]
+        inputs = [scope[name] if name else None for name in node.input]
         outputs = _trimmed(node.output)
         given = {x.name: scope.attributes.get(x.ref_attr_name) if x.ref_attr_name else x for x in node.attribute}
         attributes = {name: attribute for name, attribute in given.items() if attribute is not None}
@@ -142,6 +150,7 @@ class _Reader:
             is_opset = is_standard and scope.opset not in _OPSETS
             name = f"opset {scope.opset}" if is_opset else f"{node.domain}.{node.op_type}".lstrip(".")
             return self._lacking([name], node, scope)
+        inputs = _trimmed(inputs, schema.fewest_inputs)
         schema.check(inputs, len(outputs), attributes)
         if node.op_type == "Constant":
             return [self._constant(outputs[0], attributes, scope)]
@@ -210,7 +219,7 @@ class _Reader:
         """ONNX defines many operators in terms of others."""
         if not schema.takes(attributes) or any(x and x.dtype == UNKNOWN for x in inputs):
             return self._lacking([] if schema.takes(attributes) and schema.has_function else lacks, node, scope)
-        types = [self._declared.get(x) or _type_proto(x) if x else TypeProto() for x in inputs]
+        types = [x and _type_proto(x, self._declared.get(x)) for x in inputs]
         function = schema.function(scope.opset, node, attributes, types)
         if function is None:
             return self._lacking(lacks, node, scope)
@@ -223,9 +232,13 @@ class _Reader:
         return [Value(name, UNKNOWN) for name in node.output]
 
 
-def _type_proto(value: Value) -> TypeProto:
+def _type_proto(value: Value, declared: TypeProto | None) -> TypeProto:
+    """Some operators can be written out only for a known shape."""
     shape = None if value.constant is None else value.constant.shape
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    found = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    if declared and declared.tensor_type.HasField("shape"):
+        found.tensor_type.shape.CopyFrom(declared.tensor_type.shape)
+    return found
 
 
 def _least_shape(declared: onnx.ValueInfoProto) -> list[int]:
@@ -251,9 +264,10 @@ def _name_of(node: NodeProto) -> str:
     return node.name or next(filter(None, node.output), "")
 
 
-def _trimmed(names: Sequence[str]) -> list[str]:
-    kept = list(names)
-    while kept and not kept[-1]:
+def _trimmed(given: Sequence[Any], fewest: int = 0) -> list[Any]:
+    """Without the last inputs or outputs that are left out."""
+    kept = list(given)
+    while len(kept) > fewest and not kept[-1]:
         kept.pop()
     return kept
 

@@ -33,6 +33,7 @@ class Schema:
         self._source = schema
         self.has_function = schema.has_function or schema.has_context_dependent_function
         self.defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+        self.fewest_inputs = schema.min_input
         self._name = schema.name
         self._inputs, self._outputs = _formals(schema.inputs), _formals(schema.outputs)
         self._input_counts = range(schema.min_input, schema.max_input + 1)
@@ -58,10 +59,11 @@ class Schema:
     def takes(self, attributes: Mapping[str, Any]) -> bool:
         return attributes.keys() <= self._attributes.keys()
 
-    def function(
-        self, opset: int, node: onnx.NodeProto, attributes: Mapping[str, Any], types: Sequence[onnx.TypeProto]
-    ) -> Any:
-        """The operator in terms of others, if ONNX can say that for these attributes and types."""
+    def function(self, opset: int, node: onnx.NodeProto, attributes: Mapping[str, Any], types: Sequence[Any]) -> Any:
+        """The operator in terms of others, if ONNX can say that for these attributes and types.
+
+        The type of an input that is left out is None.
+        """
         source = self._source
         fitted = source.context_dependent_function_opset_versions
         versions = fitted or source.function_opset_versions
@@ -70,10 +72,11 @@ class Schema:
         version = max((version for version in versions if version <= opset), default=min(versions))
         if not fitted:
             return onnx.FunctionProto.FromString(source.get_function_with_opset_version(version))
-        call = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
+        inputs = [name if given else "" for name, given in zip(node.input, types, strict=False)]
+        call = onnx.NodeProto(op_type=node.op_type, input=inputs, output=node.output, attribute=attributes.values())
         for attribute, name in zip(call.attribute, attributes, strict=True):
             attribute.name = name  # in a function, it may have come under another
-        context = call.SerializeToString(), [given.SerializeToString() for given in types]
+        context = call.SerializeToString(), [(given or onnx.TypeProto()).SerializeToString() for given in types]
         body = source.get_context_dependent_function_with_opset_version(version, *context)
         return onnx.FunctionProto.FromString(body) if body else None
 

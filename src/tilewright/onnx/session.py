@@ -29,7 +29,7 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """A model that is ready to run. `model` is a path, bytes or a `ModelProto`.
+    """A model that is ready to run. `path_or_bytes` may be a `ModelProto` too.
 
     By default it computes what the file says. `bits=8` quantizes the constant weights of products and convolutions,
     except those of the nodes that `skip` names. With `samples`, a list of feeds, the most harmful layers stay float
@@ -42,7 +42,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        model: Any,
+        path_or_bytes: Any,
         sess_options: Any = None,
         providers: Any = None,
         provider_options: Any = None,
@@ -52,7 +52,7 @@ class InferenceSession:
         samples: Iterable[Mapping[str, Any]] | None = None,
     ) -> None:
         skip, samples = _checked_choice(bits, skip, samples)
-        proto, path = open_model(model)
+        proto, path = open_model(path_or_bytes)
         net = read_net(proto, path)
         names = {step.name for each in net.all_nets() for step in each.steps}
         if unknown := [name for name in skip if name not in names]:

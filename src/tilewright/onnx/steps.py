@@ -18,6 +18,7 @@ from tilewright.programs.lengths import Length
 
 MOST_LENGTHS = 64  # an array with more items is no shape
 _LARGEST_CONSTANT = 64 << 30  # bytes
+_EXACT_BITS = {"int32": 31, "float32": 24, "float64": 53}
 
 
 def take(step: Step, inputs: Sequence[Any]) -> list[Any]:
@@ -77,5 +78,13 @@ def _typed(result: Any, dtype: np.dtype[Any]) -> Any:
     if array.nbytes > _LARGEST_CONSTANT:  # so far it may be one number, broadcast
         raise MemoryError(f"its result has shape {array.shape}, which is more than 64 GiB")
     if is_lengths(array) and any(isinstance(item, Length) for item in array.flat):
-        return array if dtype.itemsize >= 4 and dtype.kind in "if" else as_tensor(array, np.dtype(int)).astype(dtype)
+        return array if _holds(dtype, array) else as_tensor(array, np.dtype(int)).astype(dtype)
     return array.astype(dtype, copy=False)
+
+
+def _holds(dtype: np.dtype[Any], lengths: Array) -> bool:
+    """Whether each length is exact in that type. Arithmetic on lengths neither wraps round nor rounds."""
+    if dtype == np.int64:
+        return True
+    bits = _EXACT_BITS.get(dtype.name)
+    return bits is not None and all(-(1 << bits) <= x < 1 << bits for x in lengths.flat if isinstance(x, Length))

@@ -1,11 +1,12 @@
-"""Attention, as the rewrites find it spelled out."""
+"""Attention, as the rewrites find it spelled out, and the rotation of its queries and keys."""
 
 from typing import Any
 
 import numpy as np
 
 from tilewright import nn
-from tilewright.onnx.operators.table import OPERATORS, Tensor, operator
+from tilewright.onnx.operators.elementwise import widened
+from tilewright.onnx.operators.table import OPERATORS, Tensor, operator, recorded_like
 
 
 @operator("tilewright.Attention")
@@ -39,3 +40,30 @@ def _are_heads(q: Tensor, keys: Tensor, v: Tensor, bias: Tensor) -> bool:
         return True
     pairs = zip(bias.shape[::-1], (*q.shape[:-1], keys.shape[-1])[::-1], strict=False)
     return bias.ndim <= q.ndim and all((have == 1 and type(have) is int) or have in (want, 1) for have, want in pairs)
+
+
+@operator()
+def RotaryEmbedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    """ONNX's own function needs the rank of `x`, which a file need not state."""
+    heads = x.swapaxes(1, 2) if x.ndim == 4 else x.reshape(*x.shape[:2], num_heads, x.shape[2] // num_heads)
+    if positions is not None:
+        cos, sin = (np.take(recorded_like(table, positions), positions, 0) for table in (cos, sin))
+    cos, sin = widened(cos)[:, :, None], widened(sin)[:, :, None]
+    size = rotary_embedding_dim or heads.shape[3]
+    if interleaved:
+        first, second = heads[..., 0:size:2], heads[..., 1:size:2]
+    else:
+        first, second = heads[..., : size // 2], heads[..., size // 2 : size]
+    pairs = np.stack([first * cos - second * sin, first * sin + second * cos], -1 if interleaved else -2)
+    y = pairs.astype(x.dtype, copy=False).reshape(*heads.shape[:3], size)
+    y = np.concatenate([y, heads[..., size:]], -1) if rotary_embedding_dim else y
+    return y.swapaxes(1, 2) if x.ndim == 4 else y.reshape(x.shape)

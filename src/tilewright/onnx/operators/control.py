@@ -24,11 +24,15 @@ def If(condition: Known, *, then_branch: Net, else_branch: Net) -> Net:
 def Loop(count: Any, condition: Any, *rest: Array, body: Any, shapes: Sequence[Any]) -> list[Array]:
     carried, captured = _split(rest, len(rest) - len(body.captured))
     goes_on = np.array(True) if condition is None else condition
+    # ONNX's iteration and condition are scalars, but some bodies declare an axis for them.
+    iteration_shape, condition_shape = ([1] * given.ndim for given in body.net.inputs[:2])
     rows = []
     for iteration in itertools.count() if count is None else range(count.item()):
         if not goes_on.item():
             break
-        goes_on, *results = body(np.array(iteration), goes_on, *carried, *captured)
+        goes_on, *results = body(
+            np.full(iteration_shape, iteration), goes_on.reshape(condition_shape), *carried, *captured
+        )
         goes_on = np.array(True) if condition is None and count is not None else goes_on
         carried, scanned = _split(results, len(carried))
         rows.append(scanned)

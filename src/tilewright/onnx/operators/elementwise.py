@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from tilewright import nn
@@ -159,6 +160,8 @@ def Mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def Pow(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind in "iu" and y.dtype.kind not in "iu":
         x = x.astype(np.float64)
+    elif x.dtype.kind in "iu" and isinstance(y, np.ndarray) and (y < 0).any():  # which NumPy refuses
+        return np.where((y >= 0) | (abs(x) == 1), Pow(x, np.asarray(abs(y))), 0)
     wide = widened(x)
     return np.power(*with_numbers(wide, y.astype(wide.dtype, copy=False)))
 
@@ -187,7 +190,10 @@ def Where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @on_lengths
 def Clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
-    """The upper bound wins."""
+    """The upper bound wins. One that is left out is the end of the type, so no infinity passes it."""
+    if is_float(x) or x.dtype == np.float64:
+        largest = float(ml_dtypes.finfo(x.dtype).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     for function, bound in ((np.maximum, min), (np.minimum, max)):
         if bound is not None:
             x = function(*with_numbers(x, bound if isinstance(bound, float) else bound.reshape(())))
@@ -227,6 +233,12 @@ def PRelu(x: Tensor, slope: Tensor) -> Tensor:
 @elementwise
 def Elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return np.where(x < 0, alpha * expm1(widened(x)), x)
+
+
+@elementwise
+def Shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    """ONNX's own function would round the attributes to an integer input's type."""
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
 
 
 @elementwise

@@ -61,8 +61,8 @@ def _rows_of(indices: Tensor, lengths: Any) -> Tensor:
     if indices.shape[-1] != len(lengths):
         raise ValueError(f"tuples of {indices.shape[-1]} indices are too long for the data")
     indices = recorded_like(indices, lengths).astype(np.int64, copy=False)
-    if len(lengths) == 1:
-        return indices[..., 0]
+    if len(lengths) < 2:
+        return indices[..., 0] if lengths else indices.sum(-1)  # an empty tuple picks the whole, which is row 0
     rows, fits = 0, True
     for axis, length in enumerate(lengths):
         index = indices[..., axis]

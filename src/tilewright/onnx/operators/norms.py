@@ -41,6 +41,7 @@ def LayerNormalization(
 def RMSNormalization(
     x: Tensor, weight: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    x = x if x.dtype == weight.dtype else widened(x)  # the result has the weight's type
     return norm(x, weight, axes=_axes_from(x, axis), epsilon=epsilon, centers=False)
 
 

@@ -70,6 +70,8 @@ def _without_repeats(x: Tensor, labels: str) -> tuple[Tensor, str]:
     """A repeated label takes a diagonal."""
     for label in dict.fromkeys(labels):
         while (last := labels.rindex(label)) != (first := labels.index(label)):
+            if x.shape[first] != x.shape[last]:
+                raise ValueError(f"the axes {label!r} of one input have different lengths")
             index = arange(x.shape[first])[tuple(slice(None) if n == first else None for n in range(x.ndim))]
             x, labels = np.squeeze(np.take_along_axis(x, index, last), last), labels[:last] + labels[last + 1 :]
     return x, labels

@@ -40,6 +40,12 @@ def _reduced(function: Callable[..., Tensor], x: Tensor, axes: tuple[int, ...], 
 _sum = partial(_reduced, np.sum)
 
 
+def _length(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    """The squares of integers would overflow long before their length does."""
+    x = x.astype(np.float64) if x.dtype.kind in "iu" else widened(x)
+    return np.sqrt(_sum(np.square(x), axes, keepdims))
+
+
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceSum": _sum,
     "ReduceProd": partial(_reduced, np.prod),
@@ -47,7 +53,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMin": partial(_extreme, "min"),
     "ReduceMean": partial(_reduced, np.mean),
     "ReduceL1": lambda x, *options: _sum(abs(x), *options),
-    "ReduceL2": lambda x, *options: np.sqrt(_sum(np.square(widened(x)), *options)),
+    "ReduceL2": _length,
     "ReduceSumSquare": lambda x, *options: _sum(np.square(widened(x)), *options),
     "ReduceLogSum": lambda x, *options: np.log(_sum(widened(x), *options)),
     "ReduceLogSumExp": _log_sum_exp,
@@ -82,7 +88,7 @@ operator("ArgMin")(_place_of(np.argmin))
 def CumSum(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     axis = int(single(axis))
     order = slice(None, None, -1 if reverse else 1)
-    sums = np.cumsum(along(x, axis, order), axis)
+    sums = np.cumsum(along(widened(x), axis, order), axis)
     if exclusive:
         widths = [(0, 0)] * x.ndim
         widths[axis] = (1, 0)
@@ -94,9 +100,9 @@ def CumSum(x: Tensor, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> T
 def TopK(x: Tensor, k: Known, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     if largest:
         return tw.topk(x, single(k), axis)
-    turned = np.invert if x.dtype.kind in "iu" else np.negative  # either reverses the order, and overflows never
-    values, indices = tw.topk(turned(x), single(k), axis)
-    return turned(values), indices
+    turned = ~x if x.dtype.kind in "iu" else np.where(np.isnan(x), -math.inf, -x)  # a NaN counts as large
+    _, indices = tw.topk(turned, single(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
 
 
 def _along_rows(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -123,6 +129,10 @@ def _log_softmax(x: Tensor) -> Tensor:
     return shifted - log1p(others + (np.sum(shifted == 0, -1, others.dtype, keepdims=True) - 1))
 
 
+def _hardmax(x: Tensor) -> Tensor:
+    return np.argmax(x, -1, keepdims=True) == arange(x.shape[-1]) if x.shape[-1] else x
+
+
 operator("Softmax")(_along_rows(softmax))
 operator("LogSoftmax")(_along_rows(_log_softmax))
-operator("Hardmax")(_along_rows(lambda x: np.argmax(x, -1, keepdims=True) == arange(x.shape[-1])))
+operator("Hardmax")(_along_rows(_hardmax))

@@ -175,7 +175,7 @@ def Range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1, resu
 
 
 def _whole(number: Any) -> Any:
-    return int(number) if isinstance(number, float) and number.is_integer() else number
+    return int(number) if isinstance(number, float) and number.is_integer() and abs(number) < _ENDLESS else number
 
 
 @operator()

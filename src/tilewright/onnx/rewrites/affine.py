@@ -77,6 +77,8 @@ def _folded(layer: Step, step: Step, scales: Array | None, shifts: Any) -> list[
     weights, bias = layer.inputs[1], layer.constant(2).astype(np.float64) if layer.has(2) else 0.0
     if scales is not None:
         own, groups = layer.constant(1), layer.attributes.get("group", 1)
+        if own.dtype == np.float16:  # a weight below 6e-5 would lose digits
+            return None
         grouped = own.reshape(groups, len(own) // groups, own.shape[1], -1)
         spread = scales.reshape((groups, -1, 1, 1) if layer.operator == "Conv" else (groups, 1, -1, 1))
         with np.errstate(all="ignore"):

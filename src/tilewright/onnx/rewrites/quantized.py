@@ -52,8 +52,8 @@ def layer(step: Any, before: Before) -> list[Step] | None:
         return None
     if not is_conv and axis == 0:
         weights[0] = Value.of(codes.T)
-    scales = x[1].constant * weights[1].constant
-    bias = _integer_bias(step.inputs[2], before, scales, codes.shape[axis]) if step.has(2) else None
+    scales, terms = x[1].constant * weights[1].constant, codes.size // codes.shape[axis]
+    bias = _integer_bias(step.inputs[2], before, scales, codes.shape[axis], terms) if step.has(2) else None
     attributes = (step.attributes if is_conv else {}) | {"result": np.dtype(np.float32)}
     operator = "QLinearConv" if is_conv else "QLinearMatMul"
     product = Step(operator, [*x, *weights, None, None, bias], step.outputs, attributes, step.name)
@@ -68,14 +68,15 @@ def layer(step: Any, before: Before) -> list[Step] | None:
     ]
 
 
-def _integer_bias(value: Value, before: Before, scales: Any, outputs: int) -> Value | None:
-    """Its codes, if they have the scales of the sums."""
+def _integer_bias(value: Value, before: Before, scales: Any, outputs: int, terms: int) -> Value | None:
+    """Its codes, if they have the scales of the sums, and leave room in int32 for so many terms."""
     step = before.maker(value, "DequantizeLinear")
     if not step or any(x.constant is None for x in step.inputs if x) or np.any(step.constant(2)):
         return None
     codes, own = step.constant(0), step.constant(1)
     fits = codes.dtype == np.int32 and codes.shape == (outputs,) and own.shape in ((), (1,), (outputs,))
-    return step.inputs[0] if fits and np.allclose(own, scales, rtol=1e-6, atol=0) else None
+    has_room = fits and abs(codes.astype(np.int64)).max() + terms * 255**2 < 2**31
+    return step.inputs[0] if has_room and np.allclose(own, scales, rtol=1e-6, atol=0) else None
 
 
 def requantizing(step: Any, before: Before) -> list[Step] | None:
