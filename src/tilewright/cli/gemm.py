@@ -10,6 +10,7 @@ from tilewright.atomic import atomic_file
 from tilewright.bench import relative_error
 from tilewright.cli.inputs import check_distinct, load_array
 from tilewright.cli.output import print_fields, print_json
+from tilewright.formats import BLOCKS
 
 HELP = "Multiply two .npy files, with B quantized, and report the error against float32."
 
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="quantize A by row (the default) or in groups of 128, or keep it float",
     )
     parser.add_argument("--bits", type=int, choices=(4, 8), default=8, help="of a weight (default: 8)")
-    parser.add_argument("--block", metavar="N", type=int, choices=(16, 32, 64, 128, 256), help="weights to a scale")
+    parser.add_argument("--block", metavar="N", type=int, choices=BLOCKS, help="weights to a scale")
     parser.add_argument("--rotate", action="store_true", help="spread outliers before rounding")
 
 

@@ -8,6 +8,7 @@ from tilewright.cli.inputs import text_of
 from tilewright.cli.models import add_model_options, load_model
 from tilewright.cli.output import print_fields, print_json, readable_size
 from tilewright.cli.tensors import quantize_file
+from tilewright.formats import BLOCKS
 
 _JUDGED_TOKENS = 512
 
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("row", "column", "tensor"),
         help="what shares a scale; the default, row, suits PyTorch's (N, K) weights",
     )
-    of_file.add_argument("--block", metavar="N", type=int, choices=(16, 32, 64, 128, 256), help="weights to a scale")
+    of_file.add_argument("--block", metavar="N", type=int, choices=BLOCKS, help="weights to a scale")
     of_file.add_argument("--rotate", action="store_true", help="spread outliers before rounding")
     of_file.add_argument(
         "--skip",

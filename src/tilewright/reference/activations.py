@@ -12,13 +12,6 @@ _EXP = (0.008290248, 0.041898243, 0.16667639, 0.49999148, 0.9999997, 1.0)
 _TANH_SERIES = (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)  # Taylor's, of tanh(x) / x in x ** 2
 
 
-def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
-    total = np.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = total * x + np.float32(coefficient)
-    return total
-
-
 @np.errstate(all="ignore")
 def gelu(x: Array) -> Array:
     """`x * P(Z < x)` for a standard normal Z, which is `relu(x) - |x| * P(Z > |x|)`.
@@ -27,7 +20,7 @@ def gelu(x: Array) -> Array:
     """
     x = x.astype(np.float32)
     distance = np.minimum(np.abs(x), np.float32(32))  # the tail is 0 by then, and inf / inf would be NaN
-    power = _horner(_TAIL, distance)
+    power = polynomial(_TAIL, distance, fused=False)
     for _ in range(4):
         power = power * power
     return np.where(x < 0, np.float32(0), x) - (distance * np.float32(0.5)) / power
@@ -51,7 +44,7 @@ def silu(x: Array) -> Array:
     t = np.maximum(-x, np.float32(-32))
     n = np.rint(t * np.float32(1.442695))
     rest = (t - n * np.float32(0.693359375)) - n * np.float32(-2.1219444e-4)  # ln 2 in two parts
-    power = _horner(_EXP, rest) * np.ldexp(np.float32(1), n.astype(np.int32))
+    power = polynomial(_EXP, rest, fused=False) * np.ldexp(np.float32(1), n.astype(np.int32))
     return np.asarray(x / (np.float32(1) + power))
 
 

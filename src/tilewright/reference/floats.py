@@ -29,11 +29,11 @@ def fma(x: ArrayLike, y: ArrayLike, addend: ArrayLike) -> Array:
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total).astype(np.float32)
 
 
-def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """Horner's rule, fused, from the highest power down."""
+def polynomial(coefficients: Sequence[float], x: Array, *, fused: bool = True) -> Array:
+    """Horner's rule, from the highest power down."""
     total = np.full_like(x, coefficients[0])
     for coefficient in coefficients[1:]:
-        total = fma(total, x, coefficient)
+        total = fma(total, x, coefficient) if fused else total * x + coefficient
     return total
 
 

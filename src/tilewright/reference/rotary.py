@@ -5,18 +5,12 @@ import math
 import numpy as np
 
 from tilewright.dtypes import Array
+from tilewright.reference.floats import polynomial
 
 # Taylor's series in the square of the angle, highest power first. Up to pi / 4, they lack less than 1e-11.
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in reversed(range(7))]
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(6))]
 _ROUNDER = 1.5 * 2**52  # float64 has only integers here
-
-
-def _series(coefficients: list[float], x: Array) -> Array:
-    total = np.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
 
 
 @np.errstate(all="ignore")
@@ -26,8 +20,8 @@ def rotary_angles(positions: Array, frequencies: Array) -> Array:
     quarter_turns = angles.astype(np.float64) * (2 / math.pi)
     rounded = quarter_turns + _ROUNDER
     rest = (quarter_turns - (rounded - _ROUNDER)) * (math.pi / 2)
-    cosine = _series(_COSINE, rest * rest).astype(np.float32)
-    sine = (_series(_SINE, rest * rest) * rest).astype(np.float32)
+    cosine = polynomial(_COSINE, rest * rest, fused=False).astype(np.float32)
+    sine = (polynomial(_SINE, rest * rest, fused=False) * rest).astype(np.float32)
     quadrant = rounded.view(np.int64) % 4
     cosines = np.choose(quadrant, [cosine, -sine, -cosine, sine])
     sines = np.choose(quadrant, [sine, cosine, -sine, -cosine])

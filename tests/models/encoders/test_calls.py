@@ -11,7 +11,7 @@ import tilewright as tw
 TEXTS = ["the moon?", "a", "stale bread, the tide", "the moon, the tide and stale bread. " * 9]
 
 
-def assert_same(found, expected):
+def assert_close(found, expected):
     assert type(found) is type(expected)
     assert_allclose(np.asarray(found), np.asarray(expected), rtol=1e-4, atol=1e-4, strict=True)
 
@@ -40,9 +40,9 @@ def test_encode(both):
         {"precision": "ubinary", "convert_to_tensor": True},
     ]:
         for texts in (TEXTS, TEXTS[0]):
-            assert_same(ours.encode(texts, **options), theirs.encode(texts, **options))
+            assert_close(ours.encode(texts, **options), theirs.encode(texts, **options))
     for call in ("encode_query", "encode_document"):
-        assert_same(getattr(ours, call)(TEXTS), getattr(theirs, call)(TEXTS))
+        assert_close(getattr(ours, call)(TEXTS), getattr(theirs, call)(TEXTS))
     assert (ours.prompts, ours.get_embedding_dimension()) == (theirs.prompts, theirs.get_embedding_dimension())
 
     for precision in ("int8", "uint8"):
@@ -55,7 +55,7 @@ def test_the_limit_can_be_set_and_is_saved(both):
     ours.max_seq_length = theirs.max_seq_length = 70
     for encoder in (ours, pickle.loads(pickle.dumps(ours))):
         assert encoder.max_seq_length == encoder.max_length == 70
-        assert_same(encoder.encode(TEXTS), theirs.encode(TEXTS))
+        assert_close(encoder.encode(TEXTS), theirs.encode(TEXTS))
     with pytest.raises(ValueError, match="max_seq_length is 131, and the model has positions for 130"):
         ours.max_seq_length = 131
 
@@ -64,8 +64,10 @@ def test_the_limit_can_be_set_and_is_saved(both):
 def test_similarity(both, kind):
     ours, theirs = both(similarity_fn_name=kind)
     tensors = theirs.encode(TEXTS, convert_to_tensor=True)
-    assert_same(ours.similarity(tensors[0], tensors[1:]), theirs.similarity(tensors[0], tensors[1:]))
-    assert_same(ours.similarity(tensors[:2].numpy(), tensors.tolist()), theirs.similarity(tensors[:2], tensors).numpy())
+    assert_close(ours.similarity(tensors[0], tensors[1:]), theirs.similarity(tensors[0], tensors[1:]))
+    assert_close(
+        ours.similarity(tensors[:2].numpy(), tensors.tolist()), theirs.similarity(tensors[:2], tensors).numpy()
+    )
 
 
 def test_predict_and_rank(sentence_transformers, checkpoint):
@@ -81,7 +83,7 @@ def test_predict_and_rank(sentence_transformers, checkpoint):
     folder = checkpoint("distilbert", "ForSequenceClassification", num_labels=3)
     ours, theirs = tw.models.load(folder, bits=32), sentence_transformers.CrossEncoder(str(folder))
     options = {"apply_softmax": True, "convert_to_tensor": True, "batch_size": 1}
-    assert_same(ours.predict([TEXTS[:2]], **options), theirs.predict([TEXTS[:2]], **options))
+    assert_close(ours.predict([TEXTS[:2]], **options), theirs.predict([TEXTS[:2]], **options))
     with pytest.raises(ValueError, match="rank needs one score for each document"):
         ours.rank("the tide", TEXTS)
 

@@ -12,7 +12,7 @@ from tilewright.calls.matrices import forward
 from tilewright.ir import ceil_div
 from tilewright.kernels.reductions.lines import RUN_BYTES
 
-_SEGMENT_BYTES = 512 << 10  # a long line is cut up, so that threads can share it and Ctrl-C is heard
+SEGMENT_BYTES = 512 << 10  # a long line is cut up, so that threads can share it and Ctrl-C is heard
 _ENOUGH_TASKS = 256
 _WIDE_BYTES = 64  # lines that lie side by side fill a vector from here on
 _JOINED_BYTES = 1024  # narrow rows that follow each other repay a task from here on
@@ -53,7 +53,7 @@ class Lines(NamedTuple):
         *batch, lines, length = self.x.shape
         group = 1 if self.goes_along else smaller(lines, RUN_BYTES // self.x.itemsize)
         tasks = prod(batch) * ceil_div(lines, group)
-        most = group * length * self.x.itemsize // _SEGMENT_BYTES
+        most = group * length * self.x.itemsize // SEGMENT_BYTES
         return larger(smaller(most, ceil_div(_ENOUGH_TASKS, tasks)), 1)
 
 

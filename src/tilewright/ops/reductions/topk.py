@@ -9,9 +9,8 @@ from tilewright.dtypes import i64
 from tilewright.kernels.reductions import TopK
 from tilewright.ops.reductions.argmax import find_best, gather
 from tilewright.ops.reductions.arguments import as_pair, chosen_axes, type_of
-from tilewright.ops.reductions.lines import Lines
+from tilewright.ops.reductions.lines import SEGMENT_BYTES, Lines
 
-_SEGMENT_BYTES = 512 << 10
 _SEGMENT_PER_RESULT = 512  # values in a segment for each one that it passes on, so that the second round is short
 
 
@@ -59,7 +58,7 @@ def _select(trace: Trace, x: View, values: View, places: View) -> None:
     *outer, length = x.shape
     k = values.shape[-1]
     kernel = TopK(trace.isa, type_of(x))
-    segments = smaller(length * x.itemsize // _SEGMENT_BYTES, length // (k * _SEGMENT_PER_RESULT))
+    segments = smaller(length * x.itemsize // SEGMENT_BYTES, length // (k * _SEGMENT_PER_RESULT))
     if segments < 2:
         trace.launch(kernel, x=x, values=values[..., None, :], places=places[..., None, :])
         return

@@ -1,4 +1,4 @@
-"""The bits of the row-wise operations, as the reference gives them on x86. Every CPU and system must match them."""
+"""The bits of a transformer's operations, as the reference gives them on x86. Every CPU and system must match them."""
 
 import hashlib
 
@@ -8,15 +8,29 @@ import pytest
 import tilewright as tw
 
 
-def noise(name, *shape):
-    """Floats of many sizes up to 16, from a source that no NumPy release can change."""
+def noise(name, *shape, varied=True):
+    """Floats of many sizes up to 16, or else even ones up to 2, from a source that no NumPy release can change."""
     words = np.frombuffer(hashlib.shake_128(name.encode()).digest(2 * int(np.prod(shape))), "<i2").reshape(shape)
-    return np.ldexp(words.astype(np.float32), -11 - words % 8)
+    return np.ldexp(words.astype(np.float32), -11 - words % 8 if varied else -14)
 
 
 X = noise("x", 37, 555)
 WEIGHT, BIAS = noise("parameters", 2, 555)
 LENGTHS = np.array([30, 0, 7])
+Q = noise("q", 150, 4, 40, varied=False)
+K, V = noise("k and v", 2, 150, 2, 40, varied=False)
+PACKED = {"bias": noise("bias", 4, 140, 140, varied=False), "lengths": [9, 140, 1]}
+
+
+def cached(nn):
+    if nn is tw.reference:
+        return nn.attention(Q, nn.as_cached(K), nn.as_cached(V), causal=True, window=135)
+    cache, results = nn.Cache(1, 2, 40), []
+    for new in (slice(0, 149), slice(149, 150)):
+        with nn.extending([cache], [new.stop - new.start]) as step:
+            results.append(nn.cached_attention(Q[new], K[new], V[new], step, 0, window=135))
+    return np.concatenate(results)
+
 
 CASES = {
     "layer_norm": (lambda nn: nn.layer_norm(X, WEIGHT, BIAS), "03741c57475a0838"),
@@ -29,6 +43,13 @@ CASES = {
     "tanh": (lambda nn: nn.activate(X, "tanh"), "ab72239afea34729"),
     "mean": (lambda nn: nn.pool(X, LENGTHS, "mean"), "c56519c8fa65420a"),
     "weighted_mean": (lambda nn: nn.pool(X, LENGTHS, "weighted_mean"), "89130b07e1c1f6b9"),
+    "attention": (lambda nn: nn.attention(Q, K, V, **PACKED), "f5b3339567e96f8f"),
+    "int16_attention": (lambda nn: nn.attention(Q, K, V, **PACKED, inputs="int16"), "0605f98e1839aeb7"),
+    "cached_attention": (cached, "9cd72d8e3addd038"),
+    "rotary": (
+        lambda nn: nn.rotary(Q, nn.rotary_angles(np.arange(150) ** 2, noise("frequencies", 20, varied=False))),
+        "ba889991007b1f45",
+    ),
 }
 
 
@@ -38,7 +59,7 @@ def digest(y):
 
 @pytest.mark.parametrize("name", tw.isas())
 @pytest.mark.parametrize("case", CASES)
-def test_rows_have_the_same_bits_everywhere(case, name):
+def test_they_have_the_same_bits_everywhere(case, name):
     compute, want = CASES[case]
     tw.set_num_threads(3)
     with tw.use_isa(name):
