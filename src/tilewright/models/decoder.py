@@ -25,6 +25,10 @@ from tilewright.models.weights import Weights
 _SCHEMAS = "tilewright.models.schemas"
 
 
+class PromptTooLongError(ValueError):
+    """The server gives it a code of its own, on which clients shorten a conversation."""
+
+
 class Decoder(Model):
     """A language model that continues text. `tw.models.load` makes one, and many threads may use it at once."""
 
@@ -159,7 +163,7 @@ class Decoder(Model):
         return needed(_SCHEMAS).indexed_vocabulary(self._tokenizer, self._runner.network.vocabulary)
 
     def _too_long(self, tokens: object) -> ValueError:
-        return ValueError(f"the prompt has {tokens} tokens, and the model's context holds {self.max_length}")
+        return PromptTooLongError(f"the prompt has {tokens} tokens, and the model's context holds {self.max_length}")
 
     def _ids_of(self, text: str, *, framed: bool) -> list[int]:
         """A text that is far too long is refused from its start."""

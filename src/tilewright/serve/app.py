@@ -124,6 +124,8 @@ def _parameters(body: bytes) -> Config:
 
 
 async def _refused(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        error = Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path'][:200]}")
-    return Refusal.of(error).response()
+    if not isinstance(error, HTTPException):
+        return Refusal.of(error).response()
+    response = Refusal(error.status_code, f"{error.detail}: {request.method} {request.scope['path'][:200]}").response()
+    response.headers.update(error.headers or {})  # a 405 says what is allowed
+    return response

@@ -21,7 +21,7 @@ class Part:
     calls: list[dict[str, Any]] = field(default_factory=list)
     logprobs: list[Logprob] | None = None
     finish_reason: str | None = None
-    offset: int = 0  # of its text in the answer's
+    offset: int = 0  # the characters of the tokens before its own
 
     def extend(self, later: "Part") -> None:
         self.text += later.text
@@ -33,23 +33,24 @@ class Part:
 
 
 class Choice:
-    def __init__(self, index: int, stream: Stream, reader: CallReader | None) -> None:
+    def __init__(self, index: int, stream: Stream, reader: CallReader | None, bytes_of: Callable[[int], bytes]) -> None:
         self.stream = stream
         self.is_over = False
         self._index = index
         self._reader = reader
+        self._bytes_of = bytes_of
         self._reported = 0  # logprobs
-        self._length = 0
+        self._offset = 0
 
     def next_part(self) -> Part:
         fragment = next(self.stream, None)
         self.is_over = fragment is None
-        part = Part(self._index, fragment or "", offset=self._length)
+        part = Part(self._index, fragment or "", offset=self._offset)
         if self._reader:
             part.text, part.calls = self._reader.add(part.text, is_last=self.is_over)
-        self._length += len(part.text)
         if (logprobs := self.stream.logprobs) is not None:
             part.logprobs, self._reported = logprobs[self._reported :], len(logprobs)
+            self._offset += sum(_characters_in(self._bytes_of(each.id)) for each in part.logprobs)
         if self.is_over:
             has_called = self._reader and self._reader.count
             part.finish_reason = (
@@ -69,7 +70,7 @@ def as_chat(part: Part, bytes_of: Callable[[int], bytes], *, is_whole: bool) -> 
             {key: call[key] for key in call if key != "index" or not is_whole} for call in part.calls
         ]
     if is_whole:
-        message = {"role": "assistant", "content": None if part.calls else ""} | message
+        message = {"role": "assistant", "content": None if part.calls else "", "refusal": None} | message
     content = [
         described(token, logprob) | {"top_logprobs": [described(*rival) for rival in top.items()]}
         for token, logprob, top in part.logprobs or ()
@@ -77,7 +78,7 @@ def as_chat(part: Part, bytes_of: Callable[[int], bytes], *, is_whole: bool) -> 
     return {
         "index": part.index,
         "message" if is_whole else "delta": message,
-        "logprobs": None if part.logprobs is None else {"content": content},
+        "logprobs": None if part.logprobs is None else {"content": content, "refusal": None},
         "finish_reason": part.finish_reason,
     }
 
@@ -89,6 +90,7 @@ def as_completion(part: Part, bytes_of: Callable[[int], bytes], *, is_whole: boo
     logprobs = None
     if part.logprobs is not None:
         tokens = [text_of(each.id) for each in part.logprobs]
+        lengths = (_characters_in(bytes_of(each.id)) for each in part.logprobs)
         logprobs = {
             "tokens": tokens,
             "token_logprobs": [max(each.logprob, _LEAST_LOGPROB) for each in part.logprobs],
@@ -96,12 +98,11 @@ def as_completion(part: Part, bytes_of: Callable[[int], bytes], *, is_whole: boo
                 {text_of(token): max(value, _LEAST_LOGPROB) for token, value in (top | {chosen: logprob}).items()}
                 for chosen, logprob, top in part.logprobs
             ],
-            "text_offset": _offsets([bytes_of(each.id) for each in part.logprobs], part.offset),
+            "text_offset": list(accumulate(lengths, initial=part.offset))[:-1],
         }
     return {"index": part.index, "text": part.text, "logprobs": logprobs, "finish_reason": part.finish_reason}
 
 
-def _offsets(tokens: list[bytes], start: int) -> list[int]:
-    """In characters, of which each byte begins one unless it continues one."""
-    lengths = (sum(byte & 0xC0 != 0x80 for byte in token) for token in tokens)
-    return list(accumulate(lengths, initial=start))[:-1]
+def _characters_in(token: bytes) -> int:
+    """Each byte begins one, unless it continues one."""
+    return sum(byte & 0xC0 != 0x80 for byte in token)

@@ -75,7 +75,8 @@ class _Reply:
     def prepare(self) -> None:
         for index, (prompt, options) in enumerate(self._order.arguments()):
             if not self._is_closed:
-                self._choices.append(Choice(index, self._decoder.stream(prompt, **options), self._order.new_reader()))
+                stream = self._decoder.stream(prompt, **options)
+                self._choices.append(Choice(index, stream, self._order.new_reader(), self._decoder._tokenizer.bytes_of))
 
     def close(self) -> None:
         self._is_closed = True
@@ -90,7 +91,7 @@ class _Reply:
         return json_response(self._head | {"object": self._kind.whole, "choices": choices, "usage": self._usage()})
 
     def events(self) -> Iterator[dict[str, Any]]:
-        head = self._head | {"object": self._kind.streamed}
+        head = self._head | {"object": self._kind.streamed} | ({"usage": None} if self._order.streams_usage else {})
         if self._kind is _CHAT:
             for index in range(len(self._choices)):
                 opening = self._written(Part(index), is_whole=False) | {"delta": {"role": "assistant", "content": ""}}

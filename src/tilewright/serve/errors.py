@@ -6,8 +6,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from tilewright.models.decoder import PromptTooLongError
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
 
 
 class Refusal(Exception):
@@ -22,7 +24,7 @@ class Refusal(Exception):
         if isinstance(error, Refusal):
             return error
         if isinstance(error, ValueError | TypeError):
-            return cls(400, str(error))
+            return cls(400, str(error), "context_length_exceeded" if isinstance(error, PromptTooLongError) else None)
         logging.getLogger(__package__).error("a request failed", exc_info=error)
         return cls(500, f"the server failed with {type(error).__name__}")
 

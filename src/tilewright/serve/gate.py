@@ -25,7 +25,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             self._check(scope["path"], Headers(scope=scope))
-            if scope["method"] == "GET":  # it does no work, so it is answered under any load
+            if scope["method"] in ("GET", "HEAD"):  # it does no work, so it is answered under any load
                 return await self._app(scope, receive, send)
             if self._requests >= limits.REQUESTS:
                 raise Refusal(429, f"the server has {limits.REQUESTS} requests already; try again shortly")

@@ -23,6 +23,7 @@ _PARAMETERS = Ledger(
 _FIELDS = Ledger(refused={"function_call": (), "audio": ()}, allows_strays=True)  # of a message; templates read others
 _NUMBERS = ("top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "seed")
 _ROLES = {"developer": "system", **{role: role for role in ("system", "user", "assistant", "tool")}}
+_NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 _BAN = -100  # OpenAI's least bias
 
 
@@ -128,12 +129,12 @@ def _message(parameters: Config, given: Any) -> dict[str, Any]:
 
 
 def _schema(layout: Config) -> dict[str, Any] | None:
-    match layout.choice("type", ("text", "json_object", "json_schema"), "text"):
-        case "json_object":
-            return {"type": "object"}
-        case "json_schema":
-            return dict(layout.section("json_schema").get("schema", dict))
-    return None
+    kind = layout.choice("type", ("text", "json_object", "json_schema"), "text")
+    schema = {"type": "object"} if kind == "json_object" else None
+    if kind == "json_schema":
+        schema = layout.section("json_schema").get("schema", dict)
+    layout.account(Ledger())  # or a schema in another place would be passed over
+    return schema
 
 
 def _add_tools(order: Order, parameters: Config, template: str) -> None:
@@ -167,5 +168,5 @@ def _function(tool: Any) -> tuple[str, dict[str, Any]]:
     """Its name, and the schema of its arguments."""
     match tool:
         case {"type": "function", "function": {"name": str(name)} as function}:
-            return name, Config("the request, in a tool", function).get("parameters", dict, {"type": "object"})
+            return name, Config("the request, in a tool", function).get("parameters", dict, _NO_ARGUMENTS)
     raise ValueError('each of tools must be {"type": "function", "function": {"name": ...}}')

@@ -67,14 +67,21 @@ class CallReader:
     def _calls(self, written: str) -> list[dict[str, Any]]:
         """The call, as OpenAI has it, or none."""
         try:
-            call = json.loads(written)
+            function = _function_in(written)
         except (ValueError, RecursionError):
             return []
-        if not (isinstance(call, dict) and isinstance(call.get("name"), str)):
-            return []
-        arguments = call.get("arguments", {})
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        function = {"name": call["name"], "arguments": text}
         found = {"index": self.count, "id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
         self.count += 1
         return [] if self._is_single and self.count > 1 else [found]
+
+
+def _function_in(written: str) -> dict[str, str]:
+    """Clients take the arguments for a JSON object, and send them back with the next turn."""
+    call = json.loads(written)
+    if not (isinstance(call, dict) and isinstance(call.get("name"), str)):
+        raise ValueError("the call has no name")
+    given = call.get("arguments") or {}
+    arguments = json.loads(given) if isinstance(given, str) else given
+    if not isinstance(arguments, dict):
+        raise ValueError("the arguments are not an object")
+    return {"name": call["name"], "arguments": json.dumps(arguments, ensure_ascii=False, allow_nan=False)}
