@@ -1,28 +1,18 @@
-"""`tilewright serve`, on loopback, through OpenAI's own client and LangChain's."""
+"""The server's requests and replies, through OpenAI's own client and LangChain's."""
 
 import copy
-import http.client
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
-from tilewright.cli import main
 from tilewright.serve import limits
 from tilewright.serve.tools import CallReader
 
 openai = pytest.importorskip("openai")
-pytest.importorskip("uvicorn")
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -38,41 +28,7 @@ WITH_TOOLS = """{{ tools | tojson }}{% for m in messages %}{{ m.content }}
 {%- for call in m.tool_calls %}<tool_call>{{ call.function.arguments.city }}{% endfor %}{% endfor %}:"""
 
 
-@contextmanager
-def serving(models, api_key=None):
-    from tilewright.serve import app
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        with app.running(app.application(models, api_key, is_local=True), listener):
-            with openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0) as client:
-                yield client
-
-
-@pytest.fixture(scope="module")
-def client(decoder):
-    with serving({"our/model": copy.copy(decoder)}) as client:
-        yield client
-
-
-def post(client, path, body, headers=(), method="POST"):
-    """The status and the JSON of the reply."""
-    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=60)
-    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, dict(headers))
-    with connection.getresponse() as reply:
-        found = reply.status, json.load(reply)
-    connection.close()
-    return found
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def test_models_and_health(client):
+def test_models_and_health(post, client):
     assert [model.id for model in client.models.list()] == ["our/model"]
     assert client.models.retrieve("our/model").id == "our/model"
     assert post(client, "/health", None, method="GET") == (200, {"status": "ok"})
@@ -113,6 +69,23 @@ def test_completions_of_several_prompts(client, decoder):
     assert ["".join(part.text for part in parts if part.index == index) for index in range(4)] == expected
 
 
+def test_fields_that_must_be_there_even_when_null(client):
+    options = {"model": "our/model", "messages": HELLO, "max_tokens": 2, "logprobs": True}
+    [choice] = client.chat.completions.create(**options).to_dict()["choices"]
+    assert choice["message"]["refusal"] is choice["logprobs"]["refusal"] is None
+    *chunks, last = client.chat.completions.create(stream=True, stream_options={"include_usage": True}, **options)
+    assert {chunk.to_dict()["usage"] for chunk in chunks} == {None}
+    assert (last.choices, last.usage.completion_tokens) == ([], 2)
+
+
+def test_offsets_count_text_that_is_held_back(serving, reciting):
+    options = {"model": "model", "prompt": "Go", "max_tokens": 3, "temperature": 0, "logprobs": 0, "stop": "e!"}
+    with serving({"model": reciting("▁one", "▁two", "▁four").load()}) as client:
+        parts = [chunk.choices[0].logprobs for chunk in client.completions.create(stream=True, **options)]
+        whole = client.completions.create(**options).choices[0].logprobs
+    assert [offset for part in parts for offset in part.text_offset] == whole.text_offset == [0, 4, 8]
+
+
 def test_eight_clients_get_what_each_would_alone(client, decoder):
     def ask(seed):
         return client.completions.create(model="our/model", prompt="Go", seed=seed, max_tokens=30).choices[0].text
@@ -135,7 +108,7 @@ def test_a_completions_top_logprobs_hold_the_chosen_token(client):
         (HELLO * (limits.MESSAGES + 1), 413, "messages, and a request may have"),
     ],
 )
-def test_bad_messages(client, messages, status, cause):
+def test_bad_messages(post, client, messages, status, cause):
     found, body = post(client, "/v1/chat/completions", {"model": "our/model", "messages": messages})
     assert found == status
     assert cause in body["error"]["message"]
@@ -152,7 +125,7 @@ def test_a_response_format(client):
     assert json.loads(reply.choices[0].message.content)["city"] in ("Oslo", "Rome")
 
 
-def test_tool_calls(reciting):
+def test_tool_calls(serving, reciting):
     written = ["<tool_call>", CALL, "</tool_call>"]
     folder = reciting("▁one", 269, 270, 271, "</s>")
     added = {str(269 + index): {"content": text} for index, text in enumerate(written)}
@@ -180,6 +153,10 @@ def test_tool_calls(reciting):
         [demanded] = client.chat.completions.create(messages=HELLO, tool_choice="required", **options).choices
         assert json.loads(demanded.message.tool_calls[0].function.arguments)["city"] in ("Oslo", "Rome")
 
+        options |= {"tools": [{"type": "function", "function": {"name": "now"}}], "logit_bias": {4 + ord('"'): 9}}
+        [bare] = client.chat.completions.create(messages=HELLO, tool_choice="required", **options).choices
+        assert bare.message.tool_calls[0].function.arguments == "{}"
+
 
 @pytest.mark.parametrize(
     ("written", "text", "count"),
@@ -188,6 +165,8 @@ def test_tool_calls(reciting):
         (f"<tool_call>{CALL}", "", 1),
         ("a <tool_call>{oops</tool_call> b <tool_c ", None, 0),
         ('<tool_call>{"name": "cut sh', None, 0),
+        ('<tool_call>{"name": "f", "arguments": "{}"}', "", 1),
+        *((f'<tool_call>{{"name": "f", "arguments": {bad}}}', None, 0) for bad in ('"Oslo"', "[1]", '{"a": NaN}')),
     ],
 )
 def test_calls_are_read_alike_however_they_are_cut(written, text, count):
@@ -198,7 +177,7 @@ def test_calls_are_read_alike_however_they_are_cut(written, text, count):
         assert [call["index"] for _, calls in parts for call in calls] == list(range(count))
 
 
-def test_embeddings_and_ranks(tiny_bert):
+def test_embeddings_and_ranks(serving, post, tiny_bert):
     encoder = tw.models.load(tiny_bert)
     texts = ["the moon", "stale bread", ""] * 30
     with serving({"bert": encoder}) as client:
@@ -220,7 +199,7 @@ def test_embeddings_and_ranks(tiny_bert):
         assert post(client, "/v1/embeddings", {"model": "bert", "input": ["a"] * 2049})[0] == 413
 
 
-def test_requests_for_one_text_are_batched_and_a_bad_one_harms_no_other(tiny_bert, monkeypatch):
+def test_requests_for_one_text_are_batched_and_a_bad_one_harms_no_other(serving, post, until, tiny_bert, monkeypatch):
     from tilewright.serve.batching import Batcher
 
     encoder = tw.models.load(tiny_bert)
@@ -243,7 +222,7 @@ def test_requests_for_one_text_are_batched_and_a_bad_one_harms_no_other(tiny_ber
     assert_array_equal(np.float32(replies[4][1]["data"][0]["embedding"]), encode("bread"))
 
 
-def test_langchain(decoder, tiny_bert):
+def test_langchain(serving, decoder, tiny_bert):
     langchain = pytest.importorskip("langchain_openai")
     encoder = tw.models.load(tiny_bert)
     with serving({"decoder": copy.copy(decoder), "bert": encoder}, api_key="secret") as client:
@@ -273,7 +252,7 @@ def test_langchain(decoder, tiny_bert):
         ({"messages": [{"role": "end", "content": "a"}]}, 400, 'role is "end"'),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "not text"),
         ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, "not valid Unicode"),
-        ({"messages": [{"role": "user", "content": "a" * 600}], "stream": True}, 400, "context holds 600"),
+        ({"response_format": {"type": "json_object", "schema": CITY}}, 400, "response_format: schema is"),
         ({"tools": TOOLS}, 400, "tools is not supported for this model"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}}, 400, "schema is not"),
         ({"n": 33}, 413, "33 answers"),
@@ -281,148 +260,24 @@ def test_langchain(decoder, tiny_bert):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_requests(client, body, status, message):
+def test_bad_requests(post, client, body, status, message):
     body = {"model": "our/model", "messages": HELLO} | body if isinstance(body, dict) else body
     found, reply = post(client, "/v1/chat/completions", body)
     assert (found, message in reply["error"]["message"]) == (status, True), reply
 
 
-def test_wrong_paths_and_large_bodies(client, monkeypatch):
-    assert (
-        "is for /v1/chat/completions" in post(client, "/v1/embeddings", {"model": "our/model"})[1]["error"]["message"]
-    )
+def test_a_prompt_that_is_too_long_has_its_own_code(client):
+    with pytest.raises(openai.BadRequestError, match="context holds 600") as refusal:
+        client.chat.completions.create(
+            model="our/model", messages=[{"role": "user", "content": "a" * 600}], stream=True
+        )
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_wrong_paths_and_methods(post, client):
+    _, reply = post(client, "/v1/embeddings", {"model": "our/model"})
+    assert "is for /v1/chat/completions" in reply["error"]["message"]
     assert post(client, "/v1/responses", {})[0] == 404
-    assert post(client, "/v1/completions", None, {"Content-Length": str(2**30)})[0] == 413
-    monkeypatch.setattr(limits, "BODY_BYTES", 10)
-    assert post(client, "/v1/completions", iter([b" " * 11]))[0] == 413  # in chunks, with no length
-
-
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"Host": "localhost:1", "Origin": "http://[::1]:3000"}, 200),
-        *(({"Host": host}, 403) for host in ("example.test", "127.0.0.1.example.test", "[", "")),
-        *(({"Origin": origin}, 403) for origin in ("https://example.test", "null", "http://localhost@example.test")),
-    ],
-    ids=str,
-)
-def test_on_loopback_only_local_names_pass(client, headers, status):
-    assert post(client, "/v1/models", None, headers, "GET")[0] == status
-
-
-def test_the_key(decoder):
-    with serving({"model": copy.copy(decoder)}, api_key="secret") as client:
-        assert client.models.list().data
-        for header in ("", "Bearer", "Bearer secre", "Basic secret", "Bearer é"):
-            assert post(client, "/v1/models", None, {"Authorization": header}, "GET")[0] == 401
-        assert post(client, "/health", None, method="GET")[0] == 200
-
-
-def begin(port, body, length=None):
-    connection = socket.create_connection(("127.0.0.1", port))
-    data = json.dumps(body).encode()
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n"
-    connection.sendall(head.encode() + data)
-    return connection
-
-
-def test_a_full_queue_answers_at_once_and_a_client_that_leaves_frees_its_place(reciting, monkeypatch):
-    monkeypatch.setattr(limits, "REQUESTS", 2)
-    decoder = reciting("▁one", "▁two", max_position_embeddings=2**30).load()
-    endless = {"model": "model", "prompt": "Go", "max_tokens": 2**29, "temperature": 0}
-
-    def running():
-        jobs = [job() for callers in decoder._scheduler._callers.values() for job in list(callers.jobs)]
-        return sum(not job.is_over for job in jobs if job)
-
-    with serving({"model": decoder}) as client:
-        with ExitStack() as connections:
-            for is_streamed in (False, True):
-                connections.enter_context(begin(client.base_url.port, endless | {"stream": is_streamed}))
-            until(lambda: running() == 2)
-            assert post(client, "/v1/completions", endless)[0] == 429
-            assert post(client, "/health", None, method="GET")[0] == 200
-        until(lambda: running() == 0)
-        until(lambda: post(client, "/v1/completions", endless | {"max_tokens": 1})[0] == 200)
-        monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.05)
-        with begin(client.base_url.port, endless, length=999) as slow:
-            assert slow.recv(12) == b"HTTP/1.1 408"
-
-
-def test_a_request_for_many_answers_leaves_room_for_others(reciting, runs):
-    decoder = reciting("▁one", "▁two", max_position_embeddings=2**30).load()
-    decoder._scheduler.guesses = False
-    endless = {"model": "model", "prompt": "Go", "max_tokens": 2**29, "temperature": 0}
-    with serving({"model": decoder}) as client, begin(client.base_url.port, endless | {"n": limits.ANSWERS}):
-        until(lambda: len(runs) > 50)
-        assert client.completions.create(**endless | {"max_tokens": 2}, timeout=30).choices[0].text == " one two"
-
-
-def is_dropped(connection):
-    connection.settimeout(30)
-    with suppress(ConnectionError):
-        assert not connection.recv(1)
-    return True
-
-
-def test_idle_connections_lock_nobody_out_and_are_dropped(decoder, monkeypatch):
-    monkeypatch.setattr(limits, "CONNECTIONS", 3)
-    with serving({"model": copy.copy(decoder)}) as client, ExitStack() as stack:
-        address = ("127.0.0.1", client.base_url.port)
-        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(4)]
-        assert client.models.list().data
-        assert is_dropped(idle[0])
-        assert is_dropped(idle[1])
-        monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.1)
-        for start in (b"", b"POST /v1/comp"):
-            with socket.create_connection(address) as slow:
-                slow.sendall(start)
-                assert is_dropped(slow)
-
-
-def test_a_reply_that_is_never_read_is_dropped(monkeypatch):
-    from starlette.responses import Response
-
-    from tilewright.serve import app
-    from tilewright.serve.connections import Connection
-
-    lost = []
-    monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.1)
-    forget = Connection.connection_lost
-    monkeypatch.setattr(Connection, "connection_lost", lambda self, error: lost.append(forget(self, error)))
-    with socket.create_server(("127.0.0.1", 0)) as listener, app.running(Response(bytes(2**25)), listener):
-        with begin(listener.getsockname()[1], {}):
-            until(lambda: lost)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "variable", "message"),
-    [
-        (["--host", "0.0.0.0"], None, "needs --api-key"),
-        (["--api-key", ""], None, "must not be empty"),
-        ([], "", "must not be empty"),
-        (["--port", "70000"], None, "from 0 to 65535"),
-    ],
-)
-def test_the_command_refuses_before_it_listens(monkeypatch, capsys, tmp_path, arguments, variable, message):
-    monkeypatch.setattr(socket, "create_server", None)
-    monkeypatch.delenv("TILEWRIGHT_API_KEY", raising=False)
-    if variable is not None:
-        monkeypatch.setenv("TILEWRIGHT_API_KEY", variable)
-    assert main(["serve", str(tmp_path), *arguments]) == 1
-    assert message in capsys.readouterr().err
-
-
-@pytest.mark.skipif(os.name != "posix", reason="there is no SIGTERM")
-def test_sigterm_finishes_what_is_running(reciting):
-    folder = str(reciting("▁one", "▁two", max_position_embeddings=9999).path)
-    command = [sys.executable, "-m", "tilewright", "serve", folder, "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            client = openai.OpenAI(base_url=json.loads(server.stdout.readline())["url"], api_key="none")
-            stream = client.completions.create(model=folder, prompt="Go", max_tokens=3000, temperature=0, stream=True)
-            server.send_signal(signal.SIGTERM)
-            assert "".join(chunk.choices[0].text for chunk in stream) == " one two" * 1500
-            assert (server.wait(60), server.stderr.read()) == (0, "")
-        finally:
-            server.kill()
+    with pytest.raises(openai.APIStatusError) as refusal:
+        client.get("/completions", cast_to=object)
+    assert (refusal.value.status_code, refusal.value.response.headers["allow"]) == (405, "POST")
