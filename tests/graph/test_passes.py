@@ -79,6 +79,36 @@ def test_a_norm_as_the_source_of_rows_changes_no_bit():
             np.testing.assert_array_equal(program(rows, weight, bias, b), function(rows, weight, bias, b))
 
 
+def last_layer(x, other):
+    x = x @ W + other
+    return tw.gemm(tw.nn.layer_norm(x, BIAS), W, BIAS, activation="relu", residual=x)
+
+
+ENDS = {  # and how many products then have one row
+    "the first": (lambda y: y[:, 0], 2),
+    "the last, beside other items": (lambda y: y[None, ..., -1:, 3:], 2),
+    "one end twice, and the length": (lambda y: y[:, 0] + y[:, :1, 0] * y.shape[1], 2),
+    "an end that is written": (lambda y: np.add(y[:, 0], 1, out=y[:, 0]), 2),
+    "both ends": (lambda y: y[:, 0] + y[:, -1], 0),
+    "an end and the whole": (lambda y: y[:, :1] + y, 0),
+    "a column": (lambda y: y[..., 0], 0),
+    "an end of what mixes the rows": (lambda y: y.max(1, keepdims=True)[:, -1], 0),
+}
+
+
+@pytest.mark.parametrize("name", ENDS)
+def test_only_the_end_that_is_read_is_computed(name):
+    pick, count = ENDS[name]
+    function = lambda x, other: pick(last_layer(x, other))  # noqa: E731
+    program = tw.program(function)
+    for x, other in [(X, X[::-1]), (X[:, :1], X), (X[:, 1:], X[0, :1])]:
+        np.testing.assert_array_equal(program(x, other), function(x, other))
+    products = [node for node in Program(function).graph(X, X).nodes if node.operator.takes_rows]
+    assert sum(node.shape[1] == 1 for node in products) == count
+    with pytest.raises(ValueError, match="do not broadcast"):
+        program(X, X[:, 1:])
+
+
 def test_images_stay_channels_last():
     program = tw.program(lambda x: np.concatenate([x.mT + BIAS[:, None], (x @ W).mT], 1))
     assert program(X).mT.flags.c_contiguous

@@ -11,8 +11,20 @@ from tilewright.graph.nodes import Graph, Node, Operator, substituted
 from tilewright.graph.operators import ARGUMENT
 
 
+def rehearse(operator: Operator, trace: Trace, *operands: Any) -> Any:
+    """Lower it, with its launches left out."""
+    trace.is_rehearsing = True
+    try:
+        value = operator.lower(trace, *operands)
+    finally:
+        trace.is_rehearsing = False
+    if operator.gives_rows:
+        return trace.temporary(value.shape, value.norm.out)
+    return trace.temporary(value.shape, value.dtype) if operator.gives_term else value
+
+
 class Builder:
-    """Each node is rehearsed on one call's arguments: lowered, with its launches left out.
+    """Each node is rehearsed on one call's arguments.
 
     So an error is raised where the node is made, and its type and shape are known at once.
     """
@@ -24,21 +36,11 @@ class Builder:
 
     def add(self, operator: Operator, *operands: Any) -> Node:
         node = Node(operator, operands, current_isa())
-        value = intercepted(None, partial(self._rehearse, node))  # a lowering may run operations too
+        self._trace.isa = node.isa
+        rehearsal = partial(rehearse, operator, self._trace, *substituted(operands, self.values))
+        value = intercepted(None, rehearsal)  # a lowering may run operations too
         self.graph.nodes.append(node)
         return self._noted(node, value)
-
-    def _rehearse(self, node: Node) -> Any:
-        trace = self._trace
-        trace.isa = node.isa
-        trace.is_rehearsing = True
-        try:
-            value = node.operator.lower(trace, *substituted(node.operands, self.values))
-        finally:
-            trace.is_rehearsing = False
-        if node.operator.gives_rows:
-            return trace.temporary(value.shape, value.norm.out)
-        return trace.temporary(value.shape, value.dtype) if node.operator.gives_term else value
 
     def _noted(self, node: Node, value: Any) -> Node:
         self.values[node] = value
