@@ -145,13 +145,13 @@ def tile_faults(tile, assembly):
     loops = [loop for loop in inner_loops(assembly) if dots(loop)]
     # Where an iteration is a whole block, it also scales the sums. Sums that it touches once may live in memory.
     scales = tile.recipe.k_block == tiling.step or tile.recipe.weights.stepped
-    in_memory = tiling.accumulators * (scales + bool(tiling.carry))
+    in_memory = tiling.accumulators * (scales + bool(tiling.carry) + tile.recipe.weights.stepped)  # and so may grids
     for loop in loops:  # a bound or a base address that is read from the stack costs nothing
         spills = [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]
         if len(spills) > 2 * in_memory:
             yield f"an inner loop spills: {spills[:3]}"
     full = max(loops, key=dots, default=[])
-    is_low = tile.recipe.vector_rows < tiling.rows  # so fewer dots share a load
+    is_low = tile.recipe.vector_rows < tiling.rows or tile.recipe.weights.stepped  # so fewer dots share a load
     if dots(full) < tile.recipe.vector_rows * tiling.columns // tiling.dot.lanes * tiling.step // tiling.dot.depth:
         yield f"no loop has a whole step of {tiling.dot.name}"
     elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + is_low):

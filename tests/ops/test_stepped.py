@@ -47,12 +47,14 @@ def test_products_are_those_of_8_bits_where_pairs_would_saturate(rows):
     q = tw.Quantized(codes, np.ones((1, 150), np.float32), bits=4, block=(32, 1), steps=steps, rotated=-2)
     x = rng.standard_normal((40, 200), np.float32) if rows == "gaussian" else in_bytes(q).T[:40].dequantize()
     want = tw.reference.weights_matmul(x, codes, q.scales, rotated=True)
-    for m in (1, 3, 5, 40):
+    for m in (1, 3, 5, 8, 40):
         with tw.use_isa("avx2" if "avx2" in tw.isas() else tw.isas()[0]):
             assert_array_equal(x[:m] @ tw.pack(q), want[:m])
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(0, 64, 3), (9, 0, 3), (9, 64, 0), (70, 700, 900), (6, 5000, 70)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(0, 64, 3), (9, 0, 3), (9, 64, 0), (70, 700, 900), (6, 5000, 70), (11, 77, 130)]
+)
 def test_any_size_on_any_threads(m, k, n):
     x, q = rng.standard_normal((m, k), np.float32), stepped(rng.standard_normal((k, n), np.float32))
     want = x @ tw.pack(in_bytes(q))

@@ -104,9 +104,10 @@ _HOST_STREAMS = 1 if "sse4a" in host.features() else _INTEL_STREAMS  # for the s
 
 
 def _reading(streams: int, isa: Isa) -> Isa:
-    """With that many streams in each of its integer tilings."""
+    """With that many streams in each of its integer tilings. AMD's cores can also prefetch every line for free."""
+    fields: dict[str, Any] = {"streams": streams} if streams > 1 else {"prefetch_bytes": 0, "lookahead_bytes": 64}
     tilings = {"integers": isa.integers, "blocks": isa.blocks, "nibbles": isa.nibbles}
-    changes: dict[str, Any] = {kind: tiling and replace(tiling, streams=streams) for kind, tiling in tilings.items()}
+    changes: dict[str, Any] = {kind: tiling and replace(tiling, **fields) for kind, tiling in tilings.items()}
     return replace(isa, **changes)
 
 
@@ -138,7 +139,7 @@ _AVX2 = Isa(
 )
 AVX2 = _reading(_HOST_STREAMS, _AVX2)
 _AVXVNNI = replace(
-    AVX2,
+    _AVX2,
     name="avxvnni",
     features=(*AVX2.features, "avxvnni"),
     integers=Tiling(VNNI_256, rows=6, columns=16, step=8, unroll=2),
@@ -174,14 +175,15 @@ _AVX512VNNI = Isa(
     pack_bytes=_pack_bytes,
 )
 AVX512VNNI = _reading(_INTEL_STREAMS, _AVX512VNNI)
-AVX512BF16 = replace(
-    _reading(_HOST_STREAMS, _AVX512VNNI),
+_AVX512BF16 = replace(
+    _AVX512VNNI,
     name="avx512bf16",
     features=(*AVX512VNNI.features, "avx512bf16"),
     bfloats=Tiling(VDPBF16PS, rows=6, columns=64, step=2),
 )
+AVX512BF16 = _reading(_HOST_STREAMS, _AVX512BF16)
 AMX = replace(
-    _reading(_INTEL_STREAMS, AVX512BF16),
+    _reading(_INTEL_STREAMS, _AVX512BF16),
     name="amx",
     features=(*AVX512BF16.features, *amx.FEATURES),
     matrix_dots=(amx.TDPBSUD, amx.TDPBF16PS),

@@ -72,7 +72,7 @@ class Gemm(Kernel):
     def _multiply_stepped(self, fn: Function, block: Block, slice: blocking.Slice) -> None:
         """See `stepped.py`."""
         wide, room, width = self.recipe.widened(self.isa), block.scratch.widened(block.mine), block.scratch.wide_columns
-        with fn.branch(block.args.m <= self.recipe.vector_rows) as (few, many):
+        with fn.branch(block.args.m <= self.recipe.unwidened_rows) as (few, many):
             with few:
                 ByVectors(block, slice, None).multiply()
             with many, fn.loop(slice.left, slice.right, width) as left:

@@ -19,11 +19,10 @@ from tilewright.kernels.gemm.band import Band, KBlock
 from tilewright.kernels.gemm.excess import USE_FALLBACK
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, Prefetcher
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.stepped import weighing, widened_at
+from tilewright.kernels.gemm.stepped import WEIGHING_ROWS, Grids, weighing, widened_at
 from tilewright.kernels.gemm.weights import Weights
 
 _BURST_BYTES = 256  # from one stream at a time: so few that loads from all of them are under way at once
-_STEPPED_PREFETCH_BYTES = 2048
 _PAGE_BYTES = 4096  # the CPU's prefetcher follows one stream in each
 
 
@@ -52,6 +51,11 @@ class InnerLoop:
         self.is_full = shape == (tiling.rows, tiling.columns)
         self.unroll = tiling.unroll if self.is_full or self.height <= 2 else 1
         self.reads_streams = tiling.streams > 1 and tiling.dot.acc is i32 and not (prefetcher or recipe.k_block)
+        self.weighs = recipe.weights.stepped and self.height <= WEIGHING_ROWS
+        self.grids: dict[int, Grids] = {}  # of the block in hand, if the tile widens stepped weights
+        # Values that need widening or unpacking are done a whole register at a time, where dots can pick lanes.
+        lanes = min(isa.lanes(self.layout.stored) // self.layout.interleave, self.width) if tiling.by_lane else 0
+        self.together = max(lanes, tiling.dot.columns)
         self.prefetches = {}
         if prefetcher:
             self.prefetches = {dot: prefetcher.for_iterations(self._iteration_bytes(dot)) for dot in tiling.dots}
@@ -71,7 +75,7 @@ class InnerLoop:
     def _iteration_length(self, dot: Dot) -> int:
         """In values of K. A shallower dot takes as many steps, so fewer values."""
         if self.recipe.weights.stepped:
-            return NIBBLE_BLOCK
+            return NIBBLE_BLOCK if self.weighs else self.layout.step
         length = max(self.layout.step * self.unroll * dot.depth // self.tiling.dot.depth, self.layout.interleave)
         return min(length, _BURST_BYTES // self.layout.values_bytes(1)) if self.reads_streams else length
 
@@ -86,6 +90,9 @@ class InnerLoop:
             self._prefetch_later(dot)
             self._iterate([tile], dot, block, self.fn.index(0), length)
             return
+        if self.recipe.weights.stepped and not self.weighs:
+            self._widening_along_k(tile, dot, block)
+            return
         edge = block.length if length <= step else round_up(block.length, step) // length * length
         spares = [self.new_tile() for _ in range(self._count_tiles(tile, dot) - 1)]
         with self._iterations(edge, length) as done:
@@ -97,9 +104,19 @@ class InnerLoop:
         for spare in spares:
             tile.add(spare)
 
+    def _widening_along_k(self, tile: Tile, dot: Dot, block: KBlock) -> None:
+        """Were a block unrolled, LLVM would widen far ahead, and spill the sums."""
+        fn, step, together = self.fn, self.layout.step, self.together
+        with fn.loop(0, block.length, NIBBLE_BLOCK) as first:
+            columns = range(0, self.width, together)
+            self.grids = {j: Grids(self.weights, block.first + first, j, together) for j in columns}
+            with fn.loop(first, minimum(first + NIBBLE_BLOCK, block.length), step) as done:
+                self._prefetch_later(dot)
+                self._iterate([tile], dot, block, done, step)
+
     def _count_tiles(self, tile: Tile, dot: Dot) -> int:
         """Integers may be summed in any order, so a small tile keeps the dot busy with copies of itself."""
-        if dot.acc is f32 or self.recipe.k_block or self.recipe.weights.stepped:  # the next block's steps do that too
+        if dot.acc is f32 or self.recipe.k_block or self.weighs:  # the next block's steps do that too
             return 1
         return min(BUSY_ACCUMULATORS // len(tile.sums), self._iteration_length(dot) // dot.depth)
 
@@ -120,13 +137,13 @@ class InnerLoop:
         """`length` values from `done` on within the block."""
         places = {i: self._row(dot, i, block.first + done) for i in tiles[0].rows}
         tiling = self.tiling
-        if self.recipe.weights.stepped and dot is tiling.dot and self.isa.nibbles and self.isa.nibbles.carry:
+        if self.weighs and dot is tiling.dot and self.isa.nibbles and self.isa.nibbles.carry:
             tiling = self.isa.nibbles  # indices are nibbles, so its dot suits them
             dot = tiling.dot
-        is_apart = tiling.carry or self.recipe.weights.stepped
+        is_apart = tiling.carry or self.weighs
         targets = [self.new_tile()] if is_apart else tiles
         self._steps(targets, dot, places, self._group(block, done), length)
-        if self.recipe.weights.stepped:
+        if self.weighs:
             weigh = weighing(self.weights, block.first + done, dot, tiling.carry, places, length)
             tiles[0].add(targets[0], weigh)
         elif carry := tiling.carry:
@@ -148,7 +165,7 @@ class InnerLoop:
             if not inside and layout.values_bytes(k) % LINE_BYTES == 0:
                 self._prefetch_own(group, layout.values_bytes(layout.group_depth))
             tiles[step % len(tiles)].step(partial(a, k=k), partial(self._operand, dot, group, inside), dot=dot)
-            if dot.depth < layout.interleave:  # loading a group again is cheaper than a register to keep it in
+            if dot.depth < layout.interleave or self.grids:  # loading a group again is cheaper than a register for it
                 self.fn.barrier()
 
     def _row(self, dot: Dot, row: int, k: Value) -> Pointer:
@@ -171,16 +188,14 @@ class InnerLoop:
                 add(row, block.extra_step(index))
 
     def _operand(self, dot: Dot, group: Pointer, k: int, column: int) -> Value:
-        """The weights for `dot.columns` columns, from `k` on within one group. Stepped ones give their indices."""
+        """The weights for `dot.columns` columns, from `k` on within one group. A tile that weighs gets indices."""
         layout = self.layout
-        interleave = layout.interleave
-        # Values that need widening or unpacking are done a whole register at a time, where dots can pick lanes.
-        together = dot.columns
-        if self.tiling.by_lane:
-            together = max(min(self.isa.lanes(layout.stored) // interleave, self.width), dot.columns)
+        interleave, together = layout.interleave, self.together
         inside = column % together
         values = self.weights.beside(group, column - inside).load(together * interleave)
-        if layout.format.nibbles:
+        if self.grids:
+            values = self.grids[column - inside].widen(values, k // interleave)
+        elif layout.format.nibbles:
             values = values.view(u8) >> 4 if k >= interleave else values.view(u8) & 15
         if dot.depth < interleave:
             return _part_of_group(values, dot, k % interleave)
@@ -199,11 +214,8 @@ class InnerLoop:
             self.prefetches[dot]()
 
     def _prefetch_own(self, weights: Pointer, nbytes: int) -> None:
-        """A full tile asks for the lines that lie some way past these, into L1.
-
-        So does one of stepped weights, whose many instructions keep the CPU from running ahead to its next loads.
-        """
-        distance = _STEPPED_PREFETCH_BYTES if self.recipe.weights.stepped else self.is_full * self.tiling.prefetch_bytes
+        """A full tile asks for the lines that lie some way past these, into L1."""
+        distance = self.is_full * self.tiling.prefetch_bytes
         for line in range(0, nbytes if distance else 0, LINE_BYTES):
             weights.skip(distance + line).prefetch()
 

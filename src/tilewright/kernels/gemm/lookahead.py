@@ -6,8 +6,8 @@ equal share of the next slice, a little in each iteration of its tiles' inner lo
     weights   | this slice                 | the next slice           |
               | every band reads all of it | band 0 | band 1 | band 2 |
 
-A full tile has few instructions to spare, so its share has a limit. A lower one at the end takes all that is left. A
-band that is alone fetches the next strip, not the next slice.
+A full tile may have few instructions to spare, so its share has a limit. A lower one at the end takes all that is left.
+A band that is alone fetches the next strip, or stays just ahead of itself where the CPU reads best in one stream.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from tilewright.dtypes import i32
 from tilewright.ir import Pointer, Value, Var, ceil_div, maximum, minimum, select
 from tilewright.isa import Tiling
 from tilewright.kernels.gemm.recipe import Recipe
@@ -26,6 +27,7 @@ LINE_BYTES = 64
 _WHOLE = 256  # shares are counted in so many parts
 _UNAIDED_ROWS = 2
 _LOW_TILE_STREAMS = 4
+_JUST_AHEAD_BYTES = 4096  # what a core has under way from memory
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,17 @@ class Shares:
         self._weights = weights
         self._rows = rows
         self._height = height = tiling.rows
-        self._distance = select(rows > height, columns, STRIP)
+        alone = _JUST_AHEAD_BYTES if _reads_one_stream(tiling) else weights.nbytes(STRIP)
+        self._distance = select(rows > height, weights.nbytes(columns), alone)
         self._end = weights.nbytes(remaining)
         equal_share = ceil_div(rows.fn.index(_WHOLE), ceil_div(rows, height))
         self._share = minimum(equal_share, _WHOLE * LINE_BYTES // tiling.lookahead_bytes)
 
     def lookahead(self, row: Value, column: Value) -> Lookahead:
         """For the band that starts at `row`, and the strip that lies so many columns into the slice."""
-        weights = self._weights
+        weights, distance = self._weights, self._distance
         dealt = row // self._height * self._share
         share = select(row + self._height > self._rows, maximum(_WHOLE - dealt, 0), self._share)
-        distance = weights.nbytes(self._distance)
         offset = distance + (distance * dealt + weights.nbytes(column) * share) // _WHOLE
         exists = offset < self._end
         return Lookahead(weights.block.skip(select(exists, offset, 0)), select(exists, share, 0))
@@ -91,23 +93,25 @@ class Prefetcher:
         self._address.value += pace
 
 
+def _reads_one_stream(tiling: Tiling) -> bool:
+    """Whether its tiles read the weights in the order in which they lie. Low tiles of floats span several panels."""
+    return tiling.streams == 1 and tiling.dot.acc is i32
+
+
 def minds_idle_prefetches(recipe: Recipe) -> bool:
     """Whether low tiles are so light that fetching weights which are in L2 already costs them a quarter."""
-    return not (recipe.tiling.prefetch_bytes or recipe.k_block)
+    tiling = recipe.tiling
+    return not (tiling.prefetch_bytes or recipe.k_block or recipe.weights.stepped or _reads_one_stream(tiling))
 
 
 def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: Weights) -> Prefetcher | None:
-    """For a strip's tiles of that height.
-
-    The lowest read so fast that the CPU's own prefetcher does better alone, unless it wants several streams and the
-    order of the blocks allows only one.
-    """
+    """For a strip's tiles of that height. A low one waits for memory anyway, so it asks for every line, into L1."""
     tiling = recipe.tiling
-    if recipe.weights.stepped:  # the tile asks for its own
-        return None
-    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.weights.block):
-        return None
     if height == tiling.rows:
         return Prefetcher(lookahead, weights, 1, tiling.lookahead_bytes, level=2)
-    # A low tile waits for memory anyway, so it asks for every line. It gets there soon.
+    if _reads_one_stream(tiling):
+        return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1)
+    # The lowest read several streams themselves, unless the order of the blocks allows only one.
+    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.weights.block_length):
+        return None
     return Prefetcher(lookahead, weights, _LOW_TILE_STREAMS, _LOW_TILE_STREAMS * LINE_BYTES, level=1)

@@ -9,6 +9,7 @@ from tilewright.kernels.engines.matrix import SIDE
 from tilewright.kernels.gemm.weights import Layout
 
 _LONG_K_BLOCK = 32768  # so many products of bytes fit in int32, whatever their signedness
+_UNWIDENED_BANDS = 2
 _LARGEST_PAIR = 2 * 15 * 128  # of products with nibbles: int16 holds it eight times over
 
 
@@ -95,9 +96,12 @@ class Recipe:
     @property
     def vector_rows(self) -> int:
         """The height of the tallest tile that the vector engine is given."""
-        rows = self.matrix.few_rows if self.matrix else self.tiling.rows
-        # A tile of stepped weights has a second set of accumulators, for one block.
-        return min(rows, self.tiling.rows // 2) if self.weights.stepped else rows
+        return self.matrix.few_rows if self.matrix else self.tiling.rows
+
+    @property
+    def unwidened_rows(self) -> int:
+        """For up to so many rows, tiles widen stepped weights themselves. More repay a copy in bytes."""
+        return self.matrix.few_rows if self.matrix else _UNWIDENED_BANDS * self.tiling.rows
 
     def widened(self, isa: Isa) -> "Recipe":
         """For the same codes in bytes. Its bands are ours."""

@@ -64,7 +64,7 @@ class Scratch:
             # A band that is alone fetches one strip ahead.
             self.wide_columns = select(strips > 0, select(args.m > height, strips, 1) * STRIP, wide.columns)
             room = wide.nbytes(k + NIBBLE_BLOCK, minimum(self.wide_columns, args.n))
-            self.fixed_bytes += select(args.m > recipe.vector_rows, room, 0)
+            self.fixed_bytes += select(args.m > recipe.unwidened_rows, room, 0)
 
     def nbytes(self, rows: Value) -> Value:
         """With the bands for that many rows."""

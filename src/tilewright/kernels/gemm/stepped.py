@@ -1,7 +1,7 @@
-"""Products with stepped weights. Both ways give the integer sums of the 8-bit product.
+"""Products with stepped weights. Every way gives the integer sums of the 8-bit product.
 
-For many rows, a few panels are widened to bytes, once, and either engine multiplies those. A few rows multiply
-the indices as they are, and weigh each block's sum:
+For many rows, a few panels are widened to bytes, once, and either engine multiplies those. For a few, tiles widen
+them in their registers. The lowest tiles multiply the indices as they are, and weigh each block's sum:
 
     sum(a * (index * step - depth))  =  sum(a * index) * step - sum(a) * depth
 """
@@ -17,6 +17,8 @@ from tilewright.isa import Dot
 from tilewright.kernels.engines.vector import Place
 from tilewright.kernels.gemm.weights import Layout, Weights
 from tilewright.runtime import Subroutine
+
+WEIGHING_ROWS = 2  # weighing is paid for each row, and widening once for a tile
 
 
 def weighing(
@@ -53,10 +55,10 @@ def widened_at(weights: Weights, k: Value, count: int, column: int) -> Value:
     layout = weights.layout
     inside = k % layout.group_depth
     group = weights.beside(weights.group(k - inside), column).load(count * layout.interleave)
-    return _Grids(weights, k, column, count).widen(group, (inside // layout.interleave).to(u16))
+    return Grids(weights, k, column, count).widen(group, (inside // layout.interleave).to(u16))
 
 
-class _Grids:
+class Grids:
     """Those of `count` columns from `column` on, in the block that has `k`.
 
     An index times a step is at most 240, so one multiplication of 16 bits serves two bytes of a column.
@@ -92,7 +94,7 @@ class Widen(Subroutine):
             wide = Weights.of(self.wide, target, k).from_panel(left)
             wide.scales().store(narrow.scales().load(layout.columns))
             with fn.loop(0, k, NIBBLE_BLOCK) as first:
-                grids = {j: _Grids(narrow, first, j, count) for j in range(0, layout.columns, count)}
+                grids = {j: Grids(narrow, first, j, count) for j in range(0, layout.columns, count)}
                 groups, wide_groups = narrow.group(first), wide.group(first)
                 for inside in range(0, NIBBLE_BLOCK, layout.interleave):
                     group, half = divmod(inside // layout.interleave, 2)

@@ -92,7 +92,9 @@ class Layout:
 
     def average_bytes(self, k: int) -> int:
         """The same, with their share of the blocks' headers."""
-        return k * self.block_bytes // self.format.block if self.format.block else self.values_bytes(k)
+        if self.format.block:
+            return k * self.block_bytes // self.format.block
+        return self.values_bytes(k) + (k * self.columns // NIBBLE_BLOCK if self.format.stepped else 0)
 
     def panel_bytes(self, k: Size) -> Size:
         values = self.values_bytes(round_up(k, self.padding))
