@@ -1,6 +1,5 @@
 """`Packed` and `pack`."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -261,7 +260,7 @@ def _narrowed(format: Format, b: Quantized) -> Format:
 @cache
 def _key(layout: Layout) -> str:
     """A string, which a prepared call can look up without running any Python."""
-    return sys.intern(repr(layout))
+    return repr(layout)
 
 
 def _copy_of(array: Array | None) -> Array | None:
