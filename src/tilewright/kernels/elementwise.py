@@ -90,8 +90,8 @@ class Map(Kernel):
             scratch = scratch.skip(_PATCH * x.data.dtype.size)
         out = patches.pop("out")
         with units_of(job, index) as unit:
-            _, rows, columns = unit
-            sources = {name: patch.fetch(*unit, self.lanes) for name, patch in patches.items()}
+            matrix, rows, columns = unit
+            sources = {name: patch.fetch(matrix, rows, columns, self.lanes) for name, patch in patches.items()}
             is_staged, place, patch = out.locate(*unit)
             self._run(args, sources, either(is_staged, patch, place).data, rows.length * columns.length)
             with fn.when(is_staged):

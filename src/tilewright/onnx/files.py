@@ -45,9 +45,10 @@ def _parsed(content: Any, name: object) -> onnx.ModelProto:
     if content[:23] == b"version https://git-lfs":
         raise ValueError(f"{name} is only Git LFS's pointer to a model; run `git lfs pull`")
     try:
-        return onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         raise ValueError(f"{name} is not an ONNX model, or is damaged or cut short") from None
+    return model
 
 
 def numpy_type(code: int) -> np.dtype[Any]:
