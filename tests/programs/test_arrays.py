@@ -199,3 +199,14 @@ def test_an_array_that_the_function_made_cannot_carry_a_sum_into_the_next_call()
 
     with pytest.raises(ValueError, match="read-only"):
         tw.program(function)(np.ones(3))
+
+
+def test_numpys_scalars_keep_their_types_and_do_not_count_as_arrays():
+    def chain(x):
+        for step in range(10):  # more than a launch may have of arrays
+            x = x + np.int16(step * 1000)
+        return x
+
+    x, fast = np.arange(-9, 70, dtype=np.int8), tw.program(chain)
+    np.testing.assert_array_equal(fast(x), chain(x), strict=True)
+    assert len(fast.explain(x).splitlines()) == 2  # a heading, and one launch

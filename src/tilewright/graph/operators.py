@@ -71,7 +71,15 @@ def of_python(function: Callable[..., Any]) -> Operator:
 
 
 def _elementwise(name: str, make: Callable[..., Term]) -> Operator:
-    return on_views(name, lambda trace, *operands: make(*operands), gives_term=True, takes_terms=_EVERY_PLACE)
+    def lower(trace: Trace, *operands: Any) -> Term:
+        return make(*(_scalar(x) if isinstance(x, np.generic) else x for x in operands))
+
+    return on_views(name, lower, gives_term=True, takes_terms=_EVERY_PLACE)
+
+
+def _scalar(x: np.generic) -> Term:
+    """It keeps its type, as an array would. But it cannot change, so it need not be read from memory."""
+    return terms.constant(x, element_of(x.dtype, "an operand"))
 
 
 def _reduction(name: str) -> Operator:

@@ -36,9 +36,10 @@ def array_operand(x: Any) -> Any:
 
 
 def elementwise(name: str, *operands: Any) -> Any:
-    """Python's numbers stay as they are, since they take the type of the arrays that they meet."""
+    """Numbers stay as they are. Python's take the type of the arrays that they meet."""
     plain = (bool, int, float, Length, type(None)) if name == "clip" else (bool, int, float, Length)
-    return record(operators.ELEMENTWISE[name], *[x if type(x) in plain else array_operand(x) for x in operands])
+    given = [x if type(x) in plain or isinstance(x, np.number) else array_operand(x) for x in operands]
+    return record(operators.ELEMENTWISE[name], *given)
 
 
 def _lengths(shape: Any) -> tuple[Any, ...]:
