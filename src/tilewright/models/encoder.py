@@ -1,6 +1,6 @@
 """`Encoder`: embeddings, a reranker's scores, labels for tokens, and hidden states."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,15 +118,11 @@ class Encoder(Model):
         whole_number("batch_size", batch_size, least=1)
         if (precision := precision or "float32") not in vectors.PRECISIONS:
             raise ValueError(f"precision is {precision!r}; it must be one of {', '.join(vectors.PRECISIONS)}")
-        width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
-        prompt = self._settings.choose_prompt(prompt, prompt_name)
         items = [texts] if isinstance(texts, str) else as_list(texts, "texts")
         for index, text in enumerate(items):
             check_text(text, f"text {index}")
 
-        chosen = self._batches(items, prompt, self._settings.limits.get(task), progress or show_progress_bar)
-        embedded = (self._embed(batch, prompt)[:, :width] for batch in chosen)
-        rows = _stacked(embedded, (len(items), min(width, self._modules.dimension)))
+        rows, _ = self._embedded(items, prompt, prompt_name, progress or show_progress_bar, task, truncate_dim)
         if normalize or normalize_embeddings:
             tw.nn.normalize(rows, out=rows)
         rows = vectors.with_precision(rows, precision)
@@ -162,17 +158,9 @@ class Encoder(Model):
         One string, or one pair given as a tuple, gives one result. A model that `CrossEncoder` saved takes any two
         strings for a pair, as it does there. The options are `CrossEncoder`'s.
         """
-        if self._head is None or self._task in _TOKEN_TASKS:
-            other = "predict_tokens" if self._head else "encode"
-            raise ValueError(f"{self._files.name} has no head for sequence classification; use {other}")
         whole_number("batch_size", batch_size, least=1)
-        activation = self._activation if activation_fn is None else named_activation(activation_fn)
         texts, is_single = as_texts(texts_or_pairs, pairs_any_two=self._settings.is_cross_encoder)
-        chosen = self._batches(texts, self._settings.choose_prompt(prompt, prompt_name), progress=show_progress_bar)
-
-        scores = _stacked(map(self._score, chosen), (len(texts), len(self.labels)))
-        if activation:
-            tw.nn.activate(scores, activation, out=scores)
+        scores, _ = self._scored(texts, prompt, prompt_name, show_progress_bar, activation_fn)
         if len(self.labels) == 1:
             scores = scores[:, 0]
         elif apply_softmax:
@@ -223,6 +211,39 @@ class Encoder(Model):
         sequences = [self._checked(row, f"sequence {index}") for index, row in enumerate(as_list(ids, "ids"))]
         return [states for batch in batches(sequences) for states in batch.split(self._runner.states(batch))]
 
+    def _embedded(
+        self,
+        texts: Sequence[str],
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        progress: bool | None = False,
+        task: str | None = None,
+        truncate_dim: int | None = None,
+    ) -> tuple[Array, list[int]]:
+        """A row for each text, and its number of tokens, which a server reports."""
+        width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
+        prompt = self._settings.choose_prompt(prompt, prompt_name)
+        chosen = self._batches(texts, prompt, self._settings.limits.get(task), progress)
+        shape = len(texts), min(width, self._modules.dimension)
+        return _stacked(lambda batch: self._embed(batch, prompt)[:, :width], chosen, shape)
+
+    def _scored(
+        self,
+        texts: Sequence[Text],
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        progress: bool | None = False,
+        activation_fn: Any = None,
+    ) -> tuple[Array, list[int]]:
+        """The same, of the head's outputs."""
+        if self._head is None or self._task in _TOKEN_TASKS:
+            other = "predict_tokens" if self._head else "encode"
+            raise ValueError(f"{self._files.name} has no head for sequence classification; use {other}")
+        activation = self._activation if activation_fn is None else named_activation(activation_fn)
+        chosen = self._batches(texts, self._settings.choose_prompt(prompt, prompt_name), progress=progress)
+        scores, lengths = _stacked(self._score, chosen, (len(texts), len(self.labels)))
+        return tw.nn.activate(scores, activation, out=scores) if activation else scores, lengths
+
     def _embed(self, batch: Batch, prompt: str = "") -> Array:
         skipped = 0 if self._modules.pools_prompt else self._cutter.prompt_length(self._tokenizer, prompt)
         return self._modules.finish(self._runner.pooled(batch, self._modules.poolings, skipped))
@@ -257,14 +278,16 @@ def _for_task(task: str, options: dict[str, Any]) -> dict[str, Any]:
     return options | {"task": task} | ({} if has_prompt else {"prompt_name": task})
 
 
-def _stacked(blocks: Iterable[Array], shape: tuple[int, int]) -> Array:
-    """The blocks' rows, with no second copy of them all."""
+def _stacked(
+    rows_of: Callable[[Batch], Array], chosen: Iterable[Batch], shape: tuple[int, int]
+) -> tuple[Array, list[int]]:
+    """The batches' rows, with no second copy of them all, and their sequences' lengths."""
     rows = np.empty(shape, np.float32)
-    done = 0
-    for block in blocks:
-        rows[done : done + len(block)] = block
-        done += len(block)
-    return rows
+    lengths: list[int] = []
+    for batch in chosen:
+        rows[len(lengths) :][: len(batch.lengths)] = rows_of(batch)
+        lengths += batch.lengths.tolist()
+    return rows, lengths
 
 
 def _with_bar(sequences: Iterator[Tokens], total: int) -> Iterable[Tokens]:

@@ -13,7 +13,7 @@ from tilewright.dtypes import Array
 from tilewright.models import Encoder
 from tilewright.models.config import Config
 from tilewright.models.ledger import Ledger
-from tilewright.models.tokenizer import Text
+from tilewright.models.tokenizer import check_text
 from tilewright.serve import limits
 from tilewright.serve.batching import Batcher
 from tilewright.serve.errors import Refusal, json_response
@@ -30,8 +30,8 @@ class ServedEncoder:
         self.name = name
         self._encoder = encoder
         self._threads = threads
-        self._vectors = Batcher(lambda texts: self._counted(encoder.encode(texts), texts), threads)
-        self._scores = Batcher(lambda pairs: self._counted(encoder.predict(pairs), pairs), threads)
+        self._vectors = Batcher(lambda texts: list(zip(*encoder._embedded(texts), strict=True)), threads)
+        self._scores = Batcher(lambda pairs: list(zip(*encoder._scored(pairs), strict=True)), threads)
 
     async def embed(self, parameters: Config) -> Response:
         given = parameters.get("input", (str, list))
@@ -58,23 +58,20 @@ class ServedEncoder:
     async def rank(self, parameters: Config) -> Response:
         if len(self._encoder.labels) != 1:
             raise ValueError(f"{self.name} is no reranker: it has no head that gives one score")
-        query = parameters.get("query", str)
+        query = check_text(parameters.get("query", str), "query")
         texts = [each.get("text") if isinstance(each, dict) else each for each in parameters.get("documents", list)]
         _check_texts("documents", texts)
         count = parameters.size("top_n", len(texts))
         returns_texts = parameters.flag("return_documents", False)
         parameters.account(_PARAMETERS)
-        scores, counts = zip(*await self._scores.results([(query, text) for text in texts]), strict=True)
+        rows, counts = zip(*await self._scores.results([(query, text) for text in texts]), strict=True)
+        scores = [float(score) for (score,) in rows]
         results = [
-            {"index": index, "relevance_score": float(scores[index])}
+            {"index": index, "relevance_score": scores[index]}
             | ({"document": {"text": texts[index]}} if returns_texts else {})
             for index in sorted(range(len(texts)), key=lambda index: -scores[index])[:count]
         ]
         return json_response({"model": self.name, "results": results, "usage": _usage(counts)})
-
-    def _counted(self, results: Array, texts: list[Text]) -> list[tuple[Any, int]]:
-        sequences = self._encoder._tokenizer.sequences(texts, self._encoder.max_length)
-        return [(result, len(ids)) for result, (ids, _) in zip(results, sequences, strict=True)]
 
 
 def _check_texts(name: str, texts: list[Any]) -> None:
@@ -82,6 +79,8 @@ def _check_texts(name: str, texts: list[Any]) -> None:
         raise Refusal(413, f"{name} has {len(texts)} texts, and a request may have {limits.TEXTS}")
     if not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError(f"{name} must hold one text or more, and nothing else")
+    for index, text in enumerate(texts):
+        check_text(text, f"text {index} of {name}")
 
 
 def _written(vector: Array, size: int, is_packed: bool) -> Any:

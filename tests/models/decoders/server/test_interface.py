@@ -203,23 +203,26 @@ def test_requests_for_one_text_are_batched_and_a_bad_one_harms_no_other(serving,
     from tilewright.serve.batching import Batcher
 
     encoder = tw.models.load(tiny_bert)
-    texts = ["the", "moon", "stale", "\ud800", "bread"]
-    arrived, batches, encode, results = [], [], encoder.encode, Batcher.results
+    texts = ["the", "moon", "stale", "refused", "bread"]
+    arrived, batches, embedded, results = [], [], encoder._embedded, Batcher.results
     monkeypatch.setattr(Batcher, "results", lambda *args: arrived.append(None) or results(*args))
 
     def held(batch):
         batches.append(len(batch))
         until(lambda: len(arrived) == len(texts))
-        return encode(batch)
+        if "refused" in batch:
+            raise ValueError("a text has a token that the model lacks")
+        return embedded(batch)
 
-    monkeypatch.setattr(encoder, "encode", held)
+    monkeypatch.setattr(encoder, "_embedded", held)
     with serving({"bert": encoder}) as client, ThreadPoolExecutor(len(texts)) as threads:
         replies = list(
             threads.map(lambda text: post(client, "/v1/embeddings", {"model": "bert", "input": text}), texts)
         )
+        assert post(client, "/v1/embeddings", {"model": "bert", "input": "\ud800"})[0] == 400
     assert max(batches) > 2
     assert [status for status, _ in replies] == [200, 200, 200, 400, 200]
-    assert_array_equal(np.float32(replies[4][1]["data"][0]["embedding"]), encode("bread"))
+    assert_array_equal(np.float32(replies[4][1]["data"][0]["embedding"]), embedded(["bread"])[0][0])
 
 
 def test_langchain(serving, decoder, tiny_bert):
