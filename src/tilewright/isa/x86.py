@@ -104,10 +104,14 @@ _HOST_STREAMS = 1 if "sse4a" in host.features() else _INTEL_STREAMS  # for the s
 
 
 def _reading(streams: int, isa: Isa) -> Isa:
-    """With that many streams in each of its integer tilings. AMD's cores can also prefetch every line for free."""
-    fields: dict[str, Any] = {"streams": streams} if streams > 1 else {"prefetch_bytes": 0, "lookahead_bytes": 64}
-    tilings = {"integers": isa.integers, "blocks": isa.blocks, "nibbles": isa.nibbles}
-    changes: dict[str, Any] = {kind: tiling and replace(tiling, **fields) for kind, tiling in tilings.items()}
+    """With that many streams in each of its tilings. Beside integer dots, AMD's cores prefetch every line for free."""
+
+    def changed(tiling: Tiling) -> Tiling:
+        if streams == 1 and tiling.dot.acc is i32:
+            return replace(tiling, prefetch_bytes=0, lookahead_bytes=64)
+        return replace(tiling, streams=streams)
+
+    changes: dict[str, Any] = {kind: changed(x) for kind, x in vars(isa).items() if isinstance(x, Tiling)}
     return replace(isa, **changes)
 
 

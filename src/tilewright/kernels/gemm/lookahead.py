@@ -109,9 +109,9 @@ def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: W
     tiling = recipe.tiling
     if height == tiling.rows:
         return Prefetcher(lookahead, weights, 1, tiling.lookahead_bytes, level=2)
-    if _reads_one_stream(tiling):
-        return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1)
+    if tiling.streams == 1:  # where a tile reads several, the CPU's own prefetcher does better alone
+        return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1) if _reads_one_stream(tiling) else None
     # The lowest read several streams themselves, unless the order of the blocks allows only one.
-    if height <= _UNAIDED_ROWS and not (tiling.streams > 1 and recipe.weights.block_length):
+    if height <= _UNAIDED_ROWS and not (tiling.dot.acc is i32 and recipe.weights.block_length):
         return None
     return Prefetcher(lookahead, weights, _LOW_TILE_STREAMS, _LOW_TILE_STREAMS * LINE_BYTES, level=1)
