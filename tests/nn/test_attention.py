@@ -130,6 +130,19 @@ def test_a_query_with_no_keys_gives_zeros(inputs):
     assert_same_bits(tw.nn.attention(q, k, v, bias=np.float32(-np.inf), inputs=inputs), zeros)
 
 
+@pytest.mark.parametrize("place", [(0, 0), (47, 127), (59, 149)])
+def test_one_term_among_zeros_is_not_passed_over(place):
+    q, k, v = noise(60, 1, 16), noise(150, 1, 16), noise(150, 1, 16)
+    bias = np.zeros((60, 150), np.float32)
+    bias[place] = 200
+    want = tw.nn.attention(q, k, v, inputs="int16")
+    for terms in (bias, np.asfortranarray(bias), bias[place[0]]):
+        got = tw.nn.attention(q, k, v, bias=terms, inputs="int16")
+        assert_allclose(got[place[0]], v[place[1]], atol=1e-3)
+        if terms.ndim == 2:
+            assert_same_bits(np.delete(got, place[0], 0), np.delete(want, place[0], 0))
+
+
 def test_the_least_float_as_a_bias_is_finite_as_in_pytorch():
     q, k, v = operands(2, 3, key_heads=4)
     bias = np.array([[1, 1, 1], [1, 0, 1]], np.float32) * np.finfo(np.float32).min

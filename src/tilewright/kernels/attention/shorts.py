@@ -23,6 +23,7 @@ from tilewright.kernels.attention.products import (
 )
 from tilewright.kernels.attention.softmax import LOG2_E, LOWEST, Rescaling, exp2, masked, mean, reciprocal_of
 from tilewright.kernels.copy import Copy, Matrix
+from tilewright.kernels.quantize import absmax_of
 
 _KEYS_AT_ONCE = 4  # whole words. An exponential is a long chain, and those of several keys overlap
 
@@ -108,7 +109,7 @@ class Shorts(Method):
     def weigh(self, block: Block) -> None:
         """Each weight takes its value's scale on."""
         fn, lanes, (start, stop) = self.fn, self.lanes, block.reach
-        with fn.when(block.mask.hides_any | (block.bias is not None)):
+        with fn.when(block.mask.hides_any | _has_any_bias(block, lanes)):
             self._mask(block, start, stop)
         with fn.loop(stop, start + round_up(stop - start, _KEYS_AT_ONCE)) as key:
             self.scores.at(key).store(fn.const(f32, -math.inf, self.BLOCK))
@@ -208,3 +209,16 @@ class Shorts(Method):
                 with fn.loop(count) as query:
                     result = mean(merged(query, i), reciprocals[query])
                     (block.out.at(query) + i).store(result.to(block.out.data.dtype), rest)
+
+
+def _has_any_bias(block: Block, lanes: int) -> Value | bool:
+    """A mask that is given as a bias is mostly zeros, which change no weight."""
+    if not block.bias:
+        return False
+    fn, (start, stop) = block.first.fn, block.reach
+    terms = block.bias.terms.from_corner(0, start)
+    found = Var(fn.index(terms.column_stride) != terms.data.dtype.size)
+    with fn.loop(select(fn.index(terms.row_stride) == 0, 1, block.mask.tokens)) as query, fn.when(~found.value):
+        found.value = absmax_of(terms.at(query), stop - start, lanes) != 0
+    result: Value = found.value
+    return result
