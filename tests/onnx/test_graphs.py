@@ -151,6 +151,10 @@ def test_an_input_that_a_function_is_not_given_is_left_out(model, noise, node):
     np.testing.assert_array_equal(*(tw.onnx.InferenceSession(model(x, 23)).run(None, feed) for x in (calling, plain)))
 
 
+def test_a_tools_private_attribute_is_passed_over(model, agree, noise):
+    agree(model("(float[n] x) => (y) { y = Neg<__note = 1>(x) }"), {"x": noise(2)})
+
+
 def test_the_highest_opset_that_is_imported_holds(model, noise):
     net = model("(float[a, b, c] x) => (y) { y = Softmax(x) }", 11)
     net.opset_import.add(domain="ai.onnx", version=13)

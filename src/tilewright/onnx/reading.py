@@ -139,7 +139,8 @@ class _Reader:
             raise ValueError("a name is not UTF-8")
         inputs = [scope[name] if name else None for name in node.input]
         outputs = _trimmed(node.output)
-        given = {x.name: scope.attributes.get(x.ref_attr_name) if x.ref_attr_name else x for x in node.attribute}
+        own = [x for x in node.attribute if x.name[:2] != "__"]  # the others are tools' notes, as ONNX's checker has it
+        given = {x.name: scope.attributes.get(x.ref_attr_name) if x.ref_attr_name else x for x in own}
         attributes = {name: attribute for name, attribute in given.items() if attribute is not None}
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, node, inputs, attributes, scope)

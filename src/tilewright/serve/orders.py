@@ -70,6 +70,8 @@ def chat_order(parameters: Config, max_length: int, template: str) -> Order:
     order.options["template_options"] = parameters.get("chat_template_kwargs", dict, None)
     order.options["schema"] = _schema(parameters.section("response_format"))
     _add_tools(order, parameters, template)
+    if "web_search_options" in parameters:  # even an empty object asks for a search
+        raise parameters.error("web_search_options is not supported")
     parameters.account(_PARAMETERS)
     return order
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from tilewright import nn
@@ -192,7 +191,7 @@ def Where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def Clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Tensor:
     """The upper bound wins. One that is left out is the end of the type, so no infinity passes it."""
     if is_float(x) or x.dtype == np.float64:
-        largest = float(ml_dtypes.finfo(x.dtype).max)
+        largest = float(np.nextafter(*np.array([math.inf, 0], x.dtype)))  # `np.finfo` lacks bfloat16
         min, max = -largest if min is None else min, largest if max is None else max
     for function, bound in ((np.maximum, min), (np.minimum, max)):
         if bound is not None:

@@ -249,6 +249,7 @@ def test_langchain(serving, decoder, tiny_bert):
         (b"[]", 400, "a JSON object"),
         ({"model": None}, 400, "model is missing"),
         ({"reasoning_effort": "high"}, 400, "reasoning_effort is"),
+        ({"web_search_options": {}}, 400, "web_search_options is not"),
         ({"stream": True, "temperature": -1}, 400, "temperature is -1"),
         ({"top_p": 10**400}, 400, "top_p must be"),
         ({"logit_bias": {"a": 1}}, 400, "each key must be a token's id"),
