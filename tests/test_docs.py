@@ -1,6 +1,7 @@
-"""The manual's examples run, its links lead somewhere, and it names all that is public."""
+"""The manual's examples run, its commands parse, its links lead somewhere, and it names all that is public."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
+from tilewright import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -25,6 +27,37 @@ def test_examples_run(page, tmp_path):
         pytest.skip("no OpenCL driver offers a device")
     result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+def commands_in(text):
+    """The arguments of each `tilewright ...`, in a block of shell or in a sentence."""
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S))
+    lines = re.findall(r"(?:^|\| )tilewright (.*)", blocks, re.M) + re.findall(r"`tilewright ([^`]*)`", text)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def help_of(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli._parser().parse_args([command, "--help"])
+    return capsys.readouterr().out
+
+
+def test_commands_parse(capsys):
+    commands = [command for page in PAGES for command in commands_in(page.read_text("utf-8"))]
+    assert len(commands) > len(cli.COMMANDS)
+    for command in commands:
+        if len(command) == 1:  # a sentence may just name one
+            help_of(*command, capsys)
+        else:
+            cli._parser().parse_args(command)
+
+
+def test_each_section_of_the_command_line_is_about_its_own_command(capsys):
+    sections = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/cli.md").read_text("utf-8"), re.M | re.S))
+    assert {*sections, "serve", "tune"} == {module.__name__.rpartition(".")[2] for module in cli.COMMANDS}
+    for name, text in sections.items():
+        assert {command[0] for command in commands_in(text)} <= {name}
+        assert set(re.findall(r"`(--[\w-]+)", text)) <= set(re.findall(r"--[\w-]+", help_of(name, capsys))), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
