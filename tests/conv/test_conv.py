@@ -18,6 +18,7 @@ LAYERS = {
     "groups": ((6, 6, 12), (9, 4, 3, 3), [(1, 1, 1, 1)] * 2),
     "rotated groups": ((4, 5, 128), (140, 64, 2, 2), [(1, 1, 1, 0)] * 2),
     "depthwise": ((7, 13, 53), (53, 1, 3, 3), [(1, 1, 1, 1)] * 2),
+    "tall depthwise": ((270, 19, 70), (70, 1, 5, 5), [(2, 1, 2, 1), (2, 1, 0, 3)]),
     "depthwise with several outputs": ((9, 30, 7), (21, 1, 2, 5), [(2, 3, 4, 0), (2, 2, 3, 4)]),
     "depthwise signal": ((150, 40), (40, 1, 9), [(1, 1, 8, 0)]),
     "signal": ((300, 1), (20, 1, 10), [(5, 1, 0, 0)]),
@@ -94,6 +95,17 @@ def test_strips_change_no_bit(name, limit, monkeypatch):
     monkeypatch.setattr(strips, "_STRIP_BYTES", limit)
     planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 1)), 1, -1)
     np.testing.assert_array_equal(tw.program(lambda x: tw.nn.conv(x, filter, **given))(planes), want)
+
+
+@pytest.mark.parametrize("channels", [21, 1024])
+def test_depthwise_padding_meets_its_weights_and_a_residual_is_added_once(channels):
+    x, weight = floats(((8, 9, channels), (channels, 1, 3, 3)))
+    weight[0, 0, 0, 0], by_image, y = np.inf, x[:, :1, :1], x.copy()
+    with np.errstate(invalid="ignore"):
+        want = reference.depthwise_conv(x, weight, [(1, 1, 1, 1)] * 2) + by_image + x
+    filter = packed(x, weight)
+    tw.program(lambda x, y: tw.nn.conv(x, filter, x[:, :1, :1], padding=1, residual=y, out=y))(x, y)
+    np.testing.assert_array_equal(y, want)
 
 
 def test_an_output_may_be_the_input_or_have_any_strides(monkeypatch):

@@ -10,8 +10,9 @@ from tilewright.calls.checks import as_flag
 from tilewright.dtypes import BYTES, FLOATS
 from tilewright.kernels.conv.folds import Greatest, Mean
 from tilewright.kernels.conv.placements import Padded, Sliding
+from tilewright.kernels.conv.walk import Walk
 from tilewright.nn.floats import float_type
-from tilewright.nn.walks import in_result_type, walked
+from tilewright.nn.walks import in_result_type, is_small, tiled_walk, walked
 from tilewright.nn.windows import Axis, paddings, per_axis, spatial_axes, windows_on
 from tilewright.ops.evaluation import term_operation
 from tilewright.ops.terms import Term
@@ -79,7 +80,9 @@ def max_pool_term(
 ) -> Term:
     dtype = element_type(x.dtype, "x", (*FLOATS, *BYTES))
     axes, _ = _windows(x, window, stride, padding, dilation, ceil_mode)
-    return in_result_type(walked(trace, x, Sliding, axes, Greatest(dtype)), dtype, out)
+    fold = Greatest(dtype)
+    walk = tiled_walk(trace.isa, fold, axes) if all(map(is_small, axes)) else Walk  # which never meets the padding
+    return in_result_type(walked(trace, x, Sliding, axes, fold, walk=walk), dtype, out)
 
 
 def avg_pool_term(

@@ -1,14 +1,17 @@
 """A *fold* makes one value of a window's pixels, in each channel. It meets their taps in C order."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from math import inf
 from operator import add
 from typing import Self, TypeAlias
 
-from tilewright.dtypes import DType, f32, i8, i32, u8
+from tilewright.dtypes import SIGNED, DType, f32, i8, i32, u8
 from tilewright.ir import Pointer, Value, fma
 from tilewright.ir.constants import limits
+from tilewright.isa import Dot
 from tilewright.kernels.conv.placements import Taps
 from tilewright.kernels.expressions.exact import greater_of
 from tilewright.runtime import Arguments, In, Signature
@@ -32,6 +35,7 @@ class Channels:
 class Tap:
     number: Value  # in C order
     weight: Value | None = None
+    count: int = 1  # with those that follow it in one step
 
     @classmethod
     def of(cls, y: Taps, i: Value, x: Taps, j: Value) -> Self:
@@ -54,8 +58,22 @@ class Fold:
     def signature(self) -> Signature:
         return ()
 
+    @property
+    def depth(self) -> int:
+        """How many taps of a line one step may take."""
+        return 1
+
+    def padding(self, args: Arguments) -> Value:
+        """The pixel that changes nothing."""
+        pixel: Value = args.x.data.fn.const(self.result, self.initial).to(self.dtype)
+        return pixel
+
     def load(self, args: Arguments, tap: Tap, channels: Channels, pixel: Pointer) -> Value:
         return channels.load(pixel).to(self.result)
+
+    def joined(self, earlier: Value, pixel: Value) -> Value:
+        """Several pixels of a line as one operand, which serves all the lines of results that have them."""
+        raise NotImplementedError
 
     def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
         """What it loads here serves the same tap of several windows."""
@@ -76,6 +94,13 @@ class Greatest(Fold):
     @property
     def initial(self) -> float:
         return -inf if self.dtype.is_float else limits(self.dtype)[0]
+
+    @property
+    def depth(self) -> int:
+        return sys.maxsize
+
+    def joined(self, earlier: Value, pixel: Value) -> Value:
+        return greater_of(earlier, pixel)
 
     def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
         return greater_of
@@ -115,10 +140,6 @@ class Depthwise(Fold):
     def signature(self) -> Signature:
         return (In("weights", self.weights, "taps channels", dense=True),)
 
-    def padding(self, args: Arguments) -> Value:
-        zero: Value = args.x.data.fn.const(self.dtype, 0)
-        return zero
-
     def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
         weights = channels.load(args.weights.at(tap.number)).to(f32)
         return lambda value, pixel: fma(pixel, weights, value)
@@ -126,7 +147,16 @@ class Depthwise(Fold):
 
 @dataclass(frozen=True)
 class IntegerDepthwise(Depthwise):
-    """Padding is the zero point. Signed pixels count as 128 more, since x86 multiplies unsigned ones in 16 bits."""
+    """Padding is the zero point. Signed pixels count as 128 more, so that all are unsigned.
+
+    A lane of the `dot` has one channel of neighbouring taps, with the last of them in its lowest bits.
+    """
+
+    dot: Dot
+
+    @property
+    def depth(self) -> int:
+        return self.dot.depth
 
     @property
     def result(self) -> DType:
@@ -145,8 +175,18 @@ class IntegerDepthwise(Depthwise):
         return zero
 
     def load(self, args: Arguments, tap: Tap, channels: Channels, pixel: Pointer) -> Value:
-        return (channels.load(pixel).view(u8) ^ self.offset).to(i32)
+        return (channels.load(pixel).view(u8) ^ self.offset).to(self._lane)
+
+    def joined(self, earlier: Value, pixel: Value) -> Value:
+        return earlier << self.dot.b.bits | pixel
 
     def step(self, args: Arguments, tap: Tap, channels: Channels) -> Step:
-        weights = channels.load(args.weights.at(tap.number)).to(i32)
-        return lambda value, pixel: value + pixel * weights
+        dot = self.dot
+        first, *rest = (channels.load(args.weights.at(tap.number + n)).to(self._lane) for n in range(tap.count))
+        # What the first one's sign fills meets no pixel.
+        weights = reduce(self.joined, (x & (1 << dot.a.bits) - 1 for x in rest), first)
+        return lambda value, pixels: dot(value, weights.view(dot.a), pixels.view(dot.b))
+
+    @property
+    def _lane(self) -> DType:
+        return SIGNED[self.depth * self.dot.b.bits]

@@ -1,12 +1,16 @@
 """A *placement* says which pixels a window has along one axis. They are evenly spaced, and all inside the image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from typing import Any, Self
 
 from tilewright.dtypes import f32, i64
 from tilewright.ir import Pointer, Value, Var, ceil_div, clamp, maximum, minimum, select
 from tilewright.kernels.conv.geometry import Axis
 from tilewright.runtime import Arguments, Scalar
+from tilewright.runtime.tasks import Run
+
+_NUMBERS_BYTES = 64  # a word for each field of `Taps`
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,35 @@ class Placement:
         raise NotImplementedError
 
     @property
-    def scratch_bytes(self) -> Value | int:
-        return 0
+    def entry_bytes(self) -> Value | int:
+        """For a window's `Taps` in a table, with their weights."""
+        return _NUMBERS_BYTES
 
     def taps(self, window: Value, scratch: Pointer) -> Taps:
         raise NotImplementedError
+
+    def tabulated(self, span: Run, table: Pointer) -> Callable[[Value], Taps]:
+        """As `taps`, by a window's place in the span. Placing one takes divisions, and longer than folding it."""
+
+        def entry(place: Value) -> tuple[Pointer, Pointer]:
+            numbers = table.skip(place * self.entry_bytes).view(i64)
+            return numbers, numbers.skip(_NUMBERS_BYTES).view(f32)
+
+        with table.fn.loop(span.length) as place:
+            numbers, weights = entry(place)
+            taps = self.taps(span.start + place, weights)
+            values = {name: x for name, x in vars(taps).items() if isinstance(x, Value)}
+            for n, number in enumerate(values.values()):
+                (numbers + n).view(number.dtype).store(number)
+
+        def taps_of(place: Value) -> Taps:
+            numbers, weights = entry(place)
+            loaded: dict[str, Any] = {
+                name: (numbers + n).view(x.dtype).load() for n, (name, x) in enumerate(values.items())
+            }
+            return replace(taps, weights=taps.weights and weights, **loaded)
+
+        return taps_of
 
 
 @dataclass(frozen=True)
@@ -71,10 +99,7 @@ class Sliding(Axis, Placement):
         return Taps(count, start + first * self.dilation, self.dilation, self.size, first, total=count.to(f32))
 
     def _taps_below(self, start: Value, limit: Value | int) -> Value:
-        distance = Var(limit - start)
-        with start.fn.when(self.dilation > 1, likely=False):
-            distance.value = ceil_div(distance.value, self.dilation)
-        return clamp(distance.value, 0, self.size)
+        return clamp(_divided(limit - start + self.dilation - 1, self.dilation), 0, self.size)
 
 
 @dataclass(frozen=True)
@@ -104,13 +129,13 @@ class Transposed(Axis, Placement):
         return ceil_div(self.size * self.common, self.stride)
 
     def taps(self, window: Value, scratch: Pointer) -> Taps:
-        tap_step, pixel_step = self.stride // self.common, self.dilation // self.common
-        place, rest = divmod(window + self.before, self.common)
-        tap = place % tap_step * self.inverse % tap_step
-        pixel = (place - tap * pixel_step) // tap_step
-        first = maximum((pixel - self.extent) // pixel_step + 1, 0)
-        stop = minimum(ceil_div(self.size - tap, tap_step), pixel // pixel_step + 1)
-        count = select(rest == 0, stop - first, 0)
+        tap_step, pixel_step = _divided(self.stride, self.common), _divided(self.dilation, self.common)
+        place = _divided(window + self.before, self.common)
+        tap = _remainder(_remainder(place, tap_step) * self.inverse, tap_step)
+        pixel = _divided(place - tap * pixel_step, tap_step)
+        first = maximum(_divided(pixel - self.extent, pixel_step) + 1, 0)
+        stop = minimum(_divided(self.size - 1 - tap, tap_step), _divided(pixel, pixel_step)) + 1
+        count = select(place * self.common == window + self.before, stop - first, 0)
         return Taps(count, pixel - first * pixel_step, -pixel_step, self.size, tap + first * tap_step, tap_step)
 
 
@@ -148,8 +173,8 @@ class Linear(Nearest):
         return minimum(2 * self.reach, self.extent)
 
     @property
-    def scratch_bytes(self) -> Value:
-        return self.most_taps * f32.size
+    def entry_bytes(self) -> Value:
+        return _NUMBERS_BYTES + self.most_taps * f32.size
 
     def taps(self, window: Value, scratch: Pointer) -> Taps:
         fn, weights = window.fn, scratch.view(f32)
@@ -181,3 +206,15 @@ class Cubic(Linear):
         near = ((self.a + 2.0) * distance * distance - distance - 1.0) * (distance - 1.0)
         far = self.a * (distance - 1.0) * (distance - 2.0) * (distance - 2.0)
         return select(distance < 1.0, near, select(distance < 2.0, far, 0.0))
+
+
+def _divided(x: Value, divisor: Value) -> Value:
+    """Strides and dilations are mostly powers of two."""
+    quotient = Var(x >> (divisor.trailing_zeros() & 63))
+    with x.fn.when(divisor & (divisor - 1) != 0, likely=False):
+        quotient.value = x // divisor
+    return quotient.value
+
+
+def _remainder(x: Value, divisor: Value) -> Value:
+    return x - _divided(x, divisor) * divisor

@@ -1,26 +1,26 @@
 """The one walk over windows, with vectors along the channels: depthwise convolution, pooling and resizing.
 
-for each line of results:                   the placement gives its taps down the image
-    for each window of the line:            and its taps across it
-        for each vector of channels:
-            for each tap:                   the fold takes a pixel
-            the epilogue
+for each span of windows:                   the placement gives their taps across the image, which a table keeps
+    for each line of results:               and its taps down the image
+        for each window of the span:
+            for each vector of channels:
+                for each tap:               the fold takes a pixel
+                the epilogue
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tilewright.ir import Function, Pointer, Value, Var
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div
 from tilewright.kernels.conv.folds import Channels, Fold, Tap
 from tilewright.kernels.conv.geometry import AXES
-from tilewright.kernels.conv.placements import Placement
+from tilewright.kernels.conv.placements import Placement, Taps
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm import Epilogue
 from tilewright.runtime import Arguments, In, Job, Kernel, Machine, Signature
 from tilewright.runtime.signature import ArrayParameter
 from tilewright.runtime.tasks import Split, cut_into_tasks, stretches_of
 
-UNIT_WINDOWS = 56
+_TABLE_BYTES = 8192  # a sixth of L1
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Walk(Kernel):
     placement: type[Placement]
     fold: Fold
     epilogue: Epilogue
+    by_channel: tuple[str, ...] = ()  # those of the epilogue's arrays that all of an image's windows share
 
     @property
     def label(self) -> str:
@@ -49,45 +50,45 @@ class Walk(Kernel):
             yield from self.placement.signature(axis)
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
-        y, x = self._placements(args)
-        vectors = args.channels // fn.lanes(self.fold.result) + 1
-        nanoseconds = args.batch * args.lines * args.windows * vectors * (y.most_taps * x.most_taps + 4) // 5
-        grid = (args.batch, args.lines, Split(args.windows, UNIT_WINDOWS))
-        return cut_into_tasks(machine, grid, nanoseconds, self._scratch_bytes(args))
+        (y, x), nanoseconds = self._placements(args), self._nanoseconds(args)
+        span = ceil_div(fn.index(_TABLE_BYTES), x.entry_bytes)
+        grid = (args.batch, Split(args.windows, span), args.lines)
+        return cut_into_tasks(machine, grid, nanoseconds, y.entry_bytes + span * x.entry_bytes)
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
-        (y, x), fold = self._placements(args), self.fold
-        with stretches_of(job, index) as (image, line, span):
-            down = y.taps(line, scratch)
-            with fn.loop(span.start, span.stop) as window:
-                across = x.taps(window, scratch.skip(y.scratch_bytes))
-                places = self._places(args, image, line, window)
-                for channels in self._vectors(args, 2):
-                    value = Var(fn.const(fold.result, fold.initial, channels.lanes))
-                    with fn.loop(down.count) as i, fn.loop(across.count) as j:
-                        tap = Tap.of(down, i, across, j)
-                        pixel = args.x.at(image, down.pixel(i), across.pixel(j))
-                        value.value = fold.step(args, tap, channels)(value.value, fold.load(args, tap, channels, pixel))
-                    result = fold.finish(value.value, down, across)
-                    self.epilogue.store(args, places, result, fn.index(0), channels.first, channels.count)
+        y, x = self._placements(args)
+        lanes = 2 * fn.lanes(self.fold.result)  # two registers share the cost of the loops over taps
+        with stretches_of(job, index) as (image, span, lines):
+            taps_of = x.tabulated(span, scratch.skip(y.entry_bytes))
+            with fn.loop(lines.start, lines.stop) as line:
+                down = y.taps(line, scratch)
+                places = self._places(args, image, line, span.start)
+                with fn.loop(span.length) as window:
+                    across = taps_of(window)
+                    for first, count in fn.sweep(args.channels, lanes):
+                        result = self._folded(args, image, down, across, Channels(first, lanes, count))
+                        self.epilogue.store(args, places, result, window, first, count)
+
+    def _folded(self, args: Arguments, image: Value, down: Taps, across: Taps, channels: Channels) -> Value:
+        fn, fold = image.fn, self.fold
+        value = Var(fn.const(fold.result, fold.initial, channels.lanes))
+        with fn.loop(down.count) as i, fn.loop(across.count) as j:
+            tap = Tap.of(down, i, across, j)
+            pixel = fold.load(args, tap, channels, args.x.at(image, down.pixel(i), across.pixel(j)))
+            value.value = fold.step(args, tap, channels)(value.value, pixel)
+        return fold.finish(value.value, down, across)
 
     def _placements(self, args: Arguments) -> tuple[Placement, Placement]:
         y, x = (self.placement.of(args, *axis) for axis in zip(AXES, (args.height, args.width), strict=True))
         return y, x
 
-    def _scratch_bytes(self, args: Arguments) -> Value | int:
-        return sum(axis.scratch_bytes for axis in self._placements(args))
+    def _nanoseconds(self, args: Arguments) -> Value:
+        y, x = self._placements(args)
+        vectors = ceil_div(args.channels, self.isa.lanes(self.fold.result))
+        time: Value = args.batch * args.lines * args.windows * vectors * (y.most_taps * x.most_taps + 4) // 4
+        return time
 
     def _places(self, args: Arguments, image: Value, line: Value, window: Value) -> dict[str, Matrix]:
         """The epilogue's arrays, with a row for each window from this one on."""
         arrays = self.epilogue.arrays(args).items()
         return {name: Matrix.dense(a.at(image, line, window), a.strides[2]) for name, a in arrays}
-
-    def _vectors(self, args: Arguments, registers: int) -> Iterator[Channels]:
-        """As `fn.sweep`, with so many registers at a time. The rest go one by one, since there may be few channels."""
-        fn, lanes = args.channels.fn, self.isa.lanes(self.fold.result)
-        whole = args.channels - args.channels % (registers * lanes)
-        with fn.loop(0, whole, registers * lanes) as first:
-            yield Channels(first, registers * lanes, None)
-        with fn.loop(whole, args.channels, lanes) as first:
-            yield Channels(first, lanes, args.channels - first)

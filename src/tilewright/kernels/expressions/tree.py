@@ -70,20 +70,24 @@ class Expression:
         return ((self.leaf_name(place), node.dtype) for place, node in enumerate(self.nodes) if node.operation == kind)
 
     def emit(self, args: Arguments, lanes: int, vectors: Mapping[str, Value], sums: Value | None = None) -> Value:
-        """One vector of the result, as it is stored. `vectors` has that of each array."""
-        values: list[Value] = []
+        """One vector of the result, as it is stored. `vectors` has that of each array, and perhaps of other nodes."""
+        *_, result = self.values(args, lanes, vectors, sums).values()
+        return result.to(stored_as(self.dtype))
+
+    def values(
+        self, args: Arguments, lanes: int, vectors: Mapping[str, Value], sums: Value | None = None
+    ) -> dict[str, Value]:
+        """Of each node that needs no more than is given. What a loop's iterations share can so be emitted before it."""
+        values: dict[str, Value] = {}
         for place, node in enumerate(self.nodes):
-            if node.operation == "array":
-                value = vectors[self.leaf_name(place)].to(node.dtype)
+            name, operands = self.leaf_name(place), list(map(self.leaf_name, node.operands))
+            if (given := sums if node.operation == "sums" else vectors.get(name)) is not None:
+                values[name] = given.to(node.dtype)
             elif node.operation == "number":
-                value = args.get(self.leaf_name(place)).repeat(lanes)
-            elif node.operation == "sums":
-                assert sums is not None
-                value = sums.to(node.dtype)
-            else:
-                value = _operate(node, [values[operand] for operand in node.operands])
-            values.append(value)
-        return values[-1].to(stored_as(self.dtype))
+                values[name] = args.get(name).repeat(lanes)
+            elif operands and all(operand in values for operand in operands):
+                values[name] = _operate(node, [values[operand] for operand in operands])
+        return values
 
 
 def _operate(node: Node, operands: list[Value]) -> Value:

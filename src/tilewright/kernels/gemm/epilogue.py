@@ -50,10 +50,22 @@ class Epilogue:
         """Those that have an element for each sum."""
         return {name: args.get(name) for name in ("out", *self._inputs)}
 
+    def shared(self, args: Arguments, lanes: int, vectors: Mapping[str, Value]) -> dict[str, Value]:
+        """The nodes that follow from the numbers and these vectors of arrays, for all the stores that have them."""
+        return self.expression.values(args, lanes, vectors) if self.expression else {}
+
     def store(
-        self, args: Arguments, places: Mapping[str, Matrix], sums: Value, i: Size, j: Size, count: Value | None = None
+        self,
+        args: Arguments,
+        places: Mapping[str, Matrix],
+        sums: Value,
+        i: Size,
+        j: Size,
+        count: Value | None = None,
+        shared: Mapping[str, Value] | None = None,
     ) -> None:
         """Finish a vector of sums that belongs at row `i` and column `j` of each of the `places`."""
-        vectors = {name: places[name].at(i, j).load(sums.lanes, count) for name in self._inputs}
+        vectors = dict(shared or {})
+        vectors |= {name: places[name].at(i, j).load(sums.lanes, count) for name in self._inputs if name not in vectors}
         result = self.expression.emit(args, sums.lanes, vectors, sums) if self.expression else sums.to(self.out)
         places["out"].at(i, j).store(result, count)

@@ -15,10 +15,13 @@ from tilewright.isa import Isa
 from tilewright.kernels.conv import folds, placements
 from tilewright.kernels.conv.images import Bound, EncodeImages
 from tilewright.kernels.conv.rows import WindowRows
-from tilewright.kernels.conv.tiled_walk import TILE_WINDOWS, TiledWalk
+from tilewright.kernels.conv.tiled_walk import TILE_WINDOWS
 from tilewright.kernels.conv.walk import Walk
 from tilewright.kernels.gemm import Epilogue, Gemm
 from tilewright.kernels.rotation import RUN
+from tilewright.nn.depthwise import integer_fold
+from tilewright.nn.walks import tiled_walk
+from tilewright.nn.windows import Axis
 from tilewright.ops import integer_gemm
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
 from tilewright.testing.case import Case, around, placed, random_values
@@ -37,11 +40,9 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
     yield entry("integer_gemm", [u8, i8], integers.tile, [Gemm(isa, integers, Epilogue(i32))], _gemm_cases)
 
     tile = (TILE_WINDOWS, isa.lanes(f32))
-    for fold, cases in (
-        (folds.Depthwise(f32, f32), _depthwise_cases),
-        (folds.IntegerDepthwise(u8, i8), _integer_cases),
-    ):
-        walk = TiledWalk(isa, placements.Sliding, fold, Epilogue(fold.result), width=3)
+    small = [Axis(size=3)] * 2
+    for fold, cases in ((folds.Depthwise(f32, f32), _depthwise_cases), (integer_fold(isa, u8, i8), _integer_cases)):
+        walk = tiled_walk(isa, fold, small)(isa, placements.Sliding, fold, Epilogue(fold.result))
         yield entry("depthwise", [fold.dtype, fold.weights], tile, [walk], cases)
     for name, placement, folding, walk_cases in [
         ("max_pool", placements.Sliding, folds.Greatest(f32), _pooling_cases),
