@@ -141,7 +141,7 @@ def _cached_attention(
         raise ValueError(f"v has shape {v.shape}; a cache needs the shape of k, {k.shape}")
 
     out = float_result(trace, out, q.shape, q_type, k_type, v_type)
-    cache_type, key_heads = float_type(step.element, "the cache"), k.shape[1]
+    cache_type, key_heads = float_type(step.partials, "the cache"), k.shape[1]
     tables = {"spans": step.spans, "pages": step.pages, "layer": layer}
     numbers = {"scale": _scale(scale, q), "before": _distance(window)}
     trace.launch(Append(trace.isa, cache_type, k_type, v_type), k=k, v=v, header=step.header, **tables)
@@ -151,7 +151,7 @@ def _cached_attention(
             q=q,
             segments=step.segments,
             partials=trace.temporary(
-                (key_heads, step.segments.shape[0], heads // key_heads, partial_elements(size)), f32
+                (key_heads, step.partials.shape[0], heads // key_heads, partial_elements(size)), f32
             ),
             unfinished=trace.temporary((step.spans.shape[0], key_heads), i64),
             out=out,

@@ -146,7 +146,7 @@ class StepTables(Composite):
     spans: View
     segments: View
     pages: View
-    element: View  # empty, and of the caches' type
+    partials: View  # empty: it has a row for each of the spans' partials, and the caches' type
 
 
 class Step(Bindable):
@@ -159,16 +159,18 @@ class Step(Bindable):
         positions: list[int] = []
         spans: list[int] = []  # the fields of each `Span`, end to end
         segments: list[int] = []  # and of each `Segment`
-        span_count = segment_count = 0
+        span_count = segment_count = partial_count = 0
+        is_short = sum(counts) <= LANES
         self._held: list[_Pages] = []  # the addresses stay good for as long as anyone has the step
         for cache, count in zip(caches, counts, strict=True):
             for start, stop in _spans(cache._length, cache._length + count):
-                cuts = [*range(0, stop, PAGE), stop] if count == 1 else [0, stop]
-                spans += Span(len(positions), stop - start, start, len(self._held), segment_count, len(cuts) - 1)
+                cuts = [*range(0, stop, PAGE), stop] if count == 1 or is_short else [0, stop]
+                spans += Span(len(positions), stop - start, start, len(self._held), partial_count, len(cuts) - 1)
                 for keys in pairwise(cuts):
                     segments += Segment(span_count, *keys)
                 span_count += 1
                 segment_count += len(cuts) - 1
+                partial_count += (len(cuts) - 1) * (stop - start) if len(cuts) > 2 else 0
                 positions += range(start, stop)
             self._held += cache._pages
         self.positions = _table(positions, len(positions))
@@ -177,10 +179,10 @@ class Step(Bindable):
         self._spans = _table(spans, span_count, len(Span._fields))
         self._segments = _table(segments, segment_count, len(Segment._fields))
         self._pages = _table([address for pages in self._held for address in pages.addresses], len(self._held), 2)
-        self._element = caches[0]._element
+        self._partials = np.empty((partial_count, 0), caches[0]._element.dtype)
 
     def _bind(self, source: Source) -> StepTables:
-        names = ("positions", "lengths", "_header", "_spans", "_segments", "_pages", "_element")
+        names = ("positions", "lengths", "_header", "_spans", "_segments", "_pages", "_partials")
         return StepTables(*(source.attribute(name).array() for name in names))
 
     def __reduce__(self) -> NoReturn:

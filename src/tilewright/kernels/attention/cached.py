@@ -1,8 +1,8 @@
 """Attention over a cache, in two launches: store the new keys and values, and attend.
 
 The work comes as tables. A *span* is up to 16 new tokens of one sequence, whose keys lie in one panel of a page.
-A *segment* is a span and some of its pages. Most spans are one segment. A lone token has a segment for each page, so
-that many threads can share it, and the thread that finishes last merges their partials.
+A *segment* is a span and some of its pages. Most spans are one segment. A lone token, or a span of a short step, has
+a segment for each page, so that many threads can share it. The thread that finishes last merges their partials.
 """
 
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Span(NamedTuple, Generic[Number]):
     tokens: Number
     position: Number  # of the first, in its sequence
     first_page: Number  # where its sequence begins in the table of pages
-    first_segment: Number
+    first_partial: Number  # if it has several segments, each has a partial for each token
     segments: Number
 
 
@@ -140,7 +140,7 @@ class CachedAttention(Kernel):
             _SPANS,
             In("segments", i64, "segment_count segment_fields", dense=True),
             _PAGES,
-            InOut("partials", f32, "key_heads segment_count group width", dense=True),  # of lone tokens
+            InOut("partials", f32, "key_heads partial_count group width", dense=True),
             InOut("unfinished", i64, "span_count key_heads", dense=True),  # how many of a span's segments
             Out("out", self.out, "tokens heads size", dense=True),
             Scalar("layer", i64),
@@ -176,7 +176,11 @@ class CachedAttention(Kernel):
         span = _span(args, segment.span)
         method = self._method(args, scratch)
         is_shared = span.segments > 1
-        method.partials = Pointer.select(is_shared, args.partials.at(key_head, number), method.partials)
+
+        def partials_of(page: Value | int) -> Pointer:
+            return args.partials.at(key_head, span.first_partial + page * span.tokens)  # type: ignore[no-any-return]
+
+        method.partials = Pointer.select(is_shared, partials_of(segment.start // PAGE), method.partials)
         next_tasks_page = self._first_page(args, minimum(index + 1, args.segment_count * args.key_heads - 1))
 
         def load_page(key: Value, _count: Value) -> None:
@@ -194,8 +198,7 @@ class CachedAttention(Kernel):
         attend(method, Queries(_rows(args.q, span.token, key_head * args.group), args.scale, mask), load_page)
 
         with fn.when(args.unfinished.at(segment.span, key_head).atomic("add", -1) == 1):
-            first = args.partials.at(key_head, span.first_segment)
             with fn.loop(1, span.segments) as later:
-                method.add(first, args.partials.at(key_head, span.first_segment + later), args.group)
-            partials = Pointer.select(is_shared, first, method.partials)
+                method.add(partials_of(0), partials_of(later), span.tokens * args.group)
+            partials = Pointer.select(is_shared, partials_of(0), method.partials)
             method.divide(_rows(args.out, span.token, key_head * args.group), partials, span.tokens)

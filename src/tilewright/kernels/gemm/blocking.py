@@ -74,7 +74,7 @@ def _cut(recipe: Recipe, size: Sizes, scratch: Scratch, machine: Machine, thread
     tasks = select(threads > 1, ceil_div(threads * _TASKS_PER_THREAD, size.batch), 1)  # for each matrix
     block_rows = _block_rows(recipe, size, scratch, threads, tasks)
     blocks = ceil_div(size.m, block_rows)
-    even_slice = _even_slice(recipe, size.n, ceil_div(tasks, blocks))
+    even_slice = _even_slice(recipe, size.n, ceil_div(tasks, blocks), ceil_div(2 * threads, size.batch * blocks))
     slice_columns = minimum(_widest_slice(recipe, size, column_bytes, machine), even_slice)
     fetched_columns = select(_looks_ahead(recipe, size, slice_columns, column_bytes, machine), size.n, 0)
     return Blocking(block_rows, blocks, slice_columns, ceil_div(size.n, slice_columns), fetched_columns)
@@ -135,6 +135,8 @@ def _looks_ahead(recipe: Recipe, size: Sizes, slice_columns: Value, column_bytes
     return pays
 
 
-def _even_slice(recipe: Recipe, n: Value, slices: Value) -> Value:
+def _even_slice(recipe: Recipe, n: Value, slices: Value, fewest: Value) -> Value:
+    """Whole strips, unless there are then too few. Never part of a panel: the CPU would fetch most of the rest too."""
     strip = strip_columns(recipe)
-    return ceil_div(ceil_div(n, strip), slices) * strip
+    unit = select(ceil_div(n, strip) < fewest, recipe.tiling.columns, strip)
+    return ceil_div(ceil_div(n, unit), slices) * unit
