@@ -81,7 +81,9 @@ def max_pool_term(
     dtype = element_type(x.dtype, "x", (*FLOATS, *BYTES))
     axes, _ = _windows(x, window, stride, padding, dilation, ceil_mode)
     fold = Greatest(dtype)
-    walk = tiled_walk(trace.isa, fold, axes) if all(map(is_small, axes)) else Walk  # which never meets the padding
+    # Tiles only gain where windows overlap. They also meet all the padding, which a large window may be made of.
+    is_tiled = all(map(is_small, axes)) and any(axis.size > axis.stride for axis in axes)
+    walk = tiled_walk(trace.isa, fold, axes) if is_tiled else Walk
     return in_result_type(walked(trace, x, Sliding, axes, fold, walk=walk), dtype, out)
 
 

@@ -8,6 +8,7 @@ for each span of windows:                   the placement gives their taps acros
                 the epilogue
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilewright.ir import Function, Pointer, Value, Var, ceil_div
@@ -57,7 +58,6 @@ class Walk(Kernel):
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
         y, x = self._placements(args)
-        lanes = 2 * fn.lanes(self.fold.result)  # two registers share the cost of the loops over taps
         with stretches_of(job, index) as (image, span, lines):
             taps_of = x.tabulated(span, scratch.skip(y.entry_bytes))
             with fn.loop(lines.start, lines.stop) as line:
@@ -65,9 +65,19 @@ class Walk(Kernel):
                 places = self._places(args, image, line, span.start)
                 with fn.loop(span.length) as window:
                     across = taps_of(window)
-                    for first, count in fn.sweep(args.channels, lanes):
-                        result = self._folded(args, image, down, across, Channels(first, lanes, count))
-                        self.epilogue.store(args, places, result, window, first, count)
+                    for channels in self._vectors(args):
+                        result = self._folded(args, image, down, across, channels)
+                        self.epilogue.store(args, places, result, window, channels.first, channels.count)
+
+    def _vectors(self, args: Arguments) -> Iterator[Channels]:
+        """Two registers share the cost of the loops over taps, unless one holds all the channels."""
+        fn, lanes = args.channels.fn, self.isa.lanes(self.fold.result)
+        with fn.branch(args.channels <= lanes) as (few, many):
+            with few:
+                yield Channels(fn.index(0), lanes, args.channels)
+            with many:
+                for first, count in fn.sweep(args.channels, 2 * lanes):
+                    yield Channels(first, 2 * lanes, count)
 
     def _folded(self, args: Arguments, image: Value, down: Taps, across: Taps, channels: Channels) -> Value:
         fn, fold = image.fn, self.fold

@@ -1,7 +1,7 @@
 """Conversions, roundings and choices, with NumPy's bits. None needs an instruction that some CPU lacks."""
 
 from tilewright.dtypes import SIGNED, DType, bf16, boolean, f16, f32, f64, i32
-from tilewright.ir import Value, select
+from tilewright.ir import Value, maximum, minimum, select
 from tilewright.ir.floats import FRACTION_BITS
 
 
@@ -56,9 +56,9 @@ def sign(x: Value) -> Value:
 
 def greater_of(x: Value, y: Value) -> Value:
     """NaN if either is. Of two zeros it is `y`."""
-    return select(x != x, x, select(x > y, x, y))
+    return maximum(x, select(x != x, x, y))  # with the select outside, LLVM loses the instruction for a maximum
 
 
 def lesser_of(x: Value, y: Value) -> Value:
     """NaN if either is. Of two zeros it is `y`."""
-    return select(x != x, x, select(x < y, x, y))
+    return minimum(x, select(x != x, x, y))
