@@ -38,6 +38,11 @@ def test_ties_go_to_even_before_the_zero_point_and_results_saturate(dtype, zero)
     np.testing.assert_array_equal(got[6], reference.requantize(sums, 0.5, zero, dtype))
     np.testing.assert_array_equal(tw.integer_gemm(a, b, sums, scale=0.5, activation="relu")[0], sums.clip(0) / 2)
 
+    far = np.float32([2.0**22, 2.0**23 + 1, 2.0**24, 2.0**31, 3e38, np.inf])
+    ones, scale = np.ones(13, np.int32), np.concatenate([far, -far, np.float32([np.nan])])
+    got = tw.integer_gemm(a, b[:, :13], ones, scale=scale, out_zero=zero, out_dtype=dtype)
+    assert got[6].tolist() == [np.iinfo(dtype).max] * 6 + [np.iinfo(dtype).min] * 7
+
 
 @pytest.mark.parametrize(
     ("k", "given", "error", "message"),

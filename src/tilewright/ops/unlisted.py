@@ -1,11 +1,12 @@
 """Operations that ONNX needs and NumPy has no name for. They take arrays and recorded values alike."""
 
 from tilewright.calls import ARRAY, TERM, Trace, View, operation
-from tilewright.dtypes import f32, i32
+from tilewright.dtypes import DType
 from tilewright.ops import indexing
 from tilewright.ops.elementwise import apply
 from tilewright.ops.evaluation import evaluate
-from tilewright.ops.terms import Term, astype, node
+from tilewright.ops.terms import Term
+from tilewright.ops.zero_points import ZERO_POINT, nearest_code_term
 
 
 def _erf(trace: Trace, x: Term | View) -> Term:
@@ -14,10 +15,6 @@ def _erf(trace: Trace, x: Term | View) -> Term:
 
 def _truncate_divide(trace: Trace, x: Term | View, y: Term | View) -> Term:
     return apply("truncate_divide", x, y)
-
-
-def _nearest_integer(trace: Trace, x: Term | View) -> Term:
-    return node("nearest_integer", i32, astype(x, f32))
 
 
 @operation(_erf, x=TERM)
@@ -31,10 +28,10 @@ def truncate_divide(trace: Trace, x: View, y: View) -> View:
     return evaluate(trace, _truncate_divide(trace, x, y))
 
 
-@operation(_nearest_integer, x=TERM)
-def nearest_integer(trace: Trace, x: View) -> View:
-    """In int32, which must hold it. Ties go to the even one."""
-    return evaluate(trace, _nearest_integer(trace, x))
+@operation(nearest_code_term, x=TERM, zero=ZERO_POINT)
+def nearest_code(trace: Trace, x: View, zero: View | int, dtype: DType) -> View:
+    """`rint(x) + zero`, saturated to that type."""
+    return evaluate(trace, nearest_code_term(trace, x, zero, dtype))
 
 
 scatter = operation(x=ARRAY, indices=ARRAY, updates=ARRAY)(indexing.scatter)

@@ -18,7 +18,6 @@ from tilewright.calls.views import require_broadcast
 from tilewright.dtypes import BYTES, FLOATS, Array, DType, f32, i32, i64, u8
 from tilewright.formats import Format, longest_k
 from tilewright.ir import ceil_div
-from tilewright.ir.constants import limits
 from tilewright.kernels.gemm import Epilogue, Layout
 from tilewright.ops import terms
 from tilewright.ops.elementwise import activate, apply
@@ -134,11 +133,11 @@ def requantized(
     if dtype not in BYTES:
         return astype(y, dtype or f32)
     zero = _checked_zero(out_zero or 0, "out_zero", dtype, sums.shape)
-    # Clamping comes first, so that rounding and converting are one instruction.
-    numbers = [(apply("subtract", limit, astype(zero, f32)), f32) for limit in limits(dtype)] + [(zero, i32)]
-    low, high, offset = (_by_column(trace, astype(x, kind), sums) for x, kind in numbers)
-    codes = terms.node("nearest_integer", i32, terms.node("clamp", f32, y, low, high))
-    return astype(apply("add", codes, offset), dtype)
+    return terms.node("nearest_code", dtype, y, _by_column(trace, zero, sums))
+
+
+def nearest_code_term(trace: Trace, x: Term | View, zero: View | int, dtype: DType) -> Term:
+    return terms.node("nearest_code", dtype, astype(x, f32), _checked_zero(zero, "the zero point", dtype, x.shape))
 
 
 def _by_column(trace: Trace, factor: Term, sums: Term) -> Term:

@@ -1,7 +1,8 @@
 """Conversions, roundings and choices, with NumPy's bits. None needs an instruction that some CPU lacks."""
 
-from tilewright.dtypes import SIGNED, DType, bf16, boolean, f16, f32, f64, i32
-from tilewright.ir import Value, maximum, minimum, select
+from tilewright.dtypes import SIGNED, DType, bf16, boolean, f16, f32, f64, i32, u32
+from tilewright.ir import Value, clamp, maximum, minimum, select
+from tilewright.ir.constants import limits
 from tilewright.ir.floats import FRACTION_BITS
 
 
@@ -34,6 +35,17 @@ def rint(x: Value) -> Value:
     """To the nearest whole number, and ties to even."""
     whole_from = 2.0 ** FRACTION_BITS[x.dtype]
     return select(abs(x) < whole_from, with_sign_of(abs(x) + whole_from - whole_from, x), x)
+
+
+def nearest_code(x: Value, zero: Value) -> Value:
+    """`rint(x) + zero`, saturated to the type of `zero`, which has 8 or 16 bits. NaN gives the least."""
+    (least, greatest), offset = limits(zero.dtype), zero.to(i32)
+    low = (least - offset).to(f32)
+    # Floats of this size are the whole numbers, in the order of their bits. Larger ones keep that order.
+    whole = x.fn.const(f32, 1.5 * 2.0 ** FRACTION_BITS[f32])
+    codes = (select(x > low, x, low) + whole).view(i32) - (whole.view(i32) - offset)
+    # Each form is one that LLVM knows as a saturating conversion.
+    return (clamp(codes, least, greatest) if least else minimum(codes.view(u32), greatest)).to(zero.dtype)
 
 
 def floor(x: Value) -> Value:

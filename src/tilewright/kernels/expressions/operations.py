@@ -1,11 +1,10 @@
-"""What a node may do, by NumPy's names. The operands of a node are of one type, bar the condition of "where"."""
+"""What a node may do, by NumPy's names. The operands of a node are of one type, bar a condition or a zero point."""
 
 import operator
 from collections.abc import Callable
 from math import inf
 
 from tilewright.ir import Value, clamp, exp, log, select, sqrt
-from tilewright.ir.conversions import nearest_integer
 from tilewright.kernels.expressions import activations, circular, division, exact, formulas
 
 COMPARISONS = {
@@ -33,7 +32,7 @@ _SHORT: dict[str, Callable[..., Value]] = {
     "ceil": exact.ceil,
     "trunc": exact.trunc,
     "rint": exact.rint,
-    "nearest_integer": nearest_integer,
+    "nearest_code": exact.nearest_code,
     **COMPARISONS,
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == inf,

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import tilewright as tw
+from tilewright.calls.arrays import element_of
 from tilewright.dtypes import BYTES
 from tilewright.onnx.nets import Step
 from tilewright.onnx.operators.elementwise import widened, with_numbers
@@ -48,11 +49,7 @@ def QuantizeLinear(
 
 
 def _rounded(x: Tensor, zero: Tensor, dtype: Any) -> Tensor:
-    """Clamping comes first, so that rounding and converting are one instruction."""
-    limits = np.iinfo(dtype)
-    _, offset = with_numbers(x, zero.astype(np.int32))
-    start = offset if isinstance(offset, int) else offset.astype(np.float32)
-    return (unlisted.nearest_integer(np.clip(x, limits.min - start, limits.max - start)) + offset).astype(dtype)
+    return unlisted.nearest_code(*with_numbers(x, zero), element_of(np.dtype(dtype), "the result"))
 
 
 @operator(is_elementwise=True)
