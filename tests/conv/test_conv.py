@@ -22,6 +22,8 @@ LAYERS = {
     "depthwise with several outputs": ((9, 30, 7), (21, 1, 2, 5), [(2, 3, 4, 0), (2, 2, 3, 4)]),
     "depthwise signal": ((150, 40), (40, 1, 9), [(1, 1, 8, 0)]),
     "signal": ((300, 1), (20, 1, 10), [(5, 1, 0, 0)]),
+    "more lines than are read in place": ((19, 5, 4), (5, 4, 17, 2), [(1, 1, 1, 1)] * 2),
+    "more windows than a block's rows": ((23, 13, 4), (5, 4, 3, 3), [(1, 1, 1, 1), (1, 2, 2, 2)]),
     "dilated signal": ((40, 64), (8, 64, 3), [(1, 5, 5, 5)]),
 }
 layers = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)

@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.calls.control import forcing
-from tilewright.isa import MatrixUnit, twin, x86
+from tilewright.isa import MatrixUnit, amx, twin, x86
 
 # The CPU seems to have every x86 feature, and the system's answer is ours.
 _PRELUDE = """
@@ -34,7 +34,7 @@ def test_a_unit_that_differs_from_its_twin_is_refused():
     def nothing(*_):
         pass
 
-    idle = replace(x86.AMX.matrix_dots[0], name="idle", unit=MatrixUnit(*[nothing] * 6))
+    idle = replace(amx.TDPBUSD, name="idle", unit=MatrixUnit(*[nothing] * 6))
     ones = np.ones((2, 2), np.int8)
     with forcing(replace(twin(x86.AMX), matrix_dots=(idle,))), pytest.raises(RuntimeError, match="idle gives wrong"):
         tw.matmul(ones, ones)

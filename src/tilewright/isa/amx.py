@@ -40,4 +40,5 @@ def _multiply(fn: Function, dot: MatrixDot, sums: int, a: int, b: int) -> None:
 _UNIT = MatrixUnit(_configure, _release, _zero, _load, _store, _multiply)
 
 TDPBSUD = MatrixDot("tdpbsud", i8, u8, i32, _UNIT, few_rows=4)
+TDPBUSD = MatrixDot("tdpbusd", u8, i8, i32, _UNIT, few_rows=4)
 TDPBF16PS = MatrixDot("tdpbf16ps", bf16, bf16, f32, _UNIT)

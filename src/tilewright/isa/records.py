@@ -11,8 +11,9 @@ MAX_TILE_ROWS = 8  # a band's header has a scale and a starting sum for so many
 MAX_TILE_COLUMNS = 64  # weights are packed, and results finished, in strips of so many
 MATRIX_SIDE, MATRIX_ROW_BYTES = 16, 64  # a register of a matrix unit has so many rows, each of so many bytes
 
-# The (a, b, acc) that packing can feed. It makes the bytes of `a` signed, and offsets only those of `b`.
-_DOT_TYPES = ((i8, u8, i32), (i8, i8, i32), (i16, i16, i32), (i32, i32, i32), (bf16, bf16, f32), (f32, f32, f32))
+# The (a, b, acc) that packing can feed.
+_BYTE_TYPES = ((i8, u8, i32), (u8, i8, i32), (i8, i8, i32))
+_DOT_TYPES = (*_BYTE_TYPES, (i16, i16, i32), (i32, i32, i32), (bf16, bf16, f32), (f32, f32, f32))
 
 
 def _is_power_of_two(number: int) -> bool:
@@ -208,15 +209,17 @@ class Isa:
     floats: Tiling
     shorts: Dot  # for two int16 operands, in the tile of the floats
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
+    signed: Tiling | None = None  # for plain int8 weights and uint8 rows, where `integers` would offset both
     blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
     nibbles: Tiling | None = None  # the same for 4-bit weights
     pack_bytes: Callable[[Value], Value] | None = field(default=None, repr=False)  # four registers of int32 into one
-    matrix_dots: tuple[MatrixDot, ...] = ()  # they read the layouts of `integers` and `bfloats`
+    matrix_dots: tuple[MatrixDot, ...] = ()  # they read the layouts of the tilings that have their types
     is_allowed: Callable[[], bool] | None = field(default=None, repr=False)  # asks the system, if that has a say
 
     def __post_init__(self) -> None:
         name, integers = self.name, self.integers
         _require(integers.dot.acc is i32, name, "integers are summed in int32")
+        _require(integers.dot.a is not u8, name, "codes are multiplied as signed")
         _require(self.floats.dot.a is f32, name, "floats are multiplied as float32")
         _require(self.shorts.a is i16, name, "shorts are multiplied as int16")
         _require(not self.bfloats or self.bfloats.dot.a is bf16, name, "bfloats are multiplied as bfloat16")
@@ -238,7 +241,8 @@ class Isa:
 
     @property
     def tilings(self) -> tuple[Tiling, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.integers, self.floats, self.bfloats, self.blocks, self.nibbles))))
+        every = (self.integers, self.floats, self.bfloats, self.signed, self.blocks, self.nibbles)
+        return tuple(dict.fromkeys(filter(None, every)))
 
     def matrix_dot(self, b: DType) -> MatrixDot | None:
         """The one for weights that are stored as that type."""
@@ -267,6 +271,7 @@ class Isa:
             floats=twins[self.floats],
             shorts=self.shorts.as_twin(),
             bfloats=self.bfloats and twins[self.bfloats],
+            signed=self.signed and twins[self.signed],
             blocks=self.blocks and twins[self.blocks],
             nibbles=self.nibbles and twins[self.nibbles],
             matrix_dots=tuple(dot.as_twin() for dot in self.matrix_dots),

@@ -41,7 +41,8 @@ _ALL_WIDTHS = (8, 16, 32, 64)
 def _vpdpbusd(acc: Value, a: Value, b: Value) -> Value:
     # LLVM 20 declares the bytes as dwords. Later releases still read that form.
     name = f"llvm.x86.avx512.vpdpbusd.{32 * acc.lanes}"
-    return acc.fn.intrinsic(name, acc, acc, b.view(i32), a.view(i32))
+    unsigned, signed = (a, b) if a.dtype is u8 else (b, a)
+    return acc.fn.intrinsic(name, acc, acc, unsigned.view(i32), signed.view(i32))
 
 
 def _vpdpwssd(acc: Value, a: Value, b: Value) -> Value:
@@ -103,6 +104,10 @@ _INTEL_STREAMS = 8
 _HOST_STREAMS = 1 if "sse4a" in host.features() else _INTEL_STREAMS  # for the sets that both have. SSE4a is AMD's.
 
 
+def _with_signed_weights(tiling: Tiling) -> Tiling:
+    return replace(tiling, dot=replace(tiling.dot, a=u8, b=i8))
+
+
 def _reading(streams: int, isa: Isa) -> Isa:
     """With that many streams in each of its tilings. Beside integer dots, AMD's cores prefetch every line for free."""
 
@@ -142,11 +147,13 @@ _AVX2 = Isa(
     shorts=VPMADDWD,
 )
 AVX2 = _reading(_HOST_STREAMS, _AVX2)
+_BYTES_256 = Tiling(VNNI_256, rows=6, columns=16, step=8, unroll=2)
 _AVXVNNI = replace(
     _AVX2,
     name="avxvnni",
     features=(*AVX2.features, "avxvnni"),
-    integers=Tiling(VNNI_256, rows=6, columns=16, step=8, unroll=2),
+    integers=_BYTES_256,
+    signed=_with_signed_weights(_BYTES_256),
     blocks=None,
     nibbles=Tiling(VNNI_256, rows=4, columns=16, step=32),  # two rows less leave registers to unpack in
     shorts=replace(VPDPWSSD, lanes=8),
@@ -172,6 +179,7 @@ _AVX512VNNI = Isa(
     ),
     registers=32,
     integers=_BYTES_512,
+    signed=_with_signed_weights(_BYTES_512),
     blocks=_BLOCKS_512,
     nibbles=_BLOCKS_512,
     floats=Tiling(FMA_512, rows=6, columns=64, step=2),  # 24 accumulators + 4 of B + 1 of A
@@ -190,7 +198,7 @@ AMX = replace(
     _reading(_INTEL_STREAMS, _AVX512BF16),
     name="amx",
     features=(*AVX512BF16.features, *amx.FEATURES),
-    matrix_dots=(amx.TDPBSUD, amx.TDPBF16PS),
+    matrix_dots=(amx.TDPBSUD, amx.TDPBUSD, amx.TDPBF16PS),
     is_allowed=host.may_use_tiles,
 )
 

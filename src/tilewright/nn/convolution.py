@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, optional
 from tilewright.calls.arrays import element_type
 from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8
+from tilewright.kernels.conv.images import code_type
 from tilewright.kernels.conv.placements import Sliding
 from tilewright.nn.depthwise import depthwise_sums, integer_depthwise_sums
 from tilewright.nn.filters import FilterView, scales_each_window
@@ -113,7 +114,8 @@ def float_sums(trace: Trace, x: View, filter: FilterView, axes: Sequence[Axis]) 
         by_image = (slice(None), *[None] * (x.ndim - 1))
         factors = evaluate(trace, apply("multiply", encoded.scales[by_image], filter.scales))
         assert encoded.zero_points
-        sums = _integer_sums(trace, encoded, i8, filter, axes, None, encoded.zero_points[by_image])
+        codes = code_type(trace.isa, rotated=False)
+        sums = _integer_sums(trace, encoded, codes, filter, axes, None, encoded.zero_points[by_image])
         return apply("multiply", astype(sums, f32), factors)
     images = Images(x)
     if not format.quantized:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.calls import Trace, View
-from tilewright.dtypes import DType, f32, i8, i32
-from tilewright.kernels.conv.images import Bound, EncodeImages, ImageFactors
+from tilewright.dtypes import DType, f32, i32
+from tilewright.kernels.conv.images import Bound, EncodeImages, ImageFactors, code_type
 from tilewright.kernels.conv.rows import WindowRows
 from tilewright.kernels.gemm import Epilogue, Gemm, Recipe
 from tilewright.nn.floats import float_type
@@ -54,7 +54,8 @@ class EncodedImages(Images):
         for strip in strips(x, pixels, copied_bytes(x)):
             kernel = Bound(trace.isa, float_type(x, "x"), rotated)
             trace.launch(kernel, x=_in_lines(trace, x[strip.pixels]), bounds=bounds[strip.images])
-        scales, zero_points = trace.temporary(x.shape[:1], f32), trace.temporary(x.shape[:1], i8)
+        scales = trace.temporary(x.shape[:1], f32)
+        zero_points = trace.temporary(x.shape[:1], code_type(trace.isa, rotated))
         trace.launch(ImageFactors(trace.isa, rotated), bounds=bounds, scales=scales, zero_points=zero_points)
         return cls(x, zero_points, rotated=rotated, bounds=bounds, scales=scales)
 
@@ -66,7 +67,7 @@ class EncodedImages(Images):
         assert self.zero_points
         pixels = self.x[strip.pixels]
         lines = _in_lines(trace, pixels)
-        codes = trace.temporary(pixels.shape, i8)
+        codes = trace.temporary(pixels.shape, self.zero_points.dtype)
         kernel = EncodeImages(trace.isa, float_type(pixels, "x"), self.rotated)
         trace.launch(kernel, x=lines, bounds=self.bounds[strip.images], codes=codes.reshape(lines.shape))
         name, by_image = ("a_scales", self.scales) if self.rotated else ("padding", self.zero_points)

@@ -1,4 +1,4 @@
-"""Quantizes images to int8, each with a scale of its own: rotated along the channels, or else with a zero point.
+"""Quantizes images to 8 bits, each with a scale of its own: rotated along the channels, or else with a zero point.
 
 `Bound` finds how far each image's values go below and above 0, as magnitudes. `EncodeImages` then gives the codes.
 """
@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilewright.dtypes import DType, f32, i8, i32
+from tilewright.dtypes import DType, f32, i8, i32, u8
 from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.isa import Isa
 from tilewright.kernels import quantize, rotation
 from tilewright.runtime import Arguments, In, InOut, Job, Kernel, Machine, Out, Signature
 from tilewright.runtime.tasks import Run, Split, cut_into_tasks, units_of
@@ -18,6 +19,11 @@ _UNIT_VALUES = 32 * rotation.RUN
 _HALF_OF_THE_CODES = 127.5
 
 Write: TypeAlias = Callable[[Value, Value, Value | None], None]
+
+
+def code_type(isa: Isa, rotated: bool) -> DType:
+    """With a zero point, either kind of byte will do. This is the one that tiles read in place."""
+    return u8 if isa.signed and not rotated else i8
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class EncodeImages(_ImageKernel):
         return (
             In("x", self.dtype, _LINES, dense=True),
             In("bounds", i32, "images 2"),
-            Out("codes", i8, _LINES, dense=True),
+            Out("codes", code_type(self.isa, self.rotated), _LINES, dense=True),
         )
 
     def task(self, fn: Function, args: Arguments, job: Job, index: Value, scratch: Pointer) -> None:
@@ -83,7 +89,8 @@ class EncodeImages(_ImageKernel):
                 codes = quantize.encode(values, multiplier)
                 if not self.rotated:
                     codes = minimum(codes + zero_point, 127)  # both may have been rounded up
-                (line + k).store(select(multiplier > 0.0, quantize.to_bytes(codes), zero_point.to(i8)), count)
+                codes = select(multiplier > 0.0, quantize.to_bytes(codes), zero_point.to(i8))
+                (line + k).store(_as_type(codes, line.dtype), count)
 
             self._read(args, place, run, encode)
 
@@ -94,7 +101,8 @@ class ImageFactors(Kernel):
 
     @property
     def signature(self) -> Signature:
-        return In("bounds", i32, "images 2"), Out("scales", f32, "images"), Out("zero_points", i8, "images")
+        zero_points = Out("zero_points", code_type(self.isa, self.rotated), "images")
+        return In("bounds", i32, "images 2"), Out("scales", f32, "images"), zero_points
 
     def plan(self, fn: Function, args: Arguments, machine: Machine) -> Job:
         return Job(1, nanoseconds=args.images)
@@ -103,7 +111,11 @@ class ImageFactors(Kernel):
         with fn.loop(args.images) as image:
             scale, _, zero_point = _factors(args, image, self.rotated)
             args.scales.at(image).store(scale)
-            args.zero_points.at(image).store(zero_point.to(i8))
+            args.zero_points.at(image).store(_as_type(zero_point.to(i8), args.zero_points.data.dtype))
+
+
+def _as_type(codes: Value, dtype: DType) -> Value:
+    return codes.view(u8) + 128 if dtype is u8 else codes
 
 
 def _factors(args: Arguments, image: Value, rotated: bool) -> tuple[Value, Value, Value]:

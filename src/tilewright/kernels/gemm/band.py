@@ -19,6 +19,7 @@ from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.lookahead import LINE_BYTES
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.runs import Runs
 
 _FIELDS_BEFORE_EXTRA_STEPS = 5  # their list of firsts has one number more than a field holds
 _EXTRA_STEP_BYTES = 8
@@ -81,7 +82,7 @@ class BandLayout:
         self.blocks = ceil_div(k, self.k_block) if self.k_block else k.fn.index(1)
         self.header_bytes = self._size_of_header(recipe)
         self.rows_start = round_up(maximum(self.blocks, 1) * self.header_bytes, 64)
-        spare = LINE_BYTES if tiling.dot.a is f32 else 0  # a source may store whole vectors past a plain row's end
+        spare = LINE_BYTES if recipe.reads_in_place else 0  # a source may store whole vectors past a row's end
         self.row_stride = spaced(round_up(k, self.chunk) * tiling.dot.a.size + spare)
         copies = 1 + (tiling.fallback.a.size // tiling.dot.a.size if tiling.fallback else 0)
         self.nbytes = self.rows_start + self.row_stride * (self.rows * copies)
@@ -101,7 +102,7 @@ class Band:
     layout: BandLayout
     base: Pointer
     top: Value | int = 0
-    plain: Matrix | None = None  # its rows, if they may lie elsewhere
+    runs: Runs | None = None  # its rows, if they are read in place
 
     @property
     def least(self) -> Pointer:

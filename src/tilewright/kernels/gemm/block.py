@@ -50,12 +50,7 @@ class Block:
 
     def band(self, row: Value) -> Band:
         band = self.scratch.band_of(self.mine, row)
-        if not self.recipe.takes_plain_rows:
-            return band
-        address, row_stride, band_stride = (Scratch.plain_rows(self.mine)[word] for word in range(3))
-        return replace(
-            band, plain=Matrix.dense(Pointer.at(address + row // band.layout.rows * band_stride), row_stride)
-        )
+        return replace(band, runs=self.scratch.runs(self.mine).from_row(row)) if self.recipe.reads_in_place else band
 
     def weights(self, column: Value) -> Weights:
         """From the panel that has that column."""
@@ -70,47 +65,31 @@ class Block:
         return Matrix.within(x, self.rows.matrix, self.rows.top + row, column)
 
     def pack(self, source: Source) -> None:
-        if not self.recipe.takes_plain_rows:
-            self._pack_bands(source)
+        fn, rows, inputs = self.mine.fn, self.rows, self.recipe.inputs
+        if self.recipe.reads_in_place:  # the bands' room is then the source's buffer
+            room, runs = self.band(fn.index(0)).matrix(0), self.scratch.runs(self.mine)
+            source.locate(self.isa, self.args, rows, room, runs, self.recipe.layout.group_depth)
             return
-        fn, layout = self.mine.fn, self.scratch.band
-        packed = self.scratch.band_of(self.mine, fn.index(0)).matrix(0)
-
-        def note(rows: Matrix, band_stride: Value | int) -> None:
-            for word, value in enumerate((rows.data.address, rows.row_stride, band_stride)):
-                Scratch.plain_rows(self.mine)[word] = value
-
-        with fn.branch(self.k % self.recipe.layout.step == 0) as (whole_steps, padded):
-            with whole_steps:  # the bands' room is the source's buffer
-                dense = source.dense(self.isa, self.args, self.rows, packed)
-                note(dense, dense.row_stride * layout.rows)
-            with padded:
-                note(packed, layout.nbytes)
-                self._pack_bands(source)
-
-    def _pack_bands(self, source: Source) -> None:
-        fn, rows, height = self.mine.fn, self.rows, self.recipe.band_rows
         with fn.loop(0, rows.count, self.scratch.source_rows) as first:
             some = Rows(rows.matrix, rows.top + first, minimum(rows.count - first, self.scratch.source_rows))
             dense = source.dense(self.isa, self.args, some, self.scratch.buffer(self.mine))
-            with fn.loop(0, some.count, height) as row:
-                self._pack_band(source, first + row, dense.from_corner(row, 0), minimum(some.count - row, height))
+            if inputs.has_codes:
+                self._note_scales(source, first, some.count)
+            PackRows(self.isa, self.recipe.widened(self.isa)).call(
+                fn,
+                base=self.band(first).base,
+                source=dense,
+                rows=some.count,
+                k=self.k,
+                input_scales=self.args.input_scales.data if inputs.input_scales else None,
+                room=self.scratch.transformed(self.mine),
+            )
 
-    def _pack_band(self, source: Source, first: Value, dense: Matrix, count: Value) -> None:
-        fn, band, inputs = self.mine.fn, self.band(first), self.recipe.inputs
-        if inputs.has_codes:
-            rows = Rows(self.rows.matrix, self.rows.top + first, count)
-            with band.blocks() as block:
-                source.scales(self.args, rows, block.index, block.scales)
-        PackRows(self.isa, self.recipe.widened(self.isa)).call(
-            fn,
-            base=band.base,
-            source=dense,
-            rows=count,
-            k=self.k,
-            input_scales=self.args.input_scales.data if inputs.input_scales else None,
-            room=self.scratch.transformed(self.mine),
-        )
+    def _note_scales(self, source: Source, first: Value, count: Value) -> None:
+        height, stop = self.recipe.band_rows, first + count
+        with self.mine.fn.loop(first, stop, height) as top, self.band(top).blocks() as block:
+            rows = Rows(self.rows.matrix, self.rows.top + top, minimum(stop - top, height))
+            source.scales(self.args, rows, block.index, block.scales)
 
     def may_flush(self, left: Value, right: Value) -> Value:
         """Whether the block times those columns has values too small for the dot."""

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
 from tilewright.kernels.gemm.lookahead import STRIP, minds_idle_prefetches
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.runs import BLOCK_ROWS
 from tilewright.kernels.gemm.scratch import Scratch
 from tilewright.kernels.gemm.strip import strip_columns
 from tilewright.runtime import Job, Machine
 
 _ALL_SCRATCH = 24 << 20
-_BLOCK_BYTES, _BLOCK_ROWS = 2 << 20, 256  # so many rows hide the time to fetch a slice, even from memory
+_BLOCK_BYTES = 2 << 20
 # Nothing fetches a thread's first slice ahead, so it is small. Many rows repay a wider one, with longer runs of `out`.
 _SLICE_BYTES, _SLICE_BYTES_FOR_A_ROW = 64 << 10, 640
 _MATRIX_SLICE_BYTES = 256 << 10  # a matrix unit starts and ends slowly
@@ -59,7 +60,7 @@ def plan(recipe: Recipe, size: Sizes, scratch: Scratch, machine: Machine) -> Job
     one_task = Blocking(round_up(size.m, recipe.band_rows), fn.index(1), size.n, fn.index(1), fn.index(0))
     fields = {name: Var(value) for name, value in vars(one_task).items()}
     threads = Var(fn.index(1))
-    with fn.when((nanoseconds > _SHORT_NANOSECONDS) | (size.m > _BLOCK_ROWS)):
+    with fn.when((nanoseconds > _SHORT_NANOSECONDS) | (size.m > BLOCK_ROWS)):
         fitting_threads = _ALL_SCRATCH // (scratch.band.nbytes + scratch.fixed_bytes)
         threads.value = clamp(fitting_threads, 1, machine.threads_for(nanoseconds))
         for name, value in vars(_cut(recipe, size, scratch, machine, threads.value)).items():
@@ -98,7 +99,7 @@ def _rough_time(recipe: Recipe, size: Sizes, column_bytes: Value) -> Value:
 def _block_rows(recipe: Recipe, size: Sizes, scratch: Scratch, threads: Value, tasks: Value) -> Value:
     height = recipe.band_rows
     room = minimum(_ALL_SCRATCH // threads - scratch.fixed_bytes, _BLOCK_BYTES)
-    most_bands = clamp(maximum(room, 0) // scratch.band.nbytes, 1, _BLOCK_ROWS // height)
+    most_bands = clamp(maximum(room, 0) // scratch.band.nbytes, 1, BLOCK_ROWS // height)
     bands = ceil_div(size.m, height)
     strips = ceil_div(size.n, strip_columns(recipe))
     blocks = maximum(ceil_div(bands, most_bands), tasks // strips // 2)

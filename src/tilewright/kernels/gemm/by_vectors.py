@@ -35,6 +35,8 @@ class ByVectors:
         self.recipe = block.recipe
         self.epilogue = block.epilogue
         stored, remaining = block.stored_weights(slice.left), slice.fetched_columns - slice.left
+        first = self.fn.index(0)
+        self.corners = {name: block.place(x, first, first).as_dense(x.data.dtype) for name, x in block.arrays.items()}
         self.shares = Shares(stored, slice.width, remaining, block.rows.count, self.recipe.tiling)
 
     def multiply(self) -> None:
@@ -89,7 +91,7 @@ class ByVectors:
     ) -> None:
         """With a `count` of columns, it may start within a panel, and its last vector is ragged."""
         block = self.block
-        places = {name: block.place(x, top, left).as_dense(x.data.dtype) for name, x in block.arrays.items()}
+        places = {name: corner.from_corner(top, left) for name, corner in self.corners.items()}
         weights = block.weights(left) if count is None else block.weights(left).within(left)
         for i, j, sums in multiply_tile(block.isa, self.recipe, shape, block.band(top), weights, prefetcher):
             lanes = count - j if count is not None and j + sums.lanes == shape[1] else None
@@ -143,7 +145,7 @@ class ByVectors:
             self.fn,
             product=sums.data,
             base=band.base,
-            plain=band.plain or band.matrix(0),
+            runs=band.runs,
             packed=block.weights(patch.left).block,
             rows=patch.rows,
             columns=patch.columns,
@@ -153,12 +155,13 @@ class ByVectors:
 
     def _prefetch(self, top: Value, left: Value, rows: Value | int, columns: int) -> None:
         """The lines of `out`, and of what is added to it, arrive while the tiles multiply."""
-        pays = self.block.k >= _PREFETCHING_K
-        for x in self.block.arrays.values():
-            with self.fn.when(pays & ~is_staged(x) & (x.strides[1] != 0)), self.fn.loop(rows) as i:
-                for line in range(0, columns * x.data.dtype.size, LINE_BYTES):
-                    # A line across the left edge is here already, so each stretch is asked for by its last byte.
-                    self.block.place(x, top, left).at(i).skip(line + LINE_BYTES - 1).prefetch()
+        with self.fn.when(self.block.k >= _PREFETCHING_K):
+            for name, x in self.block.arrays.items():
+                start = self.corners[name].from_corner(top, left)
+                with self.fn.when(~is_staged(x) & (x.strides[1] != 0)), self.fn.loop(rows) as i:
+                    for line in range(0, columns * x.data.dtype.size, LINE_BYTES):
+                        # A line across the left edge is here already, so each stretch is asked for by its last byte.
+                        start.at(i).skip(line + LINE_BYTES - 1).prefetch()
 
     def _lookahead(self, row: Value, column: Value) -> Lookahead:
         return self.shares.lookahead(row, column - self.left)

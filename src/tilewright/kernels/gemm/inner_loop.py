@@ -8,6 +8,7 @@ for each iteration over the K block:           a loop in the generated code
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from tilewright.dtypes import bf16, f32, i32, i64, u8
@@ -19,6 +20,7 @@ from tilewright.kernels.gemm.band import Band, KBlock
 from tilewright.kernels.gemm.excess import USE_FALLBACK
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, Prefetcher
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.runs import Runs
 from tilewright.kernels.gemm.stepped import WEIGHING_ROWS, Grids, weighing, widened_at
 from tilewright.kernels.gemm.weights import Weights
 
@@ -45,9 +47,7 @@ class InnerLoop:
         self.weights = weights
         self.fn = band.base.fn
         self.new_tile = partial(Tile, self.fn, tiling.dot, shape)
-        # Left to itself, LLVM works out each plain row's address from the one before, in every iteration.
-        addresses = (self.fn.opaque(band.plain.at(i).address, "r") for i in range(self.height) if band.plain)
-        self.plain_rows = [Pointer.at(address, tiling.dot.a) for address in addresses]
+        self.rows_in_place: list[Pointer] = []  # of the run in hand
         self.is_full = shape == (tiling.rows, tiling.columns)
         self.unroll = tiling.unroll if self.is_full or self.height <= 2 else 1
         self.reads_streams = tiling.streams > 1 and tiling.dot.acc is i32 and not (prefetcher or recipe.k_block)
@@ -62,6 +62,9 @@ class InnerLoop:
 
     def add_products(self, tile: Tile, block: KBlock) -> None:
         tiling = self.tiling
+        if self.band.runs:
+            self._along_runs(tile, block, self.band.runs)
+            return
         if tiling.fallback is None:
             self._along_k(tile, tiling.dot, block)
             return
@@ -71,6 +74,15 @@ class InnerLoop:
                 self._extra_steps(tile, block)
             with widened:
                 self._along_k(tile, tiling.fallback, block)
+
+    def _along_runs(self, tile: Tile, block: KBlock, runs: Runs) -> None:
+        """Rows that have K blocks are one run."""
+        dot = self.tiling.dot
+        with self.fn.loop(1 if self.recipe.k_block else runs.count) as run:
+            if not self.recipe.k_block:
+                block = replace(block, first=run * runs.length, length=runs.length)
+            self.rows_in_place = [Pointer.at(runs.addresses(run)[i], dot.a) for i in range(self.height)]
+            self._along_k(tile, dot, block)
 
     def _iteration_length(self, dot: Dot) -> int:
         """In values of K. A shallower dot takes as many steps, so fewer values."""
@@ -83,7 +95,7 @@ class InnerLoop:
         return self.layout.average_bytes(self._iteration_length(dot)) * self.width // self.tiling.columns
 
     def _along_k(self, tile: Tile, dot: Dot, block: KBlock) -> None:
-        length, step = self._iteration_length(dot), self.layout.step
+        length, step = self._iteration_length(dot), self.layout.group_depth if self.band.runs else self.layout.step
         if self.recipe.weights.block:
             self._prefetch_own(self.weights.from_block(block.index).block, self.layout.header_bytes)
         if length == self.recipe.k_block:
@@ -135,7 +147,7 @@ class InnerLoop:
 
     def _iterate(self, tiles: list[Tile], dot: Dot, block: KBlock, done: Value, length: int) -> None:
         """`length` values from `done` on within the block."""
-        places = {i: self._row(dot, i, block.first + done) for i in tiles[0].rows}
+        places = {i: self._row(dot, i, block, done) for i in tiles[0].rows}
         tiling = self.tiling
         if self.weighs and dot is tiling.dot and self.isa.nibbles and self.isa.nibbles.carry:
             tiling = self.isa.nibbles  # indices are nibbles, so its dot suits them
@@ -168,8 +180,10 @@ class InnerLoop:
             if dot.depth < layout.interleave or self.grids:  # loading a group again is cheaper than a register for it
                 self.fn.barrier()
 
-    def _row(self, dot: Dot, row: int, k: Value) -> Pointer:
-        return self.plain_rows[row] + k if self.plain_rows else self.band.at(dot, row, k)
+    def _row(self, dot: Dot, row: int, block: KBlock, done: Value) -> Pointer:
+        if not self.band.runs:
+            return self.band.at(dot, row, block.first + done)
+        return self.rows_in_place[row] + (block.first + done if self.recipe.k_block else done)
 
     def _extra_steps(self, tile: Tile, block: KBlock) -> None:
         """What packing took out of the rows, so that no step would saturate: see `excess.py`."""

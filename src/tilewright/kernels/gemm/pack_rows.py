@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from tilewright.dtypes import f32, i8, i32, i64
-from tilewright.ir import Function, Pointer, Value, Var, maximum, minimum, select
+from tilewright.dtypes import f32, i8, i32, i64, u8
+from tilewright.ir import Function, Pointer, Value, Var, ceil_div, maximum, minimum, select
 from tilewright.isa import Isa
 from tilewright.isa.records import MAX_TILE_ROWS
 from tilewright.kernels import quantize, rotation
@@ -16,7 +16,6 @@ from tilewright.kernels.gemm.band import Band, BandLayout, KBlock, spaced
 from tilewright.kernels.gemm.excess import split_excess
 from tilewright.kernels.gemm.recipe import Recipe
 from tilewright.kernels.gemm.subnormals import note_least
-from tilewright.kernels.gemm.weights import byte_offset
 from tilewright.kernels.partials import Partials, fold_to
 from tilewright.runtime import Subroutine
 
@@ -28,9 +27,9 @@ def rows_at_once(recipe: Recipe) -> int:
 
 @dataclass(frozen=True)
 class PackRows(Subroutine):
-    """Packs up to a band of dense rows into the band at `base`.
+    """Packs dense rows into the bands from `base` on.
 
-    Bytes are made signed. Rows that are codes already must find their scales in the band's headers.
+    Bytes take the dot's signedness. Rows that are codes must find their scales in the band's headers.
     Rows that are scaled or rotated pass through `room`, as `spaced` rows of float32.
     """
 
@@ -47,23 +46,29 @@ class PackRows(Subroutine):
         room: Annotated[Pointer, f32],
     ) -> None:
         recipe = self.recipe
-        band, source = Band(BandLayout(self.isa, recipe, k), base), source.as_dense(recipe.inputs.dtype)
+        layout, source = BandLayout(self.isa, recipe, k), source.as_dense(recipe.inputs.dtype)
+        lanes = min(fn.lanes(f32), layout.chunk)
+        partials = [Partials(fn, dtype, lanes, MAX_TILE_ROWS) for dtype in (i32, recipe.tiling.dot.acc)]
 
         def pack(band: Band, source: Matrix, rows: Value) -> None:
-            packer = _Packer(self.isa, recipe, band, rows)
+            packer = _Packer(self.isa, recipe, band, rows, *partials)
             if recipe.inputs.is_transformed:
                 transformed = Matrix.dense(room, spaced(k * f32.size))
                 packer.transform(source, input_scales if recipe.inputs.input_scales else None, transformed)
                 source = transformed
             packer.pack(source)
 
-        if recipe.band_rows <= MAX_TILE_ROWS:
-            pack(band, source, rows)
-        else:
-            with fn.loop(0, rows, MAX_TILE_ROWS) as top:
-                pack(replace(band, top=top), source.from_corner(top, 0), minimum(rows - top, MAX_TILE_ROWS))
-        if recipe.flushing_dot:
-            note_least(band, rows)
+        with fn.loop(ceil_div(rows, layout.rows)) as number:
+            band, first = Band(layout, base.skip(number * layout.nbytes)), number * layout.rows
+            count = minimum(rows - first, layout.rows)
+            if layout.rows <= MAX_TILE_ROWS:
+                pack(band, source.from_corner(first, 0), count)
+            else:
+                with fn.loop(0, count, MAX_TILE_ROWS) as top:
+                    part = source.from_corner(first + top, 0)
+                    pack(replace(band, top=top), part, minimum(count - top, MAX_TILE_ROWS))
+            if recipe.flushing_dot:
+                note_least(band, count)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class _Bundle:
 
 
 class _Packer:
-    def __init__(self, isa: Isa, recipe: Recipe, band: Band, rows: Value) -> None:
+    def __init__(self, isa: Isa, recipe: Recipe, band: Band, rows: Value, magnitudes: Partials, sums: Partials) -> None:
         self.isa = isa
         self.recipe = recipe
         self.band = band
@@ -92,8 +97,8 @@ class _Packer:
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
         self.lanes = min(self.fn.target.vector_bytes // f32.size, self.chunk)
         self.multipliers = self.fn.stack(f32, MAX_TILE_ROWS)
-        self.magnitudes = Partials(self.fn, i32, self.lanes, MAX_TILE_ROWS)
-        self.sums = Partials(self.fn, recipe.tiling.dot.acc, self.lanes, MAX_TILE_ROWS)
+        self.magnitudes = magnitudes
+        self.sums = sums
 
     def transform(self, source: Matrix, input_scales: Pointer | None, target: Matrix) -> None:
         """Scale and rotate the rows. Those that get one scale are measured on the way."""
@@ -181,7 +186,7 @@ class _Packer:
                 self._prefetch(source, row, block.first + k, chunk)
             values = source.at(row, block.first + k).load(chunk, count)
             if dot.acc is i32:
-                values = self._to_bytes(_codes(values, count, multiplier), total)
+                values = self._to_bytes(_codes(values, count, multiplier, self.recipe.row_bias), total)
             else:
                 total.value += fold_to(self.lanes, values.to(f32), operator.add)
             if multiplier is not None:
@@ -236,9 +241,9 @@ def _in_memory(vector: Value) -> Pointer:
     return place
 
 
-def _codes(values: Value, count: Value | None, multiplier: Value | None) -> Value:
-    """Signed bytes, which are int32 if they come from floats. The lanes past `count` are 0."""
+def _codes(values: Value, count: Value | None, multiplier: Value | None, bias: int) -> Value:
+    """Bytes, which are int32 if they come from floats. The lanes past `count` are 0."""
     if multiplier is not None:
         return quantize.encode(values, multiplier)
-    codes = (values + byte_offset(values.dtype, i8) % 256).view(i8)
+    codes = (values.view(u8) + bias % 256).view(i8)
     return codes if count is None else select(values.fn.first_lanes(count, values.lanes), codes, 0)

@@ -6,7 +6,7 @@ from tilewright.dtypes import DType, bf16, f32, i8, i32, i64, u8
 from tilewright.formats import NIBBLE_BLOCK, Format
 from tilewright.isa import Dot, Isa, MatrixDot, Tiling
 from tilewright.kernels.engines.matrix import SIDE
-from tilewright.kernels.gemm.weights import Layout
+from tilewright.kernels.gemm.weights import Layout, byte_offset
 
 _LONG_K_BLOCK = 32768  # so many products of bytes fit in int32, whatever their signedness
 _UNWIDENED_BANDS = 2
@@ -21,7 +21,7 @@ def tiling_for(isa: Isa, a: DType, weights: Format) -> Tiling:
         return isa.nibbles or isa.integers
     if weights.block:
         return isa.blocks or isa.integers
-    return isa.integers
+    return isa.signed if isa.signed and weights.dtype is i8 and not weights.quantized else isa.integers
 
 
 def _layout(isa: Isa, tiling: Tiling, weights: Format) -> Layout:
@@ -50,6 +50,7 @@ class Recipe:
     layout: Layout
     sums: DType  # holds the exact sum of the integer products that share a scale
     matrix: MatrixDot | None = None  # multiplies all but a few rows
+    reads_in_place: bool = False  # see `runs.py`
 
     def __post_init__(self) -> None:
         inputs, weights, tiling = self.inputs, self.weights, self.tiling
@@ -66,8 +67,9 @@ class Recipe:
     def on(cls, isa: Isa, inputs: Format, weights: Format, sums: DType = i32) -> "Recipe":
         tiling = tiling_for(isa, inputs.multiplied, weights)
         recipe = cls(inputs, weights, tiling, _layout(isa, tiling, weights), sums)
-        matrix = isa.matrix_dot(tiling.dot.b)
-        return recipe if recipe.k_block or (weights.nibbles and not weights.stepped) else replace(recipe, matrix=matrix)
+        if not recipe.k_block and (weights.stepped or not weights.nibbles):
+            recipe = replace(recipe, matrix=isa.matrix_dot(tiling.dot.b))
+        return replace(recipe, reads_in_place=recipe._would_only_copy)
 
     @property
     def name(self) -> str:
@@ -113,9 +115,16 @@ class Recipe:
         return (self.matrix or self.tiling.dot) if self.tiling.dot.a is bf16 else None
 
     @property
-    def takes_plain_rows(self) -> bool:
-        """Whether packing would only copy the rows, so that a tile can read them where they are."""
-        return self.inputs == Format(f32) and self.tiling.dot.a is f32 and not self.weights.offsets
+    def _would_only_copy(self) -> bool:
+        """Whether packing would neither change the rows, nor measure them, nor pad them for a matrix unit."""
+        dot = self.tiling.dot
+        is_measured = self.has_starts or self.weights.offsets or self.tiling.fallback or self.flushing_dot
+        return self.inputs == Format(dot.a) and dot.rows == 1 and not (is_measured or self.matrix)
+
+    @property
+    def row_bias(self) -> int:
+        """What packing adds to each byte of a row."""
+        return byte_offset(self.inputs.dtype, u8 if self.tiling.dot.a is u8 else i8)
 
     @property
     def has_starts(self) -> bool:

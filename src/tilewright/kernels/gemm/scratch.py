@@ -2,8 +2,8 @@
 
     | held block | a patch for the sums, and for each array of the epilogue | buffer | transformed | widened | bands |
 
-The buffer is the source's, and `transformed` takes rows that are being scaled or rotated. `widened` takes a few
-panels of stepped weights.
+The buffer is the source's, or else the table of rows that are read in place. `transformed` takes rows that are being
+scaled or rotated, and `widened` a few panels of stepped weights.
 """
 
 from collections.abc import Mapping
@@ -12,13 +12,14 @@ from operator import or_
 
 from tilewright.dtypes import DType, f32, i64
 from tilewright.formats import NIBBLE_BLOCK
-from tilewright.ir import Pointer, Value, maximum, minimum, round_up, select
+from tilewright.ir import Pointer, Value, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Matrix
 from tilewright.kernels.gemm.band import Band, BandLayout, spaced
 from tilewright.kernels.gemm.lookahead import LINE_BYTES, STRIP
 from tilewright.kernels.gemm.pack_rows import rows_at_once
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.runs import BLOCK_ROWS, LINE_OF_ADDRESSES, Runs
 from tilewright.kernels.gemm.sources import Source
 from tilewright.kernels.gemm.strip import strip_columns
 from tilewright.runtime import Arguments, Tensor
@@ -51,9 +52,14 @@ class Scratch:
         self._buffer_start = _PATCHES_START + len(self._patches) * self._patch_bytes
         self._buffer_stride = spaced(k * self._row_type.size + LINE_BYTES)
         buffered_rows = source.buffered_rows(args, self._row_type, height)
-        self.source_rows = maximum(buffered_rows, height)  # that the source gives at a time
+        self.source_rows = select(buffered_rows > 0, buffered_rows, BLOCK_ROWS)  # that the source gives at a time
 
-        self._transformed_start = self._buffer_start + minimum(buffered_rows, args.m) * self._buffer_stride
+        buffer_bytes = minimum(buffered_rows, args.m) * self._buffer_stride
+        if recipe.reads_in_place:
+            self._runs = source.runs(args, recipe.layout.group_depth)
+            buffer_bytes = self._runs[0] * LINE_OF_ADDRESSES
+
+        self._transformed_start = self._buffer_start + buffer_bytes
         transformed_rows = rows_at_once(recipe) if recipe.inputs.is_transformed else 0
         self.fixed_bytes = self._transformed_start + transformed_rows * spaced(k * f32.size)
 
@@ -75,10 +81,8 @@ class Scratch:
         """The number of the block that the bands hold, counted from 1."""
         return base.view(i64)
 
-    @staticmethod
-    def plain_rows(base: Pointer) -> Pointer:
-        """Where that block's rows are: their address, their stride, and the stride of their bands."""
-        return base.view(i64) + 1
+    def runs(self, base: Pointer) -> Runs:
+        return Runs(base.skip(self._buffer_start), *self._runs)
 
     def patch(self, base: Pointer, name: str, dtype: DType) -> Matrix:
         start = base.skip(_PATCHES_START + self._patches.index(name) * self._patch_bytes)

@@ -10,9 +10,10 @@ from tilewright.ir import Pointer, Value, minimum, round_up, select
 from tilewright.isa import Isa
 from tilewright.kernels.copy import Copy, Matrix
 from tilewright.kernels.gemm.band import spaced
+from tilewright.kernels.gemm.runs import Runs
 from tilewright.kernels.rowwise.norms import Norm
 from tilewright.kernels.rowwise.rows import Group, group_height
-from tilewright.kernels.staging import fetch
+from tilewright.kernels.staging import either, fetch
 from tilewright.runtime import Arguments, In, Signature
 
 _GATHERED_ROWS = 64  # a few cache lines of a transposed input
@@ -54,6 +55,24 @@ class Source(ABC):
     @abstractmethod
     def dense(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix) -> Matrix:
         """Those rows, in the buffer's type. Each row of the buffer has a cache line to spare."""
+
+    def runs(self, args: Arguments, step: int) -> tuple[Value, Value]:
+        """The number of a row's runs, and their length, for tiles that read `step` values at a time."""
+        k = self.depth(args)
+        return k.fn.index(1), k
+
+    def locate(self, isa: Isa, args: Arguments, rows: Rows, buffer: Matrix, runs: Runs, step: int) -> None:
+        """Note where those rows are. They are padded in the buffer if they end within a step."""
+        fn, k, dense = rows.top.fn, self.depth(args), self.dense(isa, args, rows, buffer)
+        if step > 1:
+            is_ragged = k % step != 0
+            with fn.when(is_ragged):
+                is_elsewhere = dense.data.address != buffer.data.address
+                fetch(Copy(isa, buffer.data.dtype.size), is_elsewhere, buffer, dense, rows.count, k)
+                with fn.loop(rows.count) as i:
+                    buffer.at(i, k).store(fn.const(buffer.data.dtype, 0, step))
+            dense = either(is_ragged, buffer, dense)
+        runs.note(0, 0, rows.count, dense)
 
     def scales(self, args: Arguments, rows: Rows, block: Value, scales: Pointer) -> None:
         """Write each row's scale for one K block, if it gives codes."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from tilewright.dtypes import f32
 from tilewright.ir import Function, Pointer, Value, Var, round_up
 from tilewright.isa import Tiling
-from tilewright.kernels.copy import Matrix
 from tilewright.kernels.engines.vector import BUSY_ACCUMULATORS
 from tilewright.kernels.gemm.band import Band, BandLayout
 from tilewright.kernels.gemm.lookahead import STRIP, Lookahead, Prefetcher, minds_idle_prefetches, prefetcher_for
 from tilewright.kernels.gemm.recipe import Recipe
+from tilewright.kernels.gemm.runs import Runs
 from tilewright.kernels.gemm.tile import multiply_tile
 from tilewright.kernels.gemm.weights import Weights
 from tilewright.runtime import Subroutine
@@ -55,7 +55,7 @@ class Strip(Subroutine):
         fn: Function,
         product: Pointer,
         base: Pointer,
-        plain: Matrix,
+        runs: Runs | None,
         packed: Pointer,
         rows: Value,
         columns: Value,
@@ -64,7 +64,7 @@ class Strip(Subroutine):
     ) -> None:
         recipe, tiling = self.recipe, self.recipe.tiling
         product = product.view(recipe.result)
-        band = Band(BandLayout(self.isa, recipe, k), base, plain=plain if recipe.takes_plain_rows else None)
+        band = Band(BandLayout(self.isa, recipe, k), base, runs=runs if recipe.reads_in_place else None)
         weights = Weights.of(recipe.layout, packed, k)
         done = Var(fn.index(0))
 

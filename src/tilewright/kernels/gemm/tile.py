@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import TypeAlias
 
-from tilewright.dtypes import f32, i8, i64
+from tilewright.dtypes import f32, i64
 from tilewright.ir import Pointer, Value, concat, fma
 from tilewright.isa import Dot, Isa
 from tilewright.kernels.engines.vector import Place, Tile
@@ -20,7 +20,7 @@ from tilewright.kernels.gemm.band import Band, KBlock
 from tilewright.kernels.gemm.inner_loop import InnerLoop
 from tilewright.kernels.gemm.lookahead import Prefetcher
 from tilewright.kernels.gemm.recipe import Recipe
-from tilewright.kernels.gemm.weights import Weights, byte_offset
+from tilewright.kernels.gemm.weights import Weights
 
 Spread: TypeAlias = Callable[[Pointer], Value]  # from a value for each row, or column, to one for each lane of the sums
 
@@ -56,8 +56,7 @@ def scaling(
     inputs, format = recipe.inputs, recipe.weights
     scales = by_column(weights.scales(column)) if format.scales and not format.block else None
     offsets = by_column(weights.offsets(column)) if format.offsets and not format.block else None
-    # Packing made A signed, and sum((a + bias) * b) is too large by bias * sum(b).
-    bias = byte_offset(inputs.dtype, i8) if recipe.layout.has_sums else 0
+    bias = recipe.row_bias if recipe.layout.has_sums else 0  # sum((a + bias) * b) is too large by bias * sum(b)
     surplus = by_column(weights.sums(column)).to(recipe.result) * bias if bias else None
 
     def scale(sums: Value, rows: KBlock, by_row: Spread) -> Value:
