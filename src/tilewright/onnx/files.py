@@ -1,6 +1,5 @@
 """Opens a model's file, and reads its tensors. External data must lie in the model's folder."""
 
-import mmap
 import os
 from math import prod
 from pathlib import Path
@@ -19,36 +18,22 @@ def open_model(model: Any) -> tuple[onnx.ModelProto, Path | None]:
     """With its path, if it has one."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     if path:
-        model = _read(path)
-    elif isinstance(model, bytes | bytearray | memoryview):
-        model = _parsed(bytes(model), "the model")
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size >= _LARGEST_FILE:
+                raise ValueError(f"{path} is not an ONNX model, since it has more than 2 GiB")
+            model = file.read()
+    if isinstance(model, bytes | bytearray | memoryview):
+        if bytes(model[:23]) == b"version https://git-lfs":
+            raise ValueError(f"{path or 'the model'} is only Git LFS's pointer to a model; run `git lfs pull`")
+        try:
+            model = onnx.ModelProto.FromString(bytes(model))
+        except (DecodeError, UnicodeDecodeError):
+            raise ValueError(f"{path or 'the model'} is not an ONNX model, or is damaged or cut short") from None
     if not isinstance(model, onnx.ModelProto):
         raise TypeError(f"the model has type {type(model).__name__}; it must be a path, bytes or a ModelProto")
     if not (model.HasField("graph") and model.opset_import):
         raise ValueError(f"{path or 'the model'} is not an ONNX model, or is cut short: it has no graph or no opset")
     return model, path
-
-
-def _read(path: Path) -> onnx.ModelProto:
-    """Parsing copies the weights. The file is mapped meanwhile, since reading it would be as slow again."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size >= _LARGEST_FILE:
-            raise ValueError(f"{path} is not an ONNX model, since it has more than 2 GiB")
-        if not size:  # as a pipe has none
-            return _parsed(file.read(), path)
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped, memoryview(mapped) as content:
-            return _parsed(content, path)
-
-
-def _parsed(content: Any, name: object) -> onnx.ModelProto:
-    if content[:23] == b"version https://git-lfs":
-        raise ValueError(f"{name} is only Git LFS's pointer to a model; run `git lfs pull`")
-    try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
-    except (DecodeError, UnicodeDecodeError):
-        raise ValueError(f"{name} is not an ONNX model, or is damaged or cut short") from None
-    return model
 
 
 def numpy_type(code: int) -> np.dtype[Any]:
