@@ -44,6 +44,7 @@ def optimize(fn: Function, isa: Isa, triple: str | None = None) -> Compilation:
     machine = target_machine(triple, isa.architecture.baseline_cpu, isa.features + isa.architecture.hints)
     module = llvm.parse_assembly(fn.llvm_ir(machine.triple, str(machine.target_data)), llvm.create_context())
     module.verify()
+    _check_intrinsics(module)
     # Generators unroll and vectorize for themselves. LLVM's full pipeline would only take longer, and
     # reassociate the sums of a tile until they spill.
     passes = llvm.create_new_module_pass_manager()
@@ -54,3 +55,10 @@ def optimize(fn: Function, isa: Isa, triple: str | None = None) -> Compilation:
     passes.add_instruction_combine_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return Compilation(module, machine)
+
+
+def _check_intrinsics(module: llvm.ModuleRef) -> None:
+    """LLVM gives attributes to each one that it knows. It would compile any other to a call of address 0."""
+    for function in module.functions:
+        if function.name.startswith("llvm.") and not any(function.attributes):
+            raise NameError(f"LLVM has no intrinsic {function.name}")
