@@ -7,11 +7,20 @@ import tilewright as tw
 from tilewright.calls.control import forcing
 from tilewright.isa import baseline
 
+DOT = baseline().integers.dot
 
-def test_an_instruction_that_differs_from_its_twin_is_refused():
-    isa, dot = baseline(), baseline().integers.dot
-    faulty = replace(dot, name="faulty", instruction=lambda acc, a, b: dot(acc, a, b) & -2)
+
+@pytest.mark.parametrize(
+    ("instruction", "error", "message"),
+    [
+        (lambda acc, a, b: DOT(acc, a, b) & -2, RuntimeError, r"faulty gives wrong sums.*TILEWRIGHT_ISA"),
+        (lambda acc, a, b: acc.fn.intrinsic("llvm.misspelt", acc, a, b), NameError, "no intrinsic llvm.misspelt"),
+    ],
+    ids=["unlike its twin", "unknown to LLVM"],
+)
+def test_a_faulty_instruction_is_refused(instruction, error, message):
+    isa, faulty = baseline(), replace(DOT, name="faulty", instruction=instruction)
     ones = np.ones((2, 2), np.int8)
     with forcing(replace(isa, integers=replace(isa.integers, dot=faulty))):
-        with pytest.raises(RuntimeError, match=r"faulty gives wrong sums.*TILEWRIGHT_ISA"):
+        with pytest.raises(error, match=message):
             tw.matmul(ones, ones)

@@ -1,7 +1,8 @@
 """Compile for every real target, whatever this machine is, and read what comes out.
 
 LLVM ends the process on an instruction that it cannot select, and loads an unknown symbol without a word. So
-each target is surveyed in a subprocess, which is this file run as a script.
+each target is surveyed in a subprocess, which is this file run as a script: `test_targets.py NAME TRIPLE [--tiles]`.
+With `--tiles` it reads only the products' inner loops, which is quick enough for trying sizes of tile.
 """
 
 import re
@@ -57,7 +58,7 @@ DOT_INSTRUCTIONS = {
 def test_code_is_sound_and_tight(name, triple):
     run = subprocess.run([sys.executable, __file__, name, triple], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-2000:]
-    assert run.stdout.splitlines() == []
+    assert not run.stdout, run.stdout
 
 
 def test_the_survey_sees_spills_and_library_calls():
@@ -149,11 +150,11 @@ def tile_faults(tile, assembly):
     for loop in loops:  # a bound or a base address that is read from the stack costs nothing
         spills = [line for line in loop if re.search("(16|32|64)-byte .*(Spill|Reload)", line)]
         if len(spills) > 2 * in_memory:
-            yield f"an inner loop spills: {spills[:3]}"
+            yield f"an inner loop spills or reloads {len(spills)} vectors, so the tile is too large"
     full = max(loops, key=dots, default=[])
     is_low = tile.recipe.vector_rows < tiling.rows or tile.recipe.weights.stepped  # so fewer dots share a load
     if dots(full) < tile.recipe.vector_rows * tiling.columns // tiling.dot.lanes * tiling.step // tiling.dot.depth:
-        yield f"no loop has a whole step of {tiling.dot.name}"
+        yield f"no loop has a whole step of {pattern}; if it has other mnemonics, list them in DOT_INSTRUCTIONS"
     elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + is_low):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
     narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
@@ -166,7 +167,7 @@ def faults(routine, triple, fn=None):
     if isinstance(routine, Strip):
         compilation = compiler.optimize(fn, routine.isa, triple)
         compilation.machine.set_asm_verbosity(True)  # LLVM's comments mark the spills
-        return list(tile_faults(routine, compilation.assembly()))
+        return [f"{routine.recipe.tiling.name}: {fault}" for fault in tile_faults(routine, compilation.assembly())]
     allowed = {*capi.PYTHON_API, *capi.NUMPY_API, *fn.callees}
     allowed |= {"tilewright_pool", "tilewright_workspaces", "tilewright_yield"}
     if triple == WINDOWS:
@@ -180,15 +181,19 @@ def faults(routine, triple, fn=None):
     return [f"undefined symbols: {sorted(unknown)}"] if unknown else []
 
 
-def survey(name, triple):
+def survey(name, triple, option=None):
     family = x86.ISAS if triple.startswith("x86") else arm.ISAS
     found = list(dict.fromkeys(routines(family, next(isa for isa in family if isa.name == name), triple)))
+    if tiles_only := option == "--tiles":
+        found = list({g.recipe.once_packed: g for g in found if isinstance(g, Gemm)}.values())
     for routine in found:  # which grows as it is walked
         print(routine.symbol, file=sys.stderr)  # the last line tells what LLVM died of
         fn = routine.generate()
         found += [callee for callee in fn.callees.values() if callee not in found]
+        if tiles_only and not isinstance(routine, Strip):
+            continue
         for fault in faults(routine, triple, fn):
-            print(f"{routine.symbol}: {fault}")
+            print(f"{routine.label}: {fault}")
 
 
 if __name__ == "__main__":

@@ -56,8 +56,8 @@ def test_the_variable_forces_a_set(python):
 
 
 def test_a_set_that_cannot_run_is_an_error():
-    with pytest.raises(ValueError, match="cannot run on this CPU"):
-        tw.use_isa(next(isa.name for isa in ISAS if isa.name not in tw.isas()))
+    with pytest.raises(ValueError, match=f"cannot run on this CPU, which lacks .*{ISAS[-1].features[-1]}"):
+        tw.use_isa(ISAS[-1].name)  # another architecture's
     with pytest.raises(ValueError, match=r"is unknown.*portable"):
         tw.use_isa("sse9")
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 
 from tilewright.calls.checks import as_integer
-from tilewright.isa import ISAS, Isa, runnable, runs_here
+from tilewright.isa import ISAS, Isa, host, runnable, runs_here
 from tilewright.runtime import pool
 from tilewright.runtime.queue import MAX_THREADS
 
@@ -61,8 +61,11 @@ def _default_isa() -> Isa:
 
 
 def _named(name: str, what: str) -> Isa:
+    cause = "is unknown"
     for isa in ISAS:
-        if isa.name == name and runs_here(isa):  # the system is asked for no other set
-            return isa
-    cause = "cannot run on this CPU" if any(isa.name == name for isa in ISAS) else "is unknown"
+        if isa.name == name:
+            if runs_here(isa):  # the system is asked for no other set
+                return isa
+            lacking = ", ".join(feature for feature in isa.features if feature not in host.features())
+            cause = f"cannot run on this CPU, which lacks {lacking}" if lacking else "is refused by the system"
     raise ValueError(f"{what} {name!r} {cause}; choose from {', '.join(isas())}")
