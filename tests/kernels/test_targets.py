@@ -44,7 +44,7 @@ TARGETS = [
     ("portable", WINDOWS),
 ]
 
-# The instructions that make up a dot, where they are more than its name.
+# The instructions that make up a dot, the multiplication first, where they are more than its name.
 DOT_INSTRUCTIONS = {
     "vpmaddubsw": "vpmaddubsw|vpmaddwd|vpaddd",
     "vpmaddubsw16": "vpmaddubsw|vpaddw",
@@ -157,7 +157,8 @@ def tile_faults(tile, assembly):
         yield f"no loop has a whole step of {pattern}; if it has other mnemonics, list them in DOT_INSTRUCTIONS"
     elif dots(full) < len(full) / (2 + scales + tile.recipe.weights.nibbles) / (1 + is_low):
         yield f"the dot is outnumbered: {dict(Counter(line.split()[0] for line in full))}"
-    narrow = any(re.match(rf"({pattern})\b.*%[xy]mm", line) for loop in loops for line in loop)
+    multiply = pattern.partition("|")[0]  # a narrow add may be a sum across lanes
+    narrow = any(re.match(rf"{multiply}\b.*%[xy]mm", line) for loop in loops for line in loop)
     if narrow and tile.isa.target.vector_bytes == 64:
         yield "512-bit vectors are split"
 
