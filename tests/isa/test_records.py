@@ -35,6 +35,7 @@ from tilewright.kernels.gemm.lookahead import STRIP
         (x86.AVX2.integers, {"fallback": x86.VPMADDUBSW}, "int16"),
         (x86.AVX2, {"integers": replace(x86.AVX2.integers, fallback=None)}, "needs a fallback"),
         (x86.AVX2, {"floats": x86.PORTABLE.floats}, "not one register"),
+        (x86.AVX2, {"shorts": x86.PMADDWD}, "not one register"),
         (x86.AVX512BF16, {"floats": x86.AVX512BF16.bfloats}, "as float32"),
         (x86.AVX512BF16, {"bfloats": x86.AVX512BF16.floats}, "as bfloat16"),
         (arm.NEON, {"floats": replace(arm.NEON.floats, step=16)}, "padded"),

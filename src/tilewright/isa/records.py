@@ -204,12 +204,12 @@ class Isa:
     architecture: Architecture
     features: tuple[str, ...]  # by LLVM's names
     target: Target
-    registers: int
-    integers: Tiling
+    registers: int  # for vectors
+    integers: Tiling  # for bytes, unless a tiling below takes them
     floats: Tiling
     shorts: Dot  # for two int16 operands, in the tile of the floats
     bfloats: Tiling | None = None  # for two bfloat16 operands, where they have an instruction of their own
-    signed: Tiling | None = None  # for plain int8 weights and uint8 rows, where `integers` would offset both
+    signed: Tiling | None = None  # for plain int8 weights, where `integers` would offset them and uint8 rows
     blocks: Tiling | None = None  # for 8-bit weights in blocks, where `integers` does not suit them
     nibbles: Tiling | None = None  # the same for 4-bit weights
     pack_bytes: Callable[[Value], Value] | None = field(default=None, repr=False)  # four registers of int32 into one
@@ -219,7 +219,7 @@ class Isa:
     def __post_init__(self) -> None:
         name, integers = self.name, self.integers
         _require(integers.dot.acc is i32, name, "integers are summed in int32")
-        _require(integers.dot.a is not u8, name, "codes are multiplied as signed")
+        _require(integers.dot.a is not u8, name, "codes are signed, so a dot of unsigned rows belongs in `signed`")
         _require(self.floats.dot.a is f32, name, "floats are multiplied as float32")
         _require(self.shorts.a is i16, name, "shorts are multiplied as int16")
         _require(not self.bfloats or self.bfloats.dot.a is bf16, name, "bfloats are multiplied as bfloat16")
@@ -230,11 +230,11 @@ class Isa:
             fits = [t.dot.depth * t.dot.b.size == 4 and t.columns >= 2 * MATRIX_SIDE for t in shared]
             _require(any(fits), name, f"no tiling packs weights as {matrix.name} reads them")
             _require(self.packing_chunk(matrix) == matrix.depth, name, f"rows are padded short of {matrix.name}")
-        for tiling in self.tilings:
-            dot = tiling.dot
+        for dot in (self.shorts, *(tiling.dot for tiling in self.tilings)):
             _require(dot.lanes == self.lanes(dot.acc), name, f"the accumulator of {dot.name} is not one register")
+        for tiling in self.tilings:
             _require(tiling.accumulators + 2 <= self.registers, name, "a tile leaves no registers for its operands")
-            chunk = self.packing_chunk(dot)
+            chunk = self.packing_chunk(tiling.dot)
             _require(
                 tiling.step <= chunk, name, f"the step of {tiling.name} passes the {chunk} that rows are padded to"
             )
