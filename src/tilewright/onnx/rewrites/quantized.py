@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dtypes import u8
+from tilewright.dtypes import Array, u8
 from tilewright.formats import longest_k
 from tilewright.onnx.nets import Step, Value
 from tilewright.onnx.rewrites.affine import is_plain_gemm
@@ -52,8 +52,8 @@ def layer(step: Any, before: Before) -> list[Step] | None:
         return None
     if not is_conv and axis == 0:
         weights[0] = Value.of(codes.T)
-    scales, terms = x[1].constant * weights[1].constant, codes.size // codes.shape[axis]
-    bias = _integer_bias(step.inputs[2], before, scales, codes.shape[axis], terms) if step.has(2) else None
+    scales = x[1].constant * weights[1].constant
+    bias = _integer_bias(step.inputs[2], before, scales, _largest_sums(codes, weights[2], axis)) if step.has(2) else None
     attributes = (step.attributes if is_conv else {}) | {"result": np.dtype(np.float32)}
     operator = "QLinearConv" if is_conv else "QLinearMatMul"
     product = Step(operator, [*x, *weights, None, None, bias], step.outputs, attributes, step.name)
@@ -68,14 +68,20 @@ def layer(step: Any, before: Before) -> list[Step] | None:
     ]
 
 
-def _integer_bias(value: Value, before: Before, scales: Any, outputs: int, terms: int) -> Value | None:
-    """Its codes, if they have the scales of the sums, and leave room in int32 for so many terms."""
+def _largest_sums(weights: Array, zero: Value, axis: int) -> Array:
+    """For each output, which lie along that axis."""
+    by_output = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
+    return np.asarray(255 * abs(by_output.T - zero.constant.astype(np.int16)).sum(0, np.int64))
+
+
+def _integer_bias(value: Value, before: Before, scales: Any, largest_sums: Array) -> Value | None:
+    """Its codes, if they have the scales of the sums, and leave room for them in int32."""
     step = before.maker(value, "DequantizeLinear")
     if not step or any(x.constant is None for x in step.inputs if x) or np.any(step.constant(2)):
         return None
     codes, own = step.constant(0), step.constant(1)
-    fits = codes.dtype == np.int32 and codes.shape == (outputs,) and own.shape in ((), (1,), (outputs,))
-    has_room = fits and abs(codes.astype(np.int64)).max() + terms * 255**2 < 2**31
+    fits = codes.dtype == np.int32 and codes.shape == largest_sums.shape and own.shape in ((), (1,), codes.shape)
+    has_room = fits and (abs(codes.astype(np.int64)) + largest_sums < 2**31).all()
     return step.inputs[0] if has_room and np.allclose(own, scales, rtol=1e-6, atol=0) else None
 
 
