@@ -8,13 +8,14 @@ import tilewright as tw
 EXTREME_WEIGHTS = np.tile(np.array([127, -128, 127, 0], np.int8), (512, 5))
 
 
-def test_every_pair_of_bytes(isa):
+@pytest.mark.parametrize("others", [0, -128], ids=["among zeros", "lifted"])
+def test_every_pair_of_bytes(isa, others):
     pairs = np.stack(np.meshgrid(*[np.arange(-128, 128)] * 2), -1).reshape(-1, 2)
-    a = np.zeros((len(pairs), 64), np.int8)
-    places = np.arange(len(pairs)) % 32 * 2
+    a = np.full((len(pairs), 66), others, np.int8)
+    places = np.arange(len(pairs)) % 33 * 2
     for half in (0, 1):
         a[np.arange(len(pairs)), places + half] = pairs[:, half]
-    b = EXTREME_WEIGHTS[:64]
+    b = EXTREME_WEIGHTS[:66]
     assert np.array_equal(tw.matmul(a, b), tw.reference.integer_matmul(a, b))
 
 

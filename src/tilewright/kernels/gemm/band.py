@@ -109,6 +109,11 @@ class Band:
         """Where bfloat16 has no scales, it has its least magnitude: see `subnormals.py`."""
         return self.base.view(u16)
 
+    @property
+    def lift(self) -> Pointer:
+        """Where plain integers have no scales, they may have what was added to them: see `excess.py`."""
+        return self.base.view(i32)
+
     def whole(self) -> KBlock:
         """All of K, with the first block's header."""
         zero = self.base.fn.index(0)

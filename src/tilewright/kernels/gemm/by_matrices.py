@@ -80,10 +80,11 @@ class _Finisher:
         self.block = block
         self.patch = patch
         self.sums = sums
-        self.header = block.band(patch.top).whole()
+        band = block.band(patch.top)
+        self.header = band.whole()
         self.places = block.open_patch(patch)
         weights = block.weights(patch.left).within(patch.left)
-        self.scale = scaling(block.recipe, weights, 0, lambda values: values.load(SIDE))
+        self.scale = scaling(block.recipe, band, weights, 0, lambda values: values.load(SIDE))
 
     def finish(self, first: Value, stop: Value) -> None:
         fn, columns = first.fn, self.patch.columns

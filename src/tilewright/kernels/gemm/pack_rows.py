@@ -141,7 +141,7 @@ class _Packer:
                 self._store_sum(row, block, row_totals[row])
         if self.recipe.tiling.fallback:
             with self.band.blocks() as block:
-                split_excess(self.band, block, self.rows)
+                split_excess(self.recipe, self.band, block, self.rows)
 
     @contextmanager
     def _bundles(self) -> Iterator[_Bundle]:

@@ -127,6 +127,11 @@ class Recipe:
         return byte_offset(self.inputs.dtype, u8 if self.tiling.dot.a is u8 else i8)
 
     @property
+    def may_lift(self) -> bool:
+        """See `excess.py`."""
+        return self.tiling.fallback is not None and self.layout.has_sums and self.has_starts and not self.k_block
+
+    @property
     def has_starts(self) -> bool:
         """Whether sums start at what undoes the bias that packing added to the weights."""
         return self.tiling.dot.acc is i32 and self.layout.bias != 0

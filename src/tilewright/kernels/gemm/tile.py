@@ -30,7 +30,7 @@ def multiply_tile(
 ) -> Iterator[tuple[int, int, Value]]:
     """Gives (row, first column, vector) of the results. These are registers: use them before any other loop."""
     dot, loop = recipe.tiling.dot, InnerLoop(isa, recipe, shape, band, weights, prefetcher)
-    scaling_from = cache(partial(scaling, recipe, weights, by_column=partial(_by_column, dot)))
+    scaling_from = cache(partial(scaling, recipe, band, weights, by_column=partial(_by_column, dot)))
 
     def sum_block(block: KBlock) -> Tile:
         tile = loop.new_tile((lambda place: _by_row(dot, place, block.starts)) if recipe.has_starts else None)
@@ -50,14 +50,17 @@ def multiply_tile(
 
 
 def scaling(
-    recipe: Recipe, weights: Weights, column: int, by_column: Spread
+    recipe: Recipe, band: Band, weights: Weights, column: int, by_column: Spread
 ) -> Callable[[Value, KBlock, Spread], Value]:
     """From sums over all of K to results, for either engine. The columns' factors are loaded here, for all rows."""
     inputs, format = recipe.inputs, recipe.weights
     scales = by_column(weights.scales(column)) if format.scales and not format.block else None
     offsets = by_column(weights.offsets(column)) if format.offsets and not format.block else None
-    bias = recipe.row_bias if recipe.layout.has_sums else 0  # sum((a + bias) * b) is too large by bias * sum(b)
-    surplus = by_column(weights.sums(column)).to(recipe.result) * bias if bias else None
+    surplus = None
+    if recipe.layout.has_sums and (recipe.row_bias or recipe.may_lift):
+        # sum((a + bias) * b) is too large by bias * sum(b).
+        bias = band.lift[0] + recipe.row_bias if recipe.may_lift else recipe.row_bias
+        surplus = by_column(weights.sums(column)).to(recipe.result) * bias
 
     def scale(sums: Value, rows: KBlock, by_row: Spread) -> Value:
         if inputs.quantized and not inputs.block:

@@ -53,7 +53,9 @@ def layer(step: Any, before: Before) -> list[Step] | None:
     if not is_conv and axis == 0:
         weights[0] = Value.of(codes.T)
     scales = x[1].constant * weights[1].constant
-    bias = _integer_bias(step.inputs[2], before, scales, _largest_sums(codes, weights[2], axis)) if step.has(2) else None
+    bias = (
+        _integer_bias(step.inputs[2], before, scales, _largest_sums(codes, weights[2], axis)) if step.has(2) else None
+    )
     attributes = (step.attributes if is_conv else {}) | {"result": np.dtype(np.float32)}
     operator = "QLinearConv" if is_conv else "QLinearMatMul"
     product = Step(operator, [*x, *weights, None, None, bias], step.outputs, attributes, step.name)
