@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tilewright.dtypes import f32, i8, u8
+from tilewright.dtypes import f32, u8
 from tilewright.formats import GROUP
 from tilewright.isa import ISAS, arm, runnable, twin, x86
 from tilewright.kernels.gemm.lookahead import STRIP
@@ -20,7 +20,7 @@ from tilewright.kernels.gemm.lookahead import STRIP
         (arm.SDOT, {"lanes": 12}, "lanes must be a power of two"),
         (arm.SDOT, {"acc": f32}, "its types"),
         (arm.SDOT, {"saturates_pairs": True}, "may saturate"),
-        (x86.VNNI_512, {"a": u8, "b": i8}, "its types"),
+        (x86.VNNI_512, {"a": u8}, "its types"),
         (arm.I8MM.integers, {"rows": 7}, "whole smmla steps"),
         (arm.I8MM.integers, {"step": 4}, "whole smmla steps"),
         (arm.I8MM.integers, {"columns": 2}, "whole smmla steps"),
@@ -35,6 +35,7 @@ from tilewright.kernels.gemm.lookahead import STRIP
         (x86.AVX2.integers, {"fallback": x86.VPMADDUBSW}, "int16"),
         (x86.AVX2, {"integers": replace(x86.AVX2.integers, fallback=None)}, "needs a fallback"),
         (x86.AVX2, {"floats": x86.PORTABLE.floats}, "not one register"),
+        (x86.AVXVNNI, {"integers": x86.AVXVNNI.signed}, "belongs in `signed`"),
         (x86.AVX2, {"shorts": x86.PMADDWD}, "not one register"),
         (x86.AVX512BF16, {"floats": x86.AVX512BF16.bfloats}, "as float32"),
         (x86.AVX512BF16, {"bfloats": x86.AVX512BF16.floats}, "as bfloat16"),
