@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -51,8 +51,10 @@ def walked(
     stage = stage or Stage(lambda pixels: pixels, copied_bytes(x), x.shape[-1])
 
     def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
-        by_channel = (name for name, a in arrays.items() if name != "out" and _is_by_channel(a.with_axes(x.ndim)))
-        kernel = walk(trace.isa, placement, fold, epilogue, tuple(by_channel))
+        kernel = walk(trace.isa, placement, fold, epilogue)
+        if isinstance(kernel, TiledWalk):
+            shared = (name for name, a in arrays.items() if name != "out" and _is_by_channel(a.with_axes(x.ndim)))
+            kernel = replace(kernel, by_channel=tuple(shared))
         arrays = {name: a.broadcast_to((*a.shape[:-1], stage.channels)) for name, a in arrays.items()}
         parts = strips(x, axes, stage.nbytes + sum(map(copied_bytes, arrays.values())))
         for strip, views in results_by_strip(trace, x, parts, arrays):
@@ -74,7 +76,8 @@ def tiled_walk(isa: Isa, fold: Fold, axes: Sequence[Axis]) -> Callable[..., Walk
     # They hold a line of pixels, a weight, and the sums of the tiles that wait for the next line.
     waiting = max(ceil_div(down.size, down.stride) - 1, 1)
     windows = (isa.registers - 1 - across.size + across.stride) // (waiting + across.stride)
-    is_worthwhile = windows >= (1 if fold.depth > 1 else _LEAST_WINDOWS * down.stride)
+    joins_taps = fold.depth > 1 and across.size > 1
+    is_worthwhile = windows >= (1 if joins_taps else _LEAST_WINDOWS * down.stride)
     if down.size > 1 and across.size == axes[-1].size and is_worthwhile:
         return partial(TiledWalk, down=down, across=across, windows=min(windows, TILE_WINDOWS))
     return partial(TiledWalk, across=across)

@@ -50,6 +50,7 @@ class TiledWalk(Walk):
     down: Unrolled = LOOPED
     across: Unrolled = LOOPED
     windows: int = TILE_WINDOWS
+    by_channel: tuple[str, ...] = ()  # those of the epilogue's arrays that all of an image's windows share
 
     @property
     def _open_tiles(self) -> int:

@@ -1,4 +1,4 @@
-"""The one walk over windows, with vectors along the channels: depthwise convolution, pooling and resizing.
+"""The walk over any windows, with vectors along the channels: pooling, resizing and transposed convolution.
 
 for each span of windows:                   the placement gives their taps across the image, which a table keeps
     for each line of results:               and its taps down the image
@@ -31,7 +31,6 @@ class Walk(Kernel):
     placement: type[Placement]
     fold: Fold
     epilogue: Epilogue
-    by_channel: tuple[str, ...] = ()  # those of the epilogue's arrays that all of an image's windows share
 
     @property
     def label(self) -> str:

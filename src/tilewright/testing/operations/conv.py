@@ -44,8 +44,12 @@ def entries(isa: Isa) -> Iterator[KernelInfo]:
     for fold, cases in ((folds.Depthwise(f32, f32), _depthwise_cases), (integer_fold(isa, u8, i8), _integer_cases)):
         walk = tiled_walk(isa, fold, small)(isa, placements.Sliding, fold, Epilogue(fold.result))
         yield entry("depthwise", [fold.dtype, fold.weights], tile, [walk], cases)
+    greatest = folds.Greatest(f32)
+    walks = [
+        walk(isa, placements.Sliding, greatest, Epilogue(f32)) for walk in (Walk, tiled_walk(isa, greatest, small))
+    ]
+    yield entry("max_pool", [f32], tile, walks, _pooling_cases)
     for name, placement, folding, walk_cases in [
-        ("max_pool", placements.Sliding, folds.Greatest(f32), _pooling_cases),
         ("avg_pool", placements.Padded, folds.Mean(f32), _pooling_cases),
         ("resize", placements.Cubic, folds.Mean(f32), _resizing_cases),
         ("conv_transpose", placements.Transposed, folds.Shares(f32), _transposed_cases),
