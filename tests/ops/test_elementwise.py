@@ -127,6 +127,12 @@ def test_casts_round_once_and_never_depend_on_the_cpu():
     with np.errstate(over="ignore"):
         assert_same(lowerings.astype(ties, np.dtype(np.float16)), ties.astype(np.float16))
     assert lowerings.astype(np.array([1 + 2**-8 + 2**-40]), np.dtype(ml_dtypes.bfloat16)) == 1 + 2**-7
+    for dtype, exponent in [("int32", 22), ("uint32", 23), ("int64", 30), ("int64", 54), ("uint64", 55)]:
+        sign = -1 if dtype == "int64" else 1
+        near_ties = np.array([sign * ((tie << exponent) + step) for tie in (465, 467) for step in (-1, 0, 1)], dtype)
+        want = (sign * 2.0**exponent * np.array([464, 464, 466, 466, 468, 468])).astype(ml_dtypes.bfloat16)
+        assert_same(lowerings.astype(near_ties, want.dtype), want)
+        assert_same(reference.astype(near_ties, want.dtype), want)
     x = np.float32([-1.9, 300, np.nan, np.inf, -1e20])
     assert lowerings.astype(x, np.dtype(np.int32)).tolist() == [-1, 300, 0, 2**31 - 1, -(2**31)]
     assert lowerings.astype(x, np.dtype(np.uint8)).tolist() == [255, 44, 0, 255, 0]

@@ -31,7 +31,10 @@ def apply(name: str, *operands: Array) -> Array:
 @np.errstate(all="ignore")
 def astype(x: Array, dtype: np.dtype[Any]) -> Array:
     """A float saturates, and NaN is 0, in an integer of at least 32 bits. A narrower integer is cut from int32."""
-    if dtype.name == "bfloat16" and x.dtype == np.float64:  # which some versions of ml_dtypes round twice
+    if dtype.name == "bfloat16" and _is_integer(x) and x.itemsize >= 4:  # some versions of ml_dtypes round these twice
+        high, low = np.divmod(x, 1 << 16)
+        x = np.where(abs(x.astype(np.float64)) < 2.0**53, x, (high + (low != 0) / 2) * 2.0**16)
+    if dtype.name == "bfloat16" and x.dtype == np.float64:  # and these
         exponent = np.maximum(np.frexp(x)[1], -125) - 8
         return np.asarray(np.ldexp(np.rint(np.ldexp(x, -exponent)), exponent)).astype(dtype)
     if dtype.kind not in "iu" or _is_integer(x):

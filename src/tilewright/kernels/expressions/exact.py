@@ -11,11 +11,21 @@ def convert(x: Value, dtype: DType) -> Value:
 
     Integers narrower than int32 are cut from that, as NumPy's are on every CPU.
     """
+    if dtype is bf16 and x.dtype.bits > 16 and not x.dtype.is_float:  # float16 ends before float32 has to round
+        x = _to_odd_float64(x)
     if dtype in (f16, bf16) and x.dtype.bits > 16:
         x = _narrow_to_odd(x) if x.dtype is f64 else x.to(f32)
     elif x.dtype.is_float and not dtype.is_float and dtype is not boolean and dtype.bits < 32:
         x = x.to(i32)
     return x.to(dtype)
+
+
+def _to_odd_float64(x: Value) -> Value:
+    """Of an integer with more than 53 bits, the last 11 only make the one before them odd."""
+    if x.dtype.bits == 64:
+        is_exact = abs(x.to(f64)) < 2.0**53
+        x = select(is_exact, x, (x | (x & 0x7FF) + 0x7FF) >> 11 << 11)
+    return x.to(f64)
 
 
 def _narrow_to_odd(x: Value) -> Value:
