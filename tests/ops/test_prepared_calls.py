@@ -51,5 +51,5 @@ def test_sizes_past_all_memory_are_refused():
 
     empty(2)
     for rows in (1 << 31, 1 << 32, 1 << 61):  # the bytes of these wrap around to 0
-        with pytest.raises(MemoryError):
+        with pytest.raises(MemoryError, match=r"no memory for \d+ bytes"):
             empty(rows)

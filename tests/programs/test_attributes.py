@@ -172,3 +172,31 @@ def test_neither_an_instance_nor_its_old_arrays_are_kept():
 def test_an_instance_at_a_dead_ones_address_is_another():
     program = tw.program(Scale.__call__)
     assert [program(Scale(X * gain), X)[0] for gain in range(20)] == list(range(20))
+
+
+def test_the_collector_does_not_free_a_prepared_call_while_its_guards_run(python):
+    """An argument that dies takes the program's prepared calls with it. Python's debugging allocator spoils them."""
+    script = """
+        import dataclasses, gc
+
+        class Model: ...
+
+        @dataclasses.dataclass
+        class Settings:
+            factor: float
+
+        program, ones = tw.program(lambda model, x: x * model.settings.factor), np.ones(3, np.float32)
+        gc.disable()
+        for allocations in range(-3, 12):
+            kept, dying = Model(), Model()
+            kept.settings, dying.settings, dying.itself = Settings(2.0), Settings(3.0), dying
+            program(dying, ones), program(kept, ones)
+            kept.settings = Settings(2.0)  # whose `__dict__` the guards will make
+            dicts = [{} for _ in range(100)]  # so that Python has none to spare
+            del dying
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            assert program(kept, ones).tolist() == [2, 2, 2]
+            gc.disable()
+    """
+    python(script, PYTHONMALLOC="debug")

@@ -10,8 +10,9 @@ import numpy as np
 
 # All that generated code may call outside itself. LLVM would bind an unknown name to null, without a word.
 PYTHON_API = (
-    *("PyErr_CheckSignals", "PyErr_Clear", "PyErr_Format", "PyErr_NoMemory", "PyExc_IndexError", "PyExc_ValueError"),
-    *("PyEval_RestoreThread", "PyEval_SaveThread", "PyMem_RawFree", "PyMem_RawMalloc"),
+    *("PyErr_CheckSignals", "PyErr_Clear", "PyErr_Format"),
+    *("PyExc_IndexError", "PyExc_MemoryError", "PyExc_ValueError"),
+    *("PyEval_RestoreThread", "PyEval_SaveThread", "PyGC_Disable", "PyGC_Enable", "PyMem_RawFree", "PyMem_RawMalloc"),
     *("PyBytes_AsString", "PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong", "PyTuple_New", "PyTuple_SetItem"),
     *("PyObject_CallObject", "PyObject_CallOneArg", "PyObject_GetAttr", "PyObject_GetItem"),
     *("Py_DecRef", "Py_IncRef", "_Py_NotImplementedStruct"),

@@ -58,6 +58,13 @@ def return_to_python(fn: Function, call: Struct) -> None:
         call.thread_state[0] = 0
 
 
+def run_out_of_memory(fn: Function, call: Struct, size: Value) -> None:
+    return_to_python(fn, call)
+    error = Pointer.at(fn.symbol("PyExc_MemoryError").view(i64)[0])
+    fn.run_variadic("PyErr_Format", (error, fn.text("there is no memory for %lld bytes of temporary values")), [size])
+    call.failed[0] = 1
+
+
 @contextmanager
 def default_float_mode(fn: Function, architecture: Architecture) -> Iterator[None]:
     """A caller may flush subnormals to zero, or round another way. Results must not depend on that."""
@@ -150,9 +157,7 @@ class _Dispatcher:
     def _reserve_scratch(self, threads: Value) -> None:
         each = round_up(clamp(self.launch.scratch_bytes[0], 8, 1 << 52), 128)
         with self.fn.when(~self._scratch.reserve(threads * each), likely=False):
-            return_to_python(self.fn, self.call)
-            self.fn.call("PyErr_NoMemory", Ptr())
-            self.call.failed[0] = 1
+            run_out_of_memory(self.fn, self.call, threads * each)
 
     def _run_in_waves(self, threads: Value) -> None:
         fn, call = self.fn, self.call

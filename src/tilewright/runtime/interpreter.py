@@ -16,7 +16,7 @@ from tilewright.ir import Function, Pointer, Ptr, Struct, Value, Var, maximum, m
 from tilewright.ir.function import Exit
 from tilewright.isa import baseline
 from tilewright.runtime import capi, pool
-from tilewright.runtime.dispatch import Call, Dispatch, default_float_mode, return_to_python
+from tilewright.runtime.dispatch import Call, Dispatch, default_float_mode, return_to_python, run_out_of_memory
 from tilewright.runtime.instructions import ARGUMENTS_REGISTER, HEADER_WORDS, ISA_REGISTER, Op
 from tilewright.runtime.kernel import MOST_VALUES, Launch
 from tilewright.runtime.linker import Routine, address_of
@@ -113,7 +113,8 @@ class _Attempt:
         registers, most_arguments, constants = header[0], header[1], header[2]
         launch_bytes = round_up((most_arguments + MOST_VALUES) * 8 + ctypes.sizeof(Launch), 128)
         memory = Block(self.workspace.registers)
-        with fn.branch(memory.reserve(launch_bytes + registers * 16)) as (granted, refused):
+        size = launch_bytes + registers * 16
+        with fn.branch(memory.reserve(size)) as (granted, refused):
             with granted:
                 self.code = header + (HEADER_WORDS + constants)
                 self.launch = Struct(memory.start, Launch)
@@ -126,7 +127,7 @@ class _Attempt:
                 with fn.loop(self.held_count.value) as index:
                     fn.run("Py_DecRef", Pointer.at(self.held[index]))
             with refused:
-                self._run_out_of_memory()
+                run_out_of_memory(fn, self.call, size)
 
     def _walk(self) -> None:
         fn = self.fn
@@ -153,7 +154,11 @@ class _Attempt:
         fn = self.fn
         for op, getter in _GETTERS.items():
             with case(op):
+                # Python 3.11 may collect whenever it makes an object, such as an instance's `__dict__`.
+                was_collecting = fn.call("PyGC_Disable", i32)
                 found = fn.call(getter, Ptr(), Pointer.at(x), Pointer.at(y)).address
+                with fn.when(was_collecting.ne(0)):
+                    fn.call("PyGC_Enable", i32)
                 with fn.when(found.eq(0)):
                     fn.run("PyErr_Clear")
                 leave.when(found.eq(0))
@@ -169,7 +174,7 @@ class _Attempt:
             self._move_to_front()
             arena = Block(self.workspace.arena)
             with fn.when(~arena.reserve(x), likely=False):
-                self._run_out_of_memory()
+                run_out_of_memory(fn, self.call, x)
             leave.when(self.call.failed[0].ne(0))
             self.registers[target] = arena.start.address
         with case(Op.ARGUMENTS):
@@ -242,7 +247,3 @@ class _Attempt:
             self.listed[self.place - steps] = self.listed[self.place - steps - 1]
         self.listed[0] = self.prepared.address
         self._hold(self._new_reference(self.prepared.address).address)
-
-    def _run_out_of_memory(self) -> None:
-        self.fn.call("PyErr_NoMemory", Ptr())
-        self.call.failed[0] = 1
