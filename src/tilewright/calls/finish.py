@@ -19,7 +19,7 @@ from tilewright.runtime.linker import address_of
 
 def finish(script: Script, launches: Sequence[Launch], result: object) -> Prepared:
     result = _taken_apart(result, 0)
-    new = list(dict.fromkeys(view.memory for view in _views_in(result) if view.memory.owner is None))
+    new = dict.fromkeys(view.memory for view in _views_in(result) if view.memory.owner is None)
     offsets, arena_bytes = plan_arena(launches, new)
     arena = symbol(script, script.emit(Op.BEGIN, word(arena_bytes)), 0)
     for memory, offset in offsets.items():

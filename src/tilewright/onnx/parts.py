@@ -5,7 +5,6 @@ data, the condition of an If, or any input of an operator that runs in Python. T
 later steps read. Integers reach the next part as lengths, so a new value records nothing.
 """
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,11 +34,35 @@ class _Small(NamedTuple):
     items: tuple[Any, ...]
 
 
+class _Stretch:
+    """The steps of a net or of a branch, and what comes after them."""
+
+    def __init__(self, steps: Sequence[Step], results: Sequence[Value], after: "_Place | None" = None) -> None:
+        self.steps, self.after = steps, after
+        self.last_reads = {value: number for number, step in enumerate(steps) for value in step.reads}
+        self.last_reads |= dict.fromkeys(results, len(steps))
+
+
+class _Place(NamedTuple):
+    """That of the next step. A cut copies no steps, or else many cuts would cost their square."""
+
+    stretch: _Stretch
+    number: int = 0
+
+    @property
+    def following(self) -> "_Place":
+        return _Place(self.stretch, self.number + 1)
+
+    def needs(self, value: Value) -> bool:
+        stretch, number = self
+        return stretch.last_reads.get(value, -1) >= number or bool(stretch.after and stretch.after.needs(value))
+
+
 @dataclass(frozen=True)
 class _Start:
     """What a part starts from."""
 
-    steps: tuple[Step, ...]
+    place: _Place
     arrays: tuple[tuple[Value, Shape], ...]  # a shape of () also stands for one that is not known
     smalls: tuple[tuple[Value, _Small], ...] = ()
     wanted: tuple[Value, ...] = ()  # those whose values were read at the cut
@@ -78,7 +101,7 @@ class Runner:
         self.captured = net.captured
         arrays = dict.fromkeys([*net.inputs, *self.captured], ()) | dict(zip(net.inputs, shapes, strict=False))
         self._parts: dict[Hashable, Callable[..., Any]] = {}
-        self._first = self._part(_Start(tuple(net.steps), tuple(arrays.items())))
+        self._first = self._part(_Start(_Place(_Stretch(net.steps, net.outputs)), tuple(arrays.items())))
 
     def __call__(self, *arrays: Array) -> list[Array]:
         cut, arrays, integers, read = self._first(_NO_INTEGERS, (), *arrays)
@@ -129,16 +152,20 @@ def _record(start: _Start, outputs: list[Value], integers: Any, smalls: tuple[_S
     def get(value: Value | None) -> Any:
         return value and held.get(value, value.constant)
 
-    steps = deque(start.steps)
-    while steps:
-        step, operator = steps[0], OPERATORS[steps[0].operator]
-        known = [value for place, value in enumerate(step.inputs) if value and place in operator.known]
+    place: _Place | None = start.place
+    while place:
+        if place.number == len(place.stretch.steps):
+            place = place.stretch.after
+            continue
+        step = place.stretch.steps[place.number]
+        operator = OPERATORS[step.operator]
+        known = [value for number, value in enumerate(step.inputs) if value and number in operator.known]
         wanted = [value for value in dict.fromkeys(known) if isinstance(get(value), RecordedArray)]
         if wanted or operator.runs_in_python:
-            return _cut(steps, outputs, held, wanted)
-        steps.popleft()
+            return _cut(place, None, held, wanted) if wanted else _cut(place.following, step, held, wanted)
+        place = place.following
         if step.operator == "If":
-            steps.extendleft(reversed(_branch_of(step, get(step.inputs[0]))))
+            place = _Place(_Stretch(_branch_of(step, get(step.inputs[0])), (), after=place))
         else:
             held.update(zip(step.outputs, take(step, list(map(get, step.inputs))), strict=True))
     results = [as_tensor(get(value), value.dtype) for value in outputs]
@@ -153,15 +180,13 @@ def _branch_of(step: Step, condition: Array) -> list[Step]:
     return [*branch.steps, *ends]
 
 
-def _cut(steps: deque[Step], outputs: list[Value], held: dict[Value, Any], wanted: list[Value]) -> Any:
-    step = None if wanted else steps.popleft()
-    needed = {*outputs, *(value for later in steps for value in later.reads)}.difference(wanted)
-    live = {value: x for value, x in held.items() if value in needed}
+def _cut(place: _Place, step: Step | None, held: dict[Value, Any], wanted: list[Value]) -> Any:
+    live = {value: x for value, x in held.items() if place.needs(value) and value not in wanted}
     smalls = {value: x for value, x in live.items() if _is_small(x)}
     arrays = {value: x for value, x in live.items() if value not in smalls}
     results = [(value, ()) for value in step.outputs] if step else []
     start = _Start(
-        tuple(steps),
+        place,
         (*((value, _fixed(x.shape)) for value, x in arrays.items()), *results),
         tuple((value, _Small(x.shape, _fixed(x.ravel().tolist()))) for value, x in smalls.items()),
         tuple(wanted),

@@ -98,12 +98,12 @@ class InferenceSession:
         return vars(self) | {"_runners": {}}
 
     def _places_of(self, wanted: Iterable[str]) -> list[int]:
-        names = [output.name for output in self._outputs]
+        places = {output.name: place for place, output in enumerate(self._outputs)}
         if isinstance(wanted, str):
             raise TypeError(f"output_names is the string {wanted!r}; it must be a list of names, or None")
-        if unknown := [name for name in wanted if name not in names]:
-            raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {names}")
-        return [names.index(name) for name in wanted]
+        if unknown := [name for name in wanted if name not in places]:
+            raise ValueError(f"the model has no output {unknown[0]!r}; its outputs are {list(places)}")
+        return [places[name] for name in wanted]
 
     def _runner(self, overridden: tuple[str, ...]) -> Runner:
         if overridden not in self._runners:

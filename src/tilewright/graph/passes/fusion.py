@@ -4,10 +4,12 @@ So element-wise nodes join into one expression, which is the epilogue of the pro
 And a norm that only one product reads is that product's source of rows.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tilewright.graph.nodes import Graph, Node, is_stretched, nodes_in
+
+_MOST_NODES = 128  # of one expression. It is cut into launches anyway, in a time that grows with their square.
 
 
 class _Expression(NamedTuple):
@@ -21,12 +23,14 @@ def fuse(graph: Graph) -> None:
     for node in nodes_in(graph.result):
         readers[node].add(None)
     reachable: set[Node] = set()  # the roots with no write between here and them, which could change what is read
+    sizes: Counter[_Expression] = Counter()
     for node in reversed(graph.nodes):
         expression = _Expression(node)
         if (node.operator.gives_term or node.operator.gives_rows) and len(readers[node]) == 1:
             (only,) = readers[node]
-            if only and only.root in reachable and only.root.isa is node.isa:
+            if only and only.root in reachable and only.root.isa is node.isa and sizes[only] < _MOST_NODES:
                 expression = only
+                sizes[only] += 1
                 graph.fused_into[node] = only.root
         if node.operator.writes:
             reachable.clear()
