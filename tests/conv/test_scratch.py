@@ -29,3 +29,20 @@ def test_scratch_does_not_grow_with_the_image(python, planes):
     peaks = dict(line.split(":") for line in python(SCRIPT.format(planes=planes)).stdout.splitlines())
     assert len(peaks) == 6
     assert all(1 << 16 < int(peak) < 24 << 20 for peak in peaks.values()), peaks
+
+
+def test_nor_with_a_filter_zero_or_uneven_pixels(python):
+    script = """
+        import tracemalloc
+
+        for height in (4, 400):  # first so that compiling is not counted
+            codes, wide = np.ones((1, height, 4000, 4), np.uint8), np.ones((1, height, 4001, 4), np.float32)
+            x, uneven, out = codes.astype(np.float32), wide[:, :, 1:], np.empty(codes.shape, np.int32)
+            if height > 4:
+                tracemalloc.start()
+            tw.nn.integer_conv(codes, np.full((4, 2, 1, 1), 3, np.uint8), groups=2, filter_zero=1, out=out)
+            tw.nn.conv(x, np.ones((4, 4, 1, 1), np.float32), x[0, 0], residual=uneven, out=uneven)
+            assert out.min() == out.max() == 4 and uneven.min() == uneven.max() == 6
+        print(tracemalloc.get_traced_memory()[1])
+    """
+    assert 1 << 16 < int(python(script).stdout) < 12 << 20

@@ -1,22 +1,27 @@
 """`conv` and `integer_conv`: their arguments' checks, and which product each kind of filter takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from tilewright.calls import ARRAY, OPERAND, OUTPUT, Trace, View, optional
 from tilewright.calls.arrays import element_type
-from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8
+from tilewright.dtypes import BYTES, FLOATS, DType, f32, i8, i32
 from tilewright.kernels.conv.images import code_type
 from tilewright.kernels.conv.placements import Sliding
+from tilewright.kernels.gemm import Epilogue
 from tilewright.nn.depthwise import depthwise_sums, integer_depthwise_sums
 from tilewright.nn.filters import FilterView, scales_each_window
 from tilewright.nn.floats import float_type
+from tilewright.nn.strips import results_by_strip, strips
 from tilewright.nn.window_products import EncodedImages, Images, window_sums
 from tilewright.nn.windows import Axis, result_shape, windows_on
+from tilewright.ops import terms
 from tilewright.ops.elementwise import activate, apply
-from tilewright.ops.evaluation import evaluate, term_operation
+from tilewright.ops.evaluation import as_term, evaluate, term_operation
 from tilewright.ops.options import common_float
 from tilewright.ops.products import ADDEND, addend
 from tilewright.ops.recipes import plain_recipe, quantized_recipe
@@ -159,13 +164,39 @@ def integer_conv_term(
         sums = integer_depthwise_sums(trace, x, padding, x_zero, filter, filter_zero, bias, axes)
         return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
     images = Images(x, padding.broadcast_to(x.shape[:1]))
-    sums = _integer_sums(trace, images, x_type, filter, axes, bias, x_zero)
-    if filter_zero is not None:
-        shape = (1 if filter.groups == 1 else filter.shape[0], *filter.shape[1:])
-        ones = FilterView(shape, filter.groups, trace.constant(np.ones((), filter_type.numpy)).broadcast_to(shape))
-        totals = _integer_sums(trace, images, x_type, ones, axes, None, x_zero)
-        sums = centered(trace, sums, filter_zero, lambda: evaluate(trace, totals))
+    if filter_zero is None:
+        sums = _integer_sums(trace, images, x_type, filter, axes, bias, x_zero)
+    else:
+        sums = _less_filter_zero(trace, images, x_type, filter, axes, bias, x_zero, filter_zero)
     return requantized(trace, sums, scale, activation, out_zero, out, out_dtype)
+
+
+def _less_filter_zero(
+    trace: Trace,
+    images: Images,
+    x_type: DType,
+    filter: FilterView,
+    axes: Sequence[Axis],
+    bias: View | None,
+    x_zero: View | None,
+    filter_zero: View,
+) -> Term:
+    """It is multiplied by each window's total, which is a product with ones. Those are made a strip at a time."""
+    x, shape = images.x, result_shape(images.x, axes, filter.shape[0])
+    window = (1 if filter.groups == 1 else filter.shape[0], *filter.shape[1:])
+    ones = FilterView(window, filter.groups, trace.constant(np.ones((), filter_zero.dtype)).broadcast_to(window))
+    others = [a for a in (filter.weights, bias, x_zero, filter_zero) if isinstance(a, View)]
+
+    def launch(epilogue: Epilogue, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> None:
+        parts = strips(x, axes, prod(shape[:-1]) * window[0] * i32.size)
+        for strip, views in results_by_strip(trace, x, parts, arrays, others):
+            some = Images(x[strip.pixels], images.zero_points and images.zero_points[strip.images])
+            start = bias and strip.share(bias.with_axes(x.ndim))
+            sums = _integer_sums(trace, some, x_type, filter, strip.axes, start, x_zero)
+            totals = partial(evaluate, trace, _integer_sums(trace, some, x_type, ones, strip.axes, None, x_zero))
+            evaluate(trace, as_term(epilogue, centered(trace, sums, filter_zero, totals), views, numbers), views["out"])
+
+    return terms.sums(i32, shape, launch)
 
 
 def _integer_sums(

@@ -29,6 +29,10 @@ class Strip(Generic[W]):
     def images(self) -> tuple[slice, ...]:
         return self.results[:1]
 
+    def share(self, x: View) -> View:
+        """Of an array with the result's axes. One that is broadcast stays so."""
+        return x[tuple(slice(None) if x.shape[axis] == 1 else some for axis, some in enumerate(self.results))]
+
 
 def copied_bytes(x: View) -> int:
     """For a kernel that needs dense rows."""
@@ -60,21 +64,17 @@ def _strip(image: slice, windows: Sequence[slice], axes: Sequence[W]) -> Strip[W
 
 
 def results_by_strip(
-    trace: Trace, x: View, parts: Sequence[Strip[W]], arrays: Mapping[str, View]
+    trace: Trace, x: View, parts: Sequence[Strip[W]], arrays: Mapping[str, View], others: Sequence[View] = ()
 ) -> Iterator[tuple[Strip[W], dict[str, View]]]:
-    """Each strip with its share of an epilogue's arrays. None spoils what a later one reads."""
+    """Each strip with its share of an epilogue's arrays. None spoils what a later one reads, there or in `others`."""
     out = arrays["out"]
     reads = [a.broadcast_to(out.shape) for name, a in arrays.items() if name != "out"]
     is_spoiled = len(parts) > 1 and (
-        may_overlap(x, out) or any(may_overlap(a, out) and not is_same_view(a, out) for a in reads)
+        any(may_overlap(a, out) for a in (x, *others))
+        or any(may_overlap(a, out) and not is_same_view(a, out) for a in reads)
     )
     target = trace.temporary(out.shape, out.dtype) if is_spoiled else out
     for strip in parts:
-        yield strip, {name: _share(a.with_axes(out.ndim), strip) for name, a in {**arrays, "out": target}.items()}
+        yield strip, {name: strip.share(a.with_axes(out.ndim)) for name, a in {**arrays, "out": target}.items()}
     if is_spoiled:
         trace.copy(out, target)
-
-
-def _share(x: View, strip: Strip[W]) -> View:
-    """An axis that is broadcast stays so."""
-    return x[tuple(slice(None) if x.shape[axis] == 1 else some for axis, some in enumerate(strip.results))]

@@ -90,12 +90,18 @@ def window_sums(trace: Trace, recipe: Recipe, images: Images, axes: Sequence[Axi
         for dot in recipe.dots:
             vouch_for(trace.isa, dot)
         kernel = Gemm(trace.isa, recipe, epilogue, WindowRows())
-        parts = strips(images.x, axes, images.staged_bytes)
+        copied = sum(_uneven_bytes(x.broadcast_to(shape)) for x in arrays.values())
+        parts = strips(images.x, axes, images.staged_bytes + copied)
         for strip, by_window in results_by_strip(trace, images.x, parts, arrays):
             by_window = {name: x.broadcast_to(by_window["out"].shape) for name, x in by_window.items()}
             _launch(trace, kernel, images.arguments(trace, strip), strip.axes, packed, by_window, numbers)
 
     return terms.sums(dtype, shape, launch)
+
+
+def _uneven_bytes(x: View) -> int:
+    """The product needs a copy of an array whose pixels are not evenly spaced in each image."""
+    return 0 if x.reshaped_in_place((x.shape[0], prod(x.shape[1:-1]), x.shape[-1])) else x.size * x.itemsize
 
 
 def _launch(

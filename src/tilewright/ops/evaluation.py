@@ -1,6 +1,6 @@
 """Launches a term: as the epilogue of the product that is in it, or else as one map kernel."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from itertools import chain
 from typing import Any
@@ -130,6 +130,20 @@ def _flattened(root: Term) -> tuple[Expression, dict[str, View], dict[str, Any]]
         if term.operation in sources:
             sources[term.operation][Expression.leaf_name(places[term])] = term.source
     return Expression(tuple(node for node, _ in nodes)), sources["array"], sources["number"]
+
+
+def as_term(epilogue: Epilogue, sums: Term, arrays: Mapping[str, View], numbers: Mapping[str, Any]) -> Term:
+    """The way back, for a producer whose sums are themselves an expression."""
+    made: list[Term] = []
+    for place, (name, dtype, operands) in enumerate(epilogue.expression.nodes if epilogue.expression else ()):
+        leaf = Expression.leaf_name(place)
+        if name == "number":
+            made.append(Term(name, dtype, (), source=numbers[leaf]))
+        elif name == "array":
+            made.append(terms.of(arrays[leaf]))
+        else:
+            made.append(sums if name == "sums" else terms.node(name, dtype, *(made[n] for n in operands)))
+    return made[-1] if made else sums
 
 
 def term_operation(deferred: Callable[..., Term], /, **kinds: Kind) -> Callable[..., Any]:
