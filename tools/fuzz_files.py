@@ -1,7 +1,8 @@
-"""A seeded fuzzer for the readers of ncnn's, GGUF and saved files and of folders, under caps on memory and time.
+"""A seeded fuzzer for the readers of ncnn's, GGUF, ONNX and saved files and of folders, under caps on memory and time.
 
     python tools/fuzz_files.py ncnn --first 0 --rounds 50000
     python tools/fuzz_files.py gguf --first 0 --rounds 50000
+    python tools/fuzz_files.py onnx --first 0 --rounds 50000
     python tools/fuzz_files.py folder --first 0 --rounds 50000
     python tools/fuzz_files.py saved --first 0 --rounds 50000
 
@@ -9,6 +10,7 @@ A round damages a good file. It must then load and work, or be refused by a Valu
 """
 
 import argparse
+import copy
 import faulthandler
 import json
 import os
@@ -192,7 +194,31 @@ def model_folders() -> Round:
     return run
 
 
+def onnx_files() -> Round:
+    import damage_onnx
+
+    models, path = damage_onnx.good_models(), Path("model/m.onnx")
+    damage_onnx.write_surroundings(path.parent)
+
+    def run(dice: Random) -> None:
+        model = copy.deepcopy(dice.choice(models))
+        faults = dice.choice([0, 1, 1, 1, 2, 3])
+        for _ in range(faults):
+            damage_onnx.damage(model, dice)
+        path.write_bytes(model.SerializeToString() if faults else damage_bytes(model.SerializeToString(), dice))
+        try:
+            session = tw.onnx.InferenceSession(path)
+            assert not damage_onnx.reads_outside(model)
+            session.run(None, damage_onnx.FEED)
+        except (NotImplementedError, MemoryError, IndexError, TypeError) as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    tw.onnx.InferenceSession(models[0]).run(None, damage_onnx.FEED)  # the packages load before the cap is set
+    return run
+
+
 READERS = {
+    "onnx": (onnx_files, r".*(model|node|tensor|input|value|type|index)"),
     "folder": (model_folders, r"(cannot load )?(checkpoint|saved)"),
     "gguf": (gguf_files, r"m\.gguf"),
     "ncnn": (ncnn_files, r"m\.param(.* line \d+| has no Gemm)"),

@@ -1,4 +1,4 @@
-"""A seeded fuzzer of `tw.onnx`: random graphs against ONNX's reference evaluator, and damaged copies of their files.
+"""A seeded fuzzer of `tw.onnx`: random graphs against ONNX's reference evaluator.
 
     python tools/fuzz_onnx.py --first 0 --graphs 200
 
@@ -20,7 +20,6 @@ import tilewright as tw
 
 _HUGE = 2**63 - 1
 _TOLERANCE = 1e-3  # of the largest value
-_CLEAR_ERRORS = (ValueError, TypeError, IndexError, NotImplementedError, MemoryError)
 
 
 class Growth:
@@ -198,17 +197,7 @@ def check_graph(seed: int) -> int:
             limit = _TOLERANCE * max(float(abs(want[abs(want) < 1e30].astype(float)).max(initial=0)), 0.01)
             np.testing.assert_allclose(got, want, rtol=_TOLERANCE, atol=limit, strict=True)
         runs += 1
-    damage(dice, model.SerializeToString())
     return runs
-
-
-def damage(dice: Dice, file: bytes) -> None:
-    """A damaged file may still be a model. If not, its error must be one that a caller expects."""
-    for _ in range(5):
-        damaged = bytearray(file)
-        damaged[dice.below(len(file))] = dice.pick(0, 1, 255, dice.below(256))
-        with suppress(*_CLEAR_ERRORS):
-            tw.onnx.InferenceSession(damaged)
 
 
 def main() -> None:

@@ -1,6 +1,9 @@
 """External data, and files that are damaged."""
 
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -126,3 +129,25 @@ def test_claims_of_terabytes_are_refused_under_a_cap_on_memory(model, python, tm
                 print(path.stem, error)
     """
     assert [line.split()[0] for line in python(script, timeout=60).stdout.splitlines()] == list("012345")
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Softmax<axis=4294967296>(x)", "its axis cannot be 4294967296"),
+        ("DepthToSpace<blocksize=0>(x)", "its blocksize cannot be 0"),
+        ("MaxPool<kernel_shape=[1], pads=[0]>(x)", "two numbers for each axis"),
+        ("Slice(x, far, far, far)", "axis 9 is out of bounds"),
+        ("Range(zero, zero, zero)", "delta is 0"),
+    ],
+)
+def test_a_number_that_makes_no_sense_is_named(model, node, message):
+    net = model(f"(float[1, 1, 4] x) => (y) {{ y = {node} }}", far=[9], zero=0)
+    with pytest.raises(ValueError, match=message):
+        tw.onnx.InferenceSession(net).run(None, {"x": W[None, None]})
+
+
+def test_damaged_files_run_or_are_refused_under_caps_on_memory_and_time(tmp_path):
+    fuzzer = Path(__file__).parents[2] / "tools/fuzz_files.py"
+    out = subprocess.check_output([sys.executable, fuzzer, "onnx", "--rounds=60", "--folder", tmp_path], text=True)
+    assert 5 < int(re.search(r"(\d+) loaded", out)[1]) < 30

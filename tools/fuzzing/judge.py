@@ -28,7 +28,9 @@ _MULTIPLY_SECONDS = 2e-9
 _CALL_BYTES = 16 << 20
 _ELEMENT_BYTES = 200
 _REPEATS = 3  # of a call that seems slow; the fastest counts
-_MACHINES = list(product([1, 2, 5, 16], [16 << 10, 256 << 10, 2 << 20]))  # threads, and the bytes of a core's cache
+_MACHINES = list(
+    product([1, 2, 3, 5, 16], [16 << 10, 64 << 10, 512 << 10, 2 << 20])
+)  # threads, and the bytes of a core's cache
 
 
 class Fault(Exception):

@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 from tilewright.onnx.files import numpy_type
 from tilewright.onnx.nets import Value
 
+_RANGES = {"axis": range(-64, 65), "blocksize": range(1, 1 << 31)}
 UNKNOWN = np.dtype("V1")  # the type of what comes from an operator that we lack
 
 _TYPES = {f"tensor({name.lower()})": numpy_type(code) for name, code in onnx.TensorProto.DataType.items() if code}
@@ -49,6 +50,8 @@ class Schema:
         for name, attribute in attributes.items():
             if attribute.type != self._attributes.get(name, attribute.type):
                 raise ValueError(f"its attribute {name} has the wrong type")
+            if name in _RANGES and attribute.type == attribute.INT and attribute.i not in _RANGES[name]:
+                raise ValueError(f"its {name} cannot be {attribute.i}")
         self._bound(inputs)
 
     def result_types(self, inputs: Sequence[Value | None], outputs: int, attributes: Mapping[str, Any]) -> list[Any]:

@@ -90,7 +90,7 @@ def Concat(*parts: Tensor, axis: int) -> Tensor:
 
 @moving
 def Split(x: Tensor, split: Known = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Tensor]:
-    length = x.shape[axis]
+    length = x.shape[normalize_axis_index(axis, x.ndim)]
     if split in (None, []):
         each = (length + outputs - 1) // outputs
         return [along(x, axis, slice(each * part, each * (part + 1))) for part in range(outputs)]
@@ -101,7 +101,7 @@ def Split(x: Tensor, split: Known = None, *, axis: int = 0, num_outputs: int = 0
 
 @moving
 def Slice(x: Tensor, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Tensor:
-    axes = range(len(starts)) if axes is None else as_numbers(axes)
+    axes = range(len(starts)) if axes is None else [normalize_axis_index(n, x.ndim) for n in as_numbers(axes)]
     for axis, start, end, step in zip(axes, starts, ends, as_numbers(steps or [1] * len(starts)), strict=True):
         if step < 0:  # forward through the reversed axis, which holds for any length
             start = 0 if start < -1 and start < -x.shape[axis] else start
@@ -166,6 +166,8 @@ def ConstantOfShape(shape: Known, *, value: Any = None, result: Any) -> Tensor:
 @operator()
 def Range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1, result: Any) -> Tensor:
     start, limit, delta = (_whole(single(number)) for number in (start, limit, delta))
+    if delta == 0:
+        raise ValueError("delta is 0, so it would never end")
     if any(isinstance(number, float) for number in (start, limit, delta)):
         start, limit, delta = as_numbers((start, limit, delta))
         return start + np.arange(max(math.ceil((limit - start) / delta), 0)) * delta

@@ -28,6 +28,8 @@ def channels_first(x: Tensor) -> Tensor:
 
 
 def geometry(auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> dict[str, Any]:
+    if len(pads) % 2:
+        raise ValueError(f"pads is {pads}; it must have two numbers for each axis")
     pairs = tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
     padding = _PADDINGS.get(auto_pad, pairs or 0)
     return {"padding": padding, "stride": tuple(strides) or 1, "dilation": tuple(dilations) or 1}
