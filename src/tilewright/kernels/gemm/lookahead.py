@@ -1,7 +1,7 @@
 """Fetches the weights that come next into L2, while tiles multiply those that are there.
 
-Left alone, the first band of rows would wait for memory, and the others would leave it idle. So each band fetches an
-equal share of the next slice, a little in each iteration of its tiles' inner loop:
+Left alone, the first band of rows would wait for memory, and the others would leave it idle. So each band fetches its
+rows' share of the next slice, a little in each iteration of its tiles' inner loop:
 
     weights   | this slice                 | the next slice           |
               | every band reads all of it | band 0 | band 1 | band 2 |
@@ -51,8 +51,8 @@ class Shares:
         alone = _JUST_AHEAD_BYTES if _reads_one_stream(tiling) else weights.nbytes(STRIP)
         self._distance = select(rows > height, weights.nbytes(columns), alone)
         self._end = weights.nbytes(remaining)
-        equal_share = ceil_div(rows.fn.index(_WHOLE), ceil_div(rows, height))
-        self._share = minimum(equal_share, _WHOLE * LINE_BYTES // tiling.lookahead_bytes)
+        fair_share = ceil_div(rows.fn.index(_WHOLE * height), rows)
+        self._share = minimum(fair_share, _WHOLE * LINE_BYTES // tiling.lookahead_bytes)
 
     def lookahead(self, row: Value, column: Value) -> Lookahead:
         """For the band that starts at `row`, and the strip that lies so many columns into the slice."""
@@ -107,7 +107,7 @@ def minds_idle_prefetches(recipe: Recipe) -> bool:
 def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: Weights) -> Prefetcher | None:
     """For a strip's tiles of that height. A low one waits for memory anyway, so it asks for every line, into L1."""
     tiling = recipe.tiling
-    if height == tiling.rows:
+    if height == tiling.rows and tiling.lookahead_bytes > LINE_BYTES:
         return Prefetcher(lookahead, weights, 1, tiling.lookahead_bytes, level=2)
     if tiling.streams == 1:  # where a tile reads several, the CPU's own prefetcher does better alone
         return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1) if _reads_one_stream(tiling) else None
