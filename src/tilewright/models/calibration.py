@@ -18,7 +18,7 @@ from tilewright import conversion
 from tilewright.conversion import Moments, calibrated
 from tilewright.dtypes import Array
 from tilewright.models.context import CHUNK, Request
-from tilewright.models.decoder import Decoder
+from tilewright.models.decoder import Decoder, read_network
 from tilewright.models.decoders.network import Network
 from tilewright.models.files import Files
 from tilewright.models.layers import Linear
@@ -71,8 +71,8 @@ def given_texts(decoder: Decoder, texts: Sequence[str]) -> list[list[int]]:
 def calibrate(files: Files, source: Weights, texts: list[list[int]], announce: Announce) -> Decoder:
     """`source` gives 8 bits."""
     weights = _ProbedWeights(**vars(source))
-    decoder = Decoder(files, weights)
-    network, room = decoder._runner.network, decoder.nbytes // _SHARE_OF_MEMORY
+    network = read_network(files, weights)
+    room = sum(part.nbytes for part in weights.parts.values()) // _SHARE_OF_MEMORY
     for probes in _groups(weights.probes, room):
         announce(f"calibrating: {weights.probes.index(probes[0])} of {len(weights.probes)} matrices")
         _measure(network, texts, probes)

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.forks import cached_property
 from tilewright.models.context import Context, Runner
 from tilewright.models.decoders import FAMILIES
+from tilewright.models.decoders.network import Network
 from tilewright.models.defaults import Defaults
 from tilewright.models.extra import needed
 from tilewright.models.files import Files
@@ -29,6 +30,12 @@ class PromptTooLongError(ValueError):
     """The server gives it a code of its own, on which clients shorten a conversation."""
 
 
+def read_network(files: Files, weights: Weights) -> Network:
+    config = files.config("config.json")
+    config.choice("is_causal", (True,), True)
+    return FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
+
+
 class Decoder(Model):
     """A language model that continues text. `tw.models.load` makes one, and many threads may use it at once."""
 
@@ -36,12 +43,9 @@ class Decoder(Model):
 
     def __init__(self, files: Files, weights: Weights) -> None:
         super().__init__(files, weights)
-        config = files.config("config.json")
         self._defaults = Defaults.read(files)
         self._template = ChatTemplate(files, self._found_tokenizer)
-        config.choice("is_causal", (True,), True)
-        network = FAMILIES[config.choice("model_type", FAMILIES)](config, weights)
-        self._runner = Runner(network)
+        self._runner = Runner(read_network(files, weights))
         self._scheduler = Scheduler(self._runner)
 
     @property

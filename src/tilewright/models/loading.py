@@ -76,9 +76,10 @@ def load_calibrated(source: Source, name: str, texts: Any, announce: Callable[[s
     if not isinstance(plain, Decoder):
         raise ValueError(f"{name} is an encoder, and only decoders are calibrated")
     ids = calibration.own_texts(plain, announce) if texts is True else calibration.given_texts(plain, texts)
-    del plain
     try:
         with _opened(source, name, 8, lambda tensor: None) as (files, weights):
+            weights.parts.update(plain._parts)
+            del plain  # so that each matrix is freed as it is replaced
             return calibration.calibrate(files, weights, ids, announce)
     finally:
         source.folder.check_unchanged()

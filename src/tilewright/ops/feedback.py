@@ -56,28 +56,33 @@ def with_feedback(weights: Array, factors: list[Array], format: Format, moments:
     if format.rotated:
         weights, sums = rotated_array(weights, -2), rotated_array(rotated_array(sums, -1), -2)
     order = np.argsort(-sums.diagonal(), kind="stable")  # the weakest come last, as nothing makes up for their errors
-    shares = _shares(sums[np.ix_(order, order)], moments.count)
+    sums = sums[np.ix_(order[::-1], order[::-1])]
+    _factorize(sums, moments.count)
     grids = _Grids(factors, format)
     errors = np.nan_to_num(weights[order].astype(np.float32), copy=False, posinf=0, neginf=0)  # until they are rounded
     codes = np.empty(weights.shape, np.int8)
     for first in range(0, len(order), _RUN):
         run = slice(first, first + _RUN)
-        targets = gemm(shares[run, :first], errors[:first], errors[run])
+        shares = np.ascontiguousarray(sums[::-1, ::-1][: run.stop, run].T)  # of earlier errors, for each channel
+        targets = gemm(shares[:, :first], errors[:first], errors[run])
         for k, target in enumerate(targets, first):
-            codes[order[k]], values = grids.nearest(order[k], target + shares[k, first:k] @ errors[first:k])
+            codes[order[k]], values = grids.nearest(order[k], target + shares[k - first, first:k] @ errors[first:k])
             errors[k] -= values
     return codes
 
 
-def _shares(sums: Array, count: int) -> Array:
-    """`U.T`: row k has the share of each earlier channel's error that channel k makes up for."""
+def _factorize(sums: Array, count: int) -> None:
+    """Cholesky's method, in place, since `sums` can outweigh a layer. Under the diagonal it leaves U, in reverse."""
     energy = float(sums.trace(dtype=np.float64)) / max(len(sums), 1)
     if not np.isfinite(energy):
         raise OverflowError("the rows that a matrix meets are too large for error feedback, or not finite")
-    damped = sums[::-1, ::-1] / np.float64(energy or 1)
-    damped[np.diag_indices_from(damped)] += _DAMPING * max(1, len(sums) / max(count, 1)) ** 2  # few rows prove less
-    upper = np.linalg.cholesky(damped)[::-1, ::-1]
-    return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
+    sums /= np.float64(energy or 1)
+    sums[np.diag_indices_from(sums)] += _DAMPING * max(1, len(sums) / max(count, 1)) ** 2  # few rows prove less
+    for first in range(0, len(sums), _RUN):
+        run = slice(first, first + _RUN)
+        rest = sums[first:, run] - gemm(sums[first:, :first], sums[run, :first].T)
+        sums[first:, run] = rest @ np.linalg.inv(np.linalg.cholesky(rest[:_RUN].astype(np.float64))).T
+    sums /= sums.diagonal().copy()
 
 
 class _Grids:
