@@ -1,12 +1,15 @@
 """Whole decoders through `tw.models`, against llama.cpp and CTranslate2. It downloads the models."""
 
+import copy
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import tilewright as tw
-from tilewright.bench import OURS, Call, Contender, Figure, Pace, Row, Settings, Table, Unit, contest
+from tilewright.bench import OURS, Call, Contender, Figure, Pace, Result, Row, Settings, Table, Unit, contest
+from tilewright.bench.contests import thread_limit
 from tilewright.bench.decoder_peers import CALIBRATED, KINDS, LLAMA_CPP, LlamaCppContext, ctranslate2_generator
 from tilewright.bench.decoder_quality import calibrated, quality_table
 from tilewright.bench.machine import reading_loops
@@ -27,7 +30,10 @@ _NOTES = [
     "Bandwidth is the speed of a loop that only reads, in one stream or in eight, as many bytes as a token does: the "
     "weights and the cache.",
 ]
-_GUESSING_NOTES = ["Both sides write the same tokens, after a prompt that a context holds already."]
+_GUESSING_NOTES = [
+    "Both sides write the same answer, by turns of a token, after a prompt that a context holds already.",
+    "Quoted is the share of its runs of three tokens that are in the request: a small model may not do as it is asked.",
+]
 _CODE = """def weighted_mean(values, weights):
     if len(values) != len(weights):
         raise ValueError("each value needs a weight")
@@ -130,23 +136,20 @@ class _Contests:
         return row
 
     def guessing(self, threads: int) -> Iterator[Row]:
-        for label, request in _requests().items():
+        decoders = {"guessing": copy.copy(self.decoder), "plain": self.decoder}
+        for kind, request in _requests().items():
+            self.settings.announce(label := f"{self.weights}, {kind}")
             messages = [{"role": "user", "content": request}]
-            chat = partial(self.decoder.chat, messages, max_tokens=self.lengths.guessed, context=self.decoder.context())
-            calls = {"guessing": partial(self._with_guesses, chat), "plain": chat}
-            guessed, plain = (call().ids for call in calls.values())
-            if guessed != plain:
-                raise RuntimeError(f"guessing changed the answer to {request!r}")
-            contenders = [Contender(name, partial(calls.__getitem__, name)) for name in calls]
-            label = f"{self.weights}, {label}"
-            yield contest(label, len(plain), contenders, self.settings, threads=threads, pace=self.pace)
-
-    def _with_guesses(self, call: Call) -> Any:
-        self.decoder._scheduler.guesses = True
-        try:
-            return call()
-        finally:
-            self.decoder._scheduler.guesses = False
+            starts = {
+                name: partial(decoder.stream, messages, max_tokens=self.lengths.guessed, context=decoder.context())
+                for name, decoder in decoders.items()
+            }
+            with thread_limit(threads):
+                for start in starts.values():
+                    list(start(max_tokens=3))  # which reads the prompt, and prepares the calls
+                answer, seconds = _by_turns(starts)
+            quoted = Figure(_share_quoted(answer, self.decoder.tokenize(request)), "{:.0%}")
+            yield Row(label, len(answer), {name: Result(seconds[name]) for name in starts}, figures={"quoted": quoted})
 
     def _prompt(self, prompt: list[int], threads: int) -> Row:
         contenders = self._contenders(partial(_read, prompt=prompt), 0, threads)
@@ -217,6 +220,25 @@ def _requests() -> dict[str, str]:
         "editing prose": f"Correct the spelling in this paragraph:\n\n{second.replace(' the ', ' teh ')}",
         "free prose": "Describe a morning in a fishing village.",
     }
+
+
+def _by_turns(starts: dict[str, Callable[[], Any]]) -> tuple[list[int], dict[str, float]]:
+    """The answer of some streams, and the time of each. The memory's speed drifts too fast for longer turns."""
+    streams, seconds = {name: start() for name, start in starts.items()}, dict.fromkeys(starts, 0.0)
+    while not all(stream.finish_reason for stream in streams.values()):
+        for name, stream in streams.items():
+            before = time.perf_counter()
+            next(stream, None)
+            seconds[name] += time.perf_counter() - before
+    answer, *others = (stream.ids for stream in streams.values())
+    if any(other != answer for other in others):
+        raise RuntimeError("guessing changed an answer")
+    return answer, seconds
+
+
+def _share_quoted(answer: list[int], request: list[int]) -> float:
+    written, given = (list(zip(ids, ids[1:], ids[2:], strict=False)) for ids in (answer, request))
+    return sum(run in given for run in written) / max(len(written), 1)
 
 
 def _read(context: Any, prompt: list[int]) -> None:
