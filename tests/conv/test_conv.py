@@ -13,6 +13,7 @@ LAYERS = {
     "first": ((20, 23, 3), (16, 3, 7, 7), [(2, 1, 3, 3)] * 2),
     "pointwise": ((5, 7, 100), (33, 100, 1, 1), [(1, 1, 0, 0)] * 2),
     "pointwise with stride and padding": ((5, 7, 70), (9, 70, 1, 1), [(2, 1, 1, 0), (3, 1, 0, 2)]),
+    "pointwise whose padding undoes its stride": ((3, 3, 8), (4, 8, 1, 1), [(2, 1, 1, 1)] * 2),
     "stride with dilation": ((12, 9, 5), (6, 5, 2, 3), [(2, 3, 0, 4), (3, 2, 2, 1)]),
     "larger than the image": ((2, 1, 20), (4, 20, 5, 4), [(1, 1, 2, 2), (1, 1, 3, 1)]),
     "groups": ((6, 6, 12), (9, 4, 3, 3), [(1, 1, 1, 1)] * 2),
@@ -120,6 +121,19 @@ def test_an_output_may_be_the_input_or_have_any_strides(monkeypatch):
     monkeypatch.setattr(strips, "_STRIP_BYTES", 2000)
     tw.program(lambda x: tw.nn.conv(x, filter, x[:, :1, :1], padding=1, activation="relu", residual=x[:, :1], out=x))(x)
     np.testing.assert_array_equal(x, want)
+
+
+@pytest.mark.parametrize("is_input", [True, False], ids=["the input", "the residual"])
+def test_no_strip_overwrites_what_a_later_one_reads(is_input, monkeypatch):
+    x, weight = floats(((8, 9, 64), (64, 64, 3, 3)))
+    filter, other = packed(x, weight, bits=8), x.copy()
+
+    def convolve(x, other, out):
+        return tw.nn.conv(x, filter, padding=1, residual=other[::-1], out=out)
+
+    want = convolve(x, other, None)
+    monkeypatch.setattr(strips, "_STRIP_BYTES", 2000)
+    np.testing.assert_array_equal(tw.program(convolve)(x, other, x if is_input else other), want)
 
 
 @pytest.mark.parametrize(("padding", "pair"), [("same", (1, 2)), ("same_lower", (2, 1)), ("valid", (0, 0))])

@@ -43,6 +43,12 @@ def channels_first(x):
     return (y + BIAS[:, None]) * x.mT
 
 
+def turned_twice(x):
+    """The two orders do not commute, and together they are not their own inverse."""
+    y = x.mT.transpose(1, 0, 2)
+    return np.concatenate([y + MATRIX[:2, :5], y], 1)
+
+
 CASES = {
     "a chain": (lambda x: np.maximum(x * 2 - BIAS, 0), ["multiply, subtract, maximum"]),
     "a value that one expression reads twice": (lambda x: (y := x + BIAS) * y, ["add, multiply"]),
@@ -52,11 +58,16 @@ CASES = {
     "a value that is broadcast": (lambda x: (column := x[..., 0, None]) * column + BIAS, ["multiply", "add"]),
     "a norm": (lambda x: tw.gemm(tw.nn.rms_norm(x), W, residual=x) * x, ["rms_norm, gemm, multiply"]),
     "a norm that is read twice": (lambda x: (y := tw.nn.rms_norm(x)) @ W * y, ["rms_norm", "matmul, multiply"]),
+    "a norm that two products read": (
+        lambda x: (y := tw.nn.rms_norm(x)) @ W + y @ W,
+        ["rms_norm", "matmul, matmul, add", "(the same)"],
+    ),
     "a dead node": (lambda x: (tw.nn.softmax(x), x + BIAS)[1], ["add"]),
     "an update": (updated, ["matmul, add, store, multiply, store"]),
     "an update under a view": (updated_under_a_view, ["matmul", "add, store"]),
     "a write in between": (overwritten_before_it_is_used, ["add", "multiply, store", "multiply"]),
     "a transpose": (channels_first, ["matmul, add, multiply"]),
+    "two transposes": (turned_twice, ["add, concatenate", "(the same)"]),
     "a concatenation": (lambda x: np.concatenate([x @ W, x + BIAS]), ["matmul, add, concatenate", "(the same)"]),
 }
 
@@ -65,6 +76,16 @@ CASES = {
 def test_what_is_fused(name):
     function, steps = CASES[name]
     assert launched_steps(function) == steps
+
+
+def test_a_write_broadcasts_its_value():
+    def function(x):
+        first, second = x + BIAS, x - BIAS
+        np.multiply(x[0], 2, out=first)
+        second[...] = x[0, :1] @ W
+        return first, second
+
+    np.testing.assert_array_equal(tw.program(function)(X), function(X))
 
 
 def test_a_norm_as_the_source_of_rows_changes_no_bit():
@@ -91,6 +112,8 @@ ENDS = {  # and how many products then have one row
     "an end that is written": (lambda y: np.add(y[:, 0], 1, out=y[:, 0]), 2),
     "both ends": (lambda y: y[:, 0] + y[:, -1], 0),
     "an end and the whole": (lambda y: y[:, :1] + y, 0),
+    "an end of the batch, after a new axis": (lambda y: y[None, -1], 0),
+    "an end of a product with plain weights": (lambda y: tw.matmul(y, MATRIX)[:, 0], 0),
     "a column": (lambda y: y[..., 0], 0),
     "an end of what mixes the rows": (lambda y: y.max(1, keepdims=True)[:, -1], 0),
 }

@@ -43,6 +43,28 @@ def test_codes_pass_through_an_integer_kernel(model, agree, layer, shape, axis, 
     assert len(operators) == (3 if (end, y_zero) == ("Relu", 100) else 1)
 
 
+@pytest.mark.parametrize(
+    ("change", "is_on_codes"), [({}, True), ({"bias_zero": 7}, True), ({"product": 0.5}, True), ({"axis": 0}, False)]
+)
+def test_codes_that_a_kernel_cannot_take_are_dequantized(model, agree, change, is_on_codes):
+    words = {"axis": 1, "bias_zero": 0, "product": 1} | change
+    text = f"""(uint8[n, 2] codes) => (y) {{ x = DequantizeLinear(codes, one)
+        w = DequantizeLinear<axis = {words["axis"]}>(weights, scales)
+        b = DequantizeLinear<axis = 0>(bias, bias_scales, bias_zeros)  y = Gemm(x, w, b) }}"""
+    scales = F([1, 0.25])
+    bias = {"bias_scales": scales * words["product"], "bias_zeros": np.int32([0, words["bias_zero"]])}
+    net = model(text, one=F(1), weights=np.int8([[1, 2], [3, 4]]), scales=scales, bias=np.int32([5, 6]), **bias)
+    assert ("QLinearMatMul" in agree(net, {"codes": np.uint8([[9, 200]])}, tolerance=0)) == is_on_codes
+
+
+@pytest.mark.parametrize(("scale", "zero", "steps"), [(0.5, 9, 1), (0.5, 8, 3), (2, 9, 3)])
+def test_codes_are_only_moved_if_they_keep_their_meaning(model, agree, scale, zero, steps):
+    text = """(uint8[n, m] x) => (y) {
+        a = DequantizeLinear(x, x_scale, x_zero)  b = Transpose(a)  y = QuantizeLinear(b, y_scale, y_zero) }"""
+    net = model(text, x_scale=F(0.5), x_zero=np.uint8(9), y_scale=F(scale), y_zero=np.uint8(zero))
+    assert len(agree(net, {"x": np.uint8([[0, 9, 255]])}, tolerance=0)) == steps
+
+
 def test_dynamic_quantizing_is_exact_on_every_instruction_set(model, agree, noise, vector_isa):
     text = """(float[n, 64] x) => (codes, scale, zero, y) {
         codes, scale, zero = DynamicQuantizeLinear(x)  y = MatMulInteger(codes, w, zero) }"""

@@ -38,6 +38,19 @@ def test_norms(model, agree, noise, change, operators):
     assert agree(net, {"x": noise(2, 5, 8)}) == operators
 
 
+def test_a_norm_with_no_weight_does_not_take_its_bias_for_one(model, agree, noise):
+    text = NORM.format(also="", first=-1, second=-1, difference="x, mean").replace(
+        "Mul(unit, weight)", "Identity(unit)"
+    )
+    assert agree(model(text, 13, power=F(2), eps=F(1e-5), bias=noise(8)), {"x": noise(2, 5, 8)}) == ["Norm", "Add"]
+
+
+@pytest.mark.parametrize(("of", "operators"), [("x", ["Activate"]), ("other", ["Sigmoid", "Mul"])])
+def test_silu(model, agree, noise, of, operators):
+    net = model(f"(float[n] x, float[n] other) => (y) {{ gate = Sigmoid({of})  y = Mul(x, gate) }}")
+    assert agree(net, {"x": noise(9), "other": noise(9)}) == operators
+
+
 @pytest.mark.parametrize(
     ("change", "is_gelu"),
     [({}, True), ({"also": ", e"}, True), ({"root": 1.414}, False), ({"half": 0.49}, False), ({"of": "a"}, False)],
@@ -48,10 +61,17 @@ def test_gelu(model, agree, noise, change, is_gelu):
     assert ("Activate" in agree(net, {"x": 3 * noise(99)})) == is_gelu
 
 
-@pytest.mark.parametrize(("cubic", "is_gelu"), [(0.044715, True), (0.05, False)])
-def test_gelu_with_tanh(model, agree, noise, cubic, is_gelu):
-    text = """(float[n] x) => (y) { cube = Pow(x, three)  small = Mul(cubic, cube)  sum = Add(x, small)
-        inner = Mul(slope, sum)  t = Tanh(inner)  gate = Add(one, t)  halved = Mul(half, x)  y = Mul(halved, gate) }"""
+@pytest.mark.parametrize(
+    ("steps", "cubic", "is_gelu"),
+    [
+        ("cube = Pow(x, three)  small = Mul(cubic, cube)", 0.044715, True),
+        ("cube = Pow(x, three)  small = Mul(cubic, cube)", 0.05, False),
+        ("scaled = Mul(cubic, x)  small = Pow(scaled, three)", 0.044715, False),
+    ],
+)
+def test_gelu_with_tanh(model, agree, noise, steps, cubic, is_gelu):
+    text = f"""(float[n] x) => (y) {{ {steps}  sum = Add(x, small)
+        inner = Mul(slope, sum)  t = Tanh(inner)  gate = Add(one, t)  halved = Mul(half, x)  y = Mul(halved, gate) }}"""
     net = model(text, three=F(3), cubic=F(cubic), slope=F((2 / np.pi) ** 0.5), one=F(1), half=F(0.5))
     assert (agree(net, {"x": 3 * noise(99)}) == ["Activate"]) == is_gelu
 
@@ -68,6 +88,15 @@ def test_attention(model, agree, noise, change, is_fused, hidden):
     assert (agree(net, feed, tolerance=1e-4) == ["Attention"]) == is_fused
 
 
+@pytest.mark.parametrize("where", ["Where(seen, product, filler)", "Where(seen, filler, product)"])
+@pytest.mark.parametrize(("filler", "is_fused"), [(np.finfo(F).min, True), (-2, False)])
+def test_only_a_filler_that_swamps_any_score_is_a_mask(model, agree, noise, where, filler, is_fused):
+    text = f"""(float[n, 2, t, 8] q, float[n, 2, 8, s] k, float[n, 2, s, 8] v, bool[t, s] seen) => (y) {{
+        product = MatMul(q, k)  scores = {where}  p = Softmax(scores)  y = MatMul(p, v) }}"""
+    feed = {"q": noise(1, 2, 2, 8), "k": noise(1, 2, 8, 3), "v": noise(1, 2, 3, 8), "seen": np.tri(2, 3, dtype=bool)}
+    assert ("Attention" in agree(model(text, filler=F(filler)), feed)) == is_fused
+
+
 def test_a_row_that_is_all_masked(model, agree, noise):
     net = model(ATTENTION.format(also="", quotient="product, c", axis=-1), c=F(3))
     feed = {"q": noise(1, 2, 1, 8), "k": noise(1, 2, 8, 7), "v": noise(1, 2, 7, 8)}
@@ -81,17 +110,19 @@ def test_pytorchs_guard_for_a_row_that_is_all_masked(model, agree, noise, key_he
         product = MatMul(q, k)  scores = Add(product, mask)  p = Softmax(scores)
         lost = IsNaN(p)  kept = Where(lost, zero, p)  y = MatMul(kept, v) }"""
     feed = {"q": noise(1, 2, 2, 8), "k": noise(1, key_heads, 8, 3), "v": noise(1, key_heads, 3, 8)}
-    assert agree(model(text, zero=F(0)), feed | {"mask": F([[-np.inf] * 3, [0] * 3])}) == ["Attention"]
+    feed["mask"] = F([[-np.inf] * 3, [0] * 3])
+    assert agree(model(text, zero=F(0)), feed) == ["Attention"]
+    assert "Attention" not in agree(model(text, zero=F(1)), feed)
 
 
 @pytest.mark.parametrize(("layer", "shape"), [("Conv", (6, 2, 3, 3)), ("ConvTranspose", (4, 6, 3, 3))])
 @pytest.mark.parametrize(("also", "shift", "steps"), [("", (6, 1, 1), 1), (", sums", (6, 1, 1), 3), ("", (6,), 2)])
 def test_a_convolution_takes_in_its_batch_norm(model, agree, noise, layer, shape, also, shift, steps):
     text = f"""(float[n, 4, h, w] x) => (y{also}) {{
-        sums = {layer}<group = {4 // shape[1] or 1}, pads = [1, 1, 1, 1]>(x, filter)
-        normed = BatchNormalization(sums, a, b, mean, variance)  y = Add(normed, shift) }}"""
+        sums = {layer}<group = {4 // shape[1] or 1}, pads = [1, 1, 1, 1]>(x, filter, bias)
+        normed = BatchNormalization<epsilon = 0.1>(sums, a, b, mean, variance)  y = Add(normed, shift) }}"""
     statistics = {name: abs(noise(6)) + 0.1 for name in ("a", "b", "mean", "variance")}
-    net = model(text, filter=noise(*shape), shift=noise(*shift), **statistics)
+    net = model(text, filter=noise(*shape), bias=noise(6), shift=noise(*shift), **statistics)
     assert len(agree(net, {"x": noise(2, 4, 5, 6)}, tolerance=1e-4)) == steps
 
 
@@ -123,6 +154,29 @@ def test_small_float16_weights_take_in_no_scale(model):
     text = "(float16[1, 1, n] x) => (y) { sums = Conv(x, w)  y = Mul(sums, scale) }"
     session = tw.onnx.InferenceSession(model(text, w=np.float16([[[1e-3]]]), scale=np.float16(1e-4)))
     np.testing.assert_allclose(session.run(None, {"x": [[[60000]]]})[0], 6e-3, rtol=2e-3)
+
+
+def test_weights_take_in_no_scale_that_overflows_them(model, agree):
+    text = "(float[1, 1, n] x) => (y) { sums = Conv(x, w)  y = Mul(sums, scale) }"
+    agree(model(text, w=F([[[1e30]]]), scale=F(1e10)), {"x": F([[[0, 1e-20]]])})
+
+
+def test_constants_with_the_same_bytes_may_differ(model, agree, noise):
+    text = "(float[2, 2] x) => (a, b) { a = Add(x, row)  b = Add(x, column) }"
+    agree(model(text, row=F([[1, 2]]), column=F([[1], [2]])), {"x": noise(2, 2)})
+
+
+def test_a_convolution_and_a_transposed_one_share_their_weights(model, agree, noise):
+    text = "(float[n, 4, h, w] x) => (y) { code = Conv(x, filter)  y = ConvTranspose(code, filter) }"
+    agree(model(text, filter=noise(6, 4, 3, 3)), {"x": noise(2, 4, 5, 6)}, tolerance=1e-4)
+
+
+def test_layers_share_a_product_only_if_all_or_none_have_a_bias(model, agree, noise):
+    """Whisper's keys have none."""
+    text = """(float[n, 8] x) => (keys, queries, values) { k = Gemm(x, w)  q = Gemm(x, u, a)  v = Gemm(x, w, b)
+        keys = Reshape(k, heads)  queries = Reshape(q, heads)  values = Reshape(v, heads) }"""
+    net = model(text, w=noise(8, 6), u=noise(8, 6), a=noise(6), b=noise(6), heads=[0, 2, 3])
+    assert agree(net, {"x": noise(5, 8)}).count("Linear") == 2
 
 
 def test_a_residual_block_is_one_launch_for_each_convolution(model, noise):

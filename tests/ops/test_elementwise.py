@@ -17,7 +17,7 @@ from tilewright.ops.products import matmul_term
 from tilewright.ops.terms import astype
 from tilewright.testing import lowerings
 from tilewright.testing.case import Case
-from tilewright.testing.operations.elementwise import with_special_values
+from tilewright.testing.operations.elementwise import special_values, with_special_values
 
 RNG = np.random.default_rng(0)
 
@@ -65,6 +65,14 @@ def test_exact_operations_have_numpys_types_and_bits(name, types):
     arrays = [values(dtype, 999) for dtype in types.split()]
     with np.errstate(all="ignore"):
         assert_same(lowerings.apply(name, *arrays), getattr(np, name)(*arrays))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("minimum", "float32"), ("maximum", "float32"), ("power", "float32"), ("floor_divide", "int32")]
+)
+def test_every_pair_of_special_values(name, dtype):
+    x = special_values(BY_NAME[dtype])
+    assert_same(lowerings.apply(name, x[:, None], x), reference.apply(name, x[:, None], x))
 
 
 @pytest.mark.parametrize(

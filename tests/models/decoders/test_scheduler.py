@@ -182,6 +182,18 @@ def test_an_answer_that_repeats_takes_few_steps(reciting, runs):
     assert len(runs) < 35
 
 
+def test_an_answer_may_end_among_guesses_that_are_right(reciting, runs):
+    decoder = reciting(*COUNTING).load()
+    prompt = decoder.generate("Go", max_tokens=20).ids
+    runs.clear()
+    answer = decoder.generate(prompt, stop=" three")
+    assert (answer, len(answer.ids), len(runs)) == (" one two", 3, 2)
+
+
+def test_a_guess_is_no_longer_than_is_asked():
+    assert Guesser([1, 2, 3, 4] * 5).guess(2) == [1, 2]
+
+
 @pytest.mark.parametrize("options", [{}, SAMPLING, {"temperature": 2, "seed": 1}], ids=str)
 @pytest.mark.parametrize("bits", [8, 32])
 def test_guessing_changes_no_bit(random_model, monkeypatch, options, bits):

@@ -14,7 +14,7 @@ from tilewright.kernels.expressions import Expression, Node
 from tilewright.testing.case import Case, around, placed, random_values
 from tilewright.testing.entry import KernelInfo, entry
 
-_SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, 1e-40, 1e-310, 0.5, -1.5, 1, -1, 2, 3, -3, 3e6, -1e30, 1e300]
+_SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, 1e-40, 1e-310, 0.5, -1.5, 1, -1, 2, 3, -3, 3e6, -3e38, 1.7e308]
 
 # Each step takes the result so far, and the second array if it has two operands.
 _CHAINS = {
@@ -60,13 +60,16 @@ def _cases(expression: Expression, kernel: KernelInfo, rng: np.random.Generator)
         yield Case(f"shapes {x.shape} and {y.shape}", got, want)
 
 
-@np.errstate(over="ignore")
 def with_special_values(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    """A quarter of them are zeros, small whole numbers, limits and the like."""
+    """A quarter of them are special."""
     x = np.array(random_values(rng, shape, dtype))
+    return np.where(rng.random(shape) < 0.25, rng.choice(special_values(dtype), shape), x)
+
+
+@np.errstate(over="ignore")
+def special_values(dtype: DType) -> Array:
+    """Zeros, small whole numbers, limits and the like."""
     if dtype.is_float:
-        special = np.array([*_SPECIAL_FLOATS, -0.0]).astype(x.dtype)
-    else:
-        limits = np.array([np.iinfo(x.dtype).min, np.iinfo(x.dtype).max], x.dtype)
-        special = np.concatenate([limits, np.array([0, 1, -1, 2, -3, 7, dtype.bits]).astype(x.dtype)])
-    return np.where(rng.random(shape) < 0.25, rng.choice(special, shape), x)
+        return np.array([*_SPECIAL_FLOATS, -0.0]).astype(dtype.numpy)
+    limits = np.array([np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max], dtype.numpy)
+    return np.concatenate([limits, np.array([0, 1, -1, 2, -3, 7, dtype.bits]).astype(dtype.numpy)])
