@@ -136,7 +136,7 @@ def _as_initial(initial: Any, x: Any) -> Any:
         return given.astype(dtype)
 
 
-def _fits(numbers: Any, limits: np.iinfo[Any]) -> bool:
+def _fits(numbers: Any, limits: "np.iinfo[Any]") -> bool:
     """Python compares the extremes, since NumPy would round a 64-bit limit to a float first."""
     if numbers.dtype.kind not in "biu":
         numbers = numbers.astype(np.result_type(numbers, np.float64))
