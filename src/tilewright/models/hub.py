@@ -106,7 +106,8 @@ class Repository(Folder):
             wanted = f"{name}/{marks[0]} is neither a file" if len(marks) == 1 else f"{name} is neither a folder"
             has_other_files = len(marks) > 1 and not isinstance(error, self._errors.RepositoryNotFoundError)
             advice = f"; {ONNX_ADVICE}" * has_other_files
-            return FileNotFoundError(f"{wanted} nor a model that you can see on Hugging Face{advice}")
+            at = f" at revision {self._revision!r}" if self._revision else ""  # a mirror's 404 may be about that
+            return FileNotFoundError(f"{wanted} nor a model that you can see on Hugging Face{at}{advice}")
         return OSError(f"{name} is not a folder or in the cache, and Hugging Face did not give it: {_cause(error)}")
 
 

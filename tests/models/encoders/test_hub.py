@@ -114,6 +114,9 @@ def test_a_name_loads_and_then_needs_no_network(hub, tiny_bert, tmp_path, is_mir
 def test_a_wrong_revision_and_no_network(hub):
     with pytest.raises(FileNotFoundError, match="us/tiny has no revision 'v2' on Hugging Face"):
         moon(revision="v2")
+    hub.is_mirror = True
+    with pytest.raises(FileNotFoundError, match="at revision 'v2'"):
+        moon(revision="v2")
     hub.state = "down"
     with pytest.raises(OSError, match="us/tiny is not a folder or in the cache, and Hugging Face did not give it"):
         moon()
