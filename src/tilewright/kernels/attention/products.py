@@ -111,14 +111,14 @@ def _fetch_stream(isa: Isa, start: Pointer, offset: Value, size: int) -> None:
     """Ask for the next `size` bytes of a page's keys or values, after `offset` have been asked for.
 
     For a CPU that does better with several streams, each 16 KiB is taken from its four quarters by rotation, 128
-    bytes at a time. That rotates seven bits of the offset.
+    bytes at a time. That rotates seven bits of the offset. One that likes a single stream likes it in L1.
     """
     for pair in range(0, size, 128):
         place = offset + pair
         if isa.integers.streams > 1:
             place = (place & ~0x3F80) | (place & 0x0180) << 5 | (place & 0x3E00) >> 2
         for line in range(0, min(size - pair, 128), 64):
-            start.skip(place + line).prefetch(level=2)
+            start.skip(place + line).prefetch(level=2 if isa.integers.streams > 1 else 1)
 
 
 def multiply_mended(isa: Isa, product: Product, mend: Callable[[Value, Value, Value, Value], Value]) -> None:
