@@ -80,4 +80,5 @@ def test_the_fuzzer_finds_a_planted_fault(repeats, more_bytes, patience, complai
 
 def test_a_slice_of_the_soak():
     pytest.importorskip("tokenizers")
+    pytest.importorskip("onnx")
     assert calls_checked("soak.py", "--seconds", "3", "--callers", "3", "--idle", "0") > 0

@@ -1,4 +1,4 @@
-"""Single operations, one encoder and one decoder on many threads, with forks, Ctrl-C and new thread counts. For Linux.
+"""Operations, programs and models on many threads, with forks, Ctrl-C and new thread counts. For Linux.
 
     python tools/soak.py --seconds 600
 
@@ -23,6 +23,7 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+import damage_onnx
 import numpy as np
 import tiny_models
 
@@ -62,6 +63,34 @@ def operation_jobs(rng: np.random.Generator) -> list[Job]:
         return [(f"{name} {m}x{n}x{k}", call, want) for name, call, want in jobs]
 
     return [job for shape in [(3, 20, 17), (1, 900, 700), (37, 300, 555), (300, 200, 400)] for job in of_shape(*shape)]
+
+
+def image_jobs(rng: np.random.Generator) -> list[Job]:
+    """Convolutions alone, in a program and in ONNX sessions. Each must give what it gave on one thread."""
+    dense = tw.nn.pack_filter(rng.standard_normal((48, 16, 3, 3), np.float32), bits=8)
+    by_channel = tw.nn.pack_filter(rng.standard_normal((48, 1, 3, 3), np.float32), groups=48)
+    codes = rng.integers(256, size=(20, 16, 3, 3), dtype=np.uint8)
+
+    def network(x: np.ndarray) -> np.ndarray:
+        y = tw.nn.conv(x, dense, padding=1, activation="relu")
+        return tw.nn.max_pool(tw.nn.conv(y, by_channel, padding=1) + y, 2)
+
+    functions = {
+        "convolutions": network,
+        "integer convolution": lambda x: tw.nn.integer_conv((x > 0).view(np.uint8), codes, filter_zero=7),
+        "program": tw.program(network),
+        "new program": lambda x: tw.program(network)(x),
+    }
+    images = [rng.standard_normal((1, size, size + 1, 16), np.float32) for size in (4, 60)]
+    calls = {f"{name} of {x.shape}": partial(function, x) for name, function in functions.items() for x in images}
+    for model in damage_onnx.good_models():
+        if operators := {"Conv", "NonZero", "Loop"} & {node.op_type for node in model.graph.node}:
+            session = tw.onnx.InferenceSession(model)
+            for batch in (1, 200):
+                feed = {"x": rng.standard_normal((batch, 4, 5, 6), np.float32)}
+                calls[f"session {len(calls)}, of {operators}"] = partial(session.run, None, feed)
+    tw.set_num_threads(1)
+    return [(name, call, call()) for name, call in calls.items()]
 
 
 def model_jobs(rng: np.random.Generator) -> list[Job]:
@@ -185,7 +214,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # that is the point
     rng, random = np.random.default_rng(args.seed), Random(args.seed)
     operations, models = operation_jobs(rng), model_jobs(rng)
-    jobs = operations + models * (len(operations) // len(models))
+    jobs = operations + image_jobs(rng) + models * (len(operations) // len(models))
     stop, sizes = threading.Event(), []
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for job in jobs:

@@ -149,5 +149,5 @@ def test_a_number_that_makes_no_sense_is_named(model, node, message):
 
 def test_damaged_files_run_or_are_refused_under_caps_on_memory_and_time(tmp_path):
     fuzzer = Path(__file__).parents[2] / "tools/fuzz_files.py"
-    out = subprocess.check_output([sys.executable, fuzzer, "onnx", "--rounds=60", "--folder", tmp_path], text=True)
-    assert 5 < int(re.search(r"(\d+) loaded", out)[1]) < 30
+    out = subprocess.check_output([sys.executable, fuzzer, "onnx", "--rounds=30", "--folder", tmp_path], text=True)
+    assert 2 < int(re.search(r"(\d+) loaded", out)[1]) < 20

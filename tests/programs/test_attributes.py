@@ -186,13 +186,14 @@ def test_the_collector_does_not_free_a_prepared_call_while_its_guards_run(python
             factor: float
 
         program, ones = tw.program(lambda model, x: x * model.settings.factor), np.ones(3, np.float32)
+        dicts = []
         gc.disable()
         for allocations in range(-3, 12):
             kept, dying = Model(), Model()
             kept.settings, dying.settings, dying.itself = Settings(2.0), Settings(3.0), dying
             program(dying, ones), program(kept, ones)
             kept.settings = Settings(2.0)  # whose `__dict__` the guards will make
-            dicts = [{} for _ in range(100)]  # so that Python has none to spare
+            dicts += [{} for _ in range(100)]  # so that Python has none to spare
             del dying
             gc.set_threshold(gc.get_count()[0] + allocations)
             gc.enable()

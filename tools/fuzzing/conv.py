@@ -26,6 +26,7 @@ def convolutions(dice: Dice, judge: Judge) -> Callable[[], None]:
     def draw() -> None:
         layer, (groups, inputs, outputs) = next(layers)
         x = dice.values((*layer.pixels, groups * inputs), x_type, special=bool(bits))
+        x = dice.pick(x, np.maximum(x, x_type.type(0)))  # whose codes lie near the least
         weight = dice.values((groups * outputs, inputs, *layer.window), FLOAT32, special=False)
         conv, convolve, options = tw.nn.conv, reference.quantized_conv if bits else reference.float_conv, layer.options
         if transposed:

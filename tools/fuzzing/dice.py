@@ -61,6 +61,9 @@ class Dice:
         if special and x.size and dtype.kind not in "iu" and self.chance(0.25):
             x.flat[self.rng.integers(x.size, size=2)] = self.rng.choice(_SPECIAL, 2)
             x *= dtype.type(self.pick(1, 1, 1e-37, 1e30))
+        if dtype.itemsize == 1 and self.chance(0.3):  # as a ReLU's codes are: half are the least, and few are large
+            tail = np.clip(self.rng.standard_normal(shape) * self.pick(10, 40), 0, 255)
+            x[...] = (np.iinfo(dtype).min + tail.astype(int)).astype(dtype)
         return x
 
     def place(self, x: np.ndarray) -> np.ndarray:
