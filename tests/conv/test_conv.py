@@ -153,6 +153,30 @@ def test_gathering_a_window_spoils_no_other(vector_isa):
         np.testing.assert_array_equal(tw.nn.conv(some, weights, padding=1), want)
 
 
+@pytest.mark.parametrize("extents", [(14, 18), (16, 16)])
+def test_a_full_block_of_windows_is_read_in_place(vector_isa, extents):
+    """Their addresses are noted a vector at a time, so the last ones pass the block's end."""
+    tw.set_num_threads(1)
+    rng = np.random.default_rng(0)
+    x, weight = (rng.integers(1, 9, shape).astype(np.float32) for shape in ((1, *extents, 4), (8, 4, 3, 3)))
+    np.testing.assert_array_equal(tw.nn.conv(x, weight, padding=1), reference.float_conv(x, weight, [(1, 1, 1, 1)] * 2))
+
+
+def test_a_pointwise_filter_meets_padding_after_a_signal():
+    x = np.ones((1, 9, 2), np.float32)
+    assert tw.nn.conv(x[:, :3], x[:, :2, :1], padding=(0, 2)).ravel().tolist() == [2, 2, 2, 0, 0]
+
+
+@pytest.mark.parametrize("bound", [1, 3e38])
+def test_eight_bits_span_an_image_that_reaches_equally_far_each_way(bound):
+    """Its zero point and its greatest value both round up, and its range may be more than a float holds."""
+    x, weight = floats(LAYERS["first"])
+    x, weight = x.clip(-0.5, 0.5) * 2 * np.float32(bound), weight / 1000
+    want = reference.quantized_conv(x, weight, LAYERS["first"][2])
+    assert np.isfinite(want).all()
+    np.testing.assert_array_equal(tw.nn.conv(x, packed(x, weight, bits=8), **options(LAYERS["first"][2])), want)
+
+
 def test_an_empty_batch_of_integers_meets_a_pointwise_filter():
     x, weight = np.zeros((0, 5, 7, 3), np.uint8), np.ones((4, 3, 1, 1), np.int8)
     assert tw.nn.integer_conv(x, weight, x_zero=3).shape == (0, 5, 7, 4)

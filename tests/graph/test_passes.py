@@ -82,7 +82,7 @@ def test_a_write_broadcasts_its_value():
     def function(x):
         first, second = x + BIAS, x - BIAS
         np.multiply(x[0], 2, out=first)
-        second[...] = x[0, :1] @ W
+        second[...] = tw.matmul(x[0], MATRIX[:, :1])
         return first, second
 
     np.testing.assert_array_equal(tw.program(function)(X), function(X))

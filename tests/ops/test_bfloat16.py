@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import tilewright as tw
 from tilewright.calls.control import forcing
@@ -35,7 +36,7 @@ def product(a, b):
 
 
 def test_subnormal_rows_are_kept(isa):
-    tiny, large = np.full((7, 32), 1e-39, "bfloat16"), np.full((32, 70), 1e38, "bfloat16")
+    tiny, large = np.full((7, 32), 1e-39, bfloat16), np.full((32, 70), 1e38, bfloat16)
     for a, b in ((tiny, large), (tiny[:1], large), (large.T, tiny.T)):
         for right in (b, tw.pack(b)):
             np.testing.assert_allclose(product(a, right), 3.2, rtol=0.02)
@@ -48,7 +49,7 @@ def test_bits_are_the_instructions_whatever_else_is_in_the_batch(depth, k):
     a[40] *= 2.0**-128  # subnormal inputs
     a[41] *= 2.0**-100  # and, with these columns, subnormal sums
     b[:, 100:110] *= 2.0**-26
-    a, b = a.astype("bfloat16"), b.astype("bfloat16")
+    a, b = a.astype(bfloat16), b.astype(bfloat16)
     want, packed = in_order(a, b, depth), tw.pack(b)
     assert want[40].any() and (abs(want[41, 100:110]) < 2.0**-126).any()
     for rows in (slice(None), slice(40), slice(1), slice(40, 41), slice(41, 43)):
@@ -60,7 +61,7 @@ def test_bits_are_the_instructions_whatever_else_is_in_the_batch(depth, k):
 
 @pytest.mark.parametrize("exponent", range(-116, -109))
 def test_the_least_sum_that_the_instruction_is_given_survives(depth, exponent):
-    """(1 + 2 ** -7) ** 2 - (1 + 2 ** -6) is the last bit of a product."""
-    a = np.tile(np.array([1 + 2**-7, -1]) * 2.0**-60, (8, 1)).astype("bfloat16")
-    b = np.tile(np.array([[1 + 2**-7], [1 + 2**-6]]) * 2.0 ** (exponent + 60), 16).astype("bfloat16")
+    """130 ** 2 - 129 * 131 is the last bit of a product. No factor is a power of two, which would count as less."""
+    a = np.tile(np.array([130, -129]) * 2.0**-67, (8, 1)).astype(bfloat16)
+    b = np.tile(np.array([[130], [131]]) * 2.0 ** (exponent + 53), 16).astype(bfloat16)
     np.testing.assert_array_equal(product(a, tw.pack(b)), np.float32(2.0 ** (exponent - 14)))

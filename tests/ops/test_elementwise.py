@@ -188,6 +188,14 @@ def test_the_output_may_overlap_an_operand():
         assert_same(subtract(x, y, out), want)
 
 
+def test_a_task_may_meet_a_few_copies_of_a_broadcast_row_and_then_more():
+    tw.set_num_threads(3)
+    matrices = RNG.standard_normal((20, 23, 100), np.float32)[:, :22]  # each is two patches, and two more rows
+    for count in range(15, 21):  # which moves the cuts between tasks
+        x = np.broadcast_to(matrices[:count], (2, count, 22, 100))
+        assert_same(lowerings.apply("subtract", x, x[0, 0, 0]), x - x[0, 0, 0])
+
+
 def test_a_result_lies_in_memory_like_its_operand():
     x = RNG.standard_normal((2, 5, 6, 3), np.float32).transpose(0, 3, 1, 2)
     got = lowerings.apply("subtract", x, x[0, :, :1, :1])

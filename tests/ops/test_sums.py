@@ -53,6 +53,11 @@ def test_a_line_has_the_same_bits_in_any_layout_batch_and_number_of_threads(leng
     assert_same(reduce("sum", np.asfortranarray(x)), reduce("sum", x))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_negative_zeros_keep_their_sign_whichever_way_they_lie(axis):
+    assert np.signbit(reduce("sum", np.full((70, 70), -0.0, np.float32), axis)).all()
+
+
 def test_long_sums_of_one_sign_stay_accurate():
     x = np.broadcast_to(np.float32(0.1), 2048 * 2048 + 1)  # whose segments' totals are cut up again
     assert reduce("sum", x) == pytest.approx(0.1 * len(x), rel=1.5e-6)
