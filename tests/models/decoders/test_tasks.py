@@ -67,6 +67,7 @@ def test_each_large_launch_has_a_task_for_every_thread(folder, bits):
         large = [launch for launch in launches if launch[1] >= LARGE]
         assert len(large) >= 2
         for kernel, _, tasks, threads in large:
-            # A panel is never cut, and the narrowest matrices have 576 columns.
-            panels = 576 // kernel.recipe.layout.columns if tokens == 1 and hasattr(kernel, "recipe") else THREADS
-            assert min(tasks, threads) >= min(THREADS, panels), (tokens, kernel.label)
+            # Neither a band nor a panel is ever cut, and the narrowest matrices have 576 columns.
+            is_one_band = hasattr(kernel, "recipe") and tokens <= kernel.recipe.band_rows
+            most = 576 // kernel.recipe.layout.columns if is_one_band else THREADS
+            assert min(tasks, threads) >= min(THREADS, most), (tokens, kernel.label)

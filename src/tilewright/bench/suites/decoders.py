@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -222,7 +222,7 @@ def _requests() -> dict[str, str]:
     }
 
 
-def _by_turns(starts: dict[str, Callable[[], Any]]) -> tuple[list[int], dict[str, float]]:
+def _by_turns(starts: Mapping[str, Callable[[], Any]]) -> tuple[list[int], dict[str, float]]:
     """The answer of some streams, and the time of each. The memory's speed drifts too fast for longer turns."""
     streams, seconds = {name: start() for name, start in starts.items()}, dict.fromkeys(starts, 0.0)
     while not all(stream.finish_reason for stream in streams.values()):
