@@ -293,7 +293,19 @@ def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         x, y = x.repeat(condition.lanes), y.repeat(condition.lanes)
     if condition.lanes not in (1, x.lanes):
         raise TypeError(f"{condition} cannot select among {x}")
-    return x._like(x.fn._builder.select(condition._llvm, x._llvm, y._llvm))
+    return x._like(x.fn._builder.select(condition._llvm, _fenced(x)._llvm, _fenced(y)._llvm))
+
+
+def _fenced(x: Value) -> Value:
+    """Keeps `a & mask | b` apart from a choice. Up to LLVM 22, their one masked `vpternlog` may have a wrong table."""
+    source = x._llvm
+    while getattr(source, "opname", None) == "bitcast":
+        source = source.operands[0]
+    merges = getattr(source, "opname", None) == "or" and any(getattr(y, "opname", "") == "and" for y in source.operands)
+    if not merges or x.lanes == 1 or x.dtype.bits < 32:
+        return x
+    real = x.view(f32 if x.dtype.bits == 32 else f64)
+    return x.fn.intrinsic(f"llvm.arithmetic.fence.{real.suffix}", real, real).view(x.dtype)
 
 
 def minimum(x: Operand, y: Operand) -> Value:
