@@ -1,5 +1,7 @@
 """The suite of ONNX models, on a tiny one. OpenVINO runs only where it is installed."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -30,3 +32,5 @@ def test_each_contender_has_a_time_and_an_error(tmp_path, monkeypatch, capsys):
         assert "calibrated" not in table.rows[0].best_peer
         print_results(table)
     assert f"over {suite.ONNX_RUNTIME}" in capsys.readouterr().out
+    with pytest.raises(KeyboardInterrupt):  # and no crash, for want of a stack
+        signal.raise_signal(signal.SIGINT)

@@ -14,7 +14,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.bench.conv_layers import Work
-from tilewright.bench.onnx_peers import onnxruntime_session, openvino_request
+from tilewright.bench.onnx_peers import onnxruntime_session, openvino_core, openvino_request
 from tilewright.bench.peers import NCNN_INT8_TAG, ncnn_net
 from tilewright.bench.timing import Call
 from tilewright.calls.arrays import aligned_empty
@@ -90,7 +90,7 @@ def openvino_conv(work: Work, calibrated: bool, threads: int) -> Run:
         # With no layer before it, this one would fall back to floats.
         work = work.without_stride()
     x = _aligned(work.x_codes if calibrated else work.x)
-    request = openvino_request(openvino.Core().read_model(_onnx_model(work, calibrated)), threads, PERF_COUNT=True)
+    request = openvino_request(openvino_core().read_model(_onnx_model(work, calibrated)), threads, PERF_COUNT=True)
     request.set_input_tensor(openvino.Tensor(x, shared_memory=True))
     seconds: list[float] = []
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -70,10 +71,16 @@ def openvino(path: Path, threads: int, precision: str = "f32") -> Peer:
     return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
-def openvino_request(model: Any, threads: int, precision: str = "f32", **more: Any) -> Any:
-    """`precision` is that of all that is not int8."""
+@cache
+def openvino_core() -> Any:
+    """Each core swaps the thread's signal stack. Several may leave a freed one, on which a signal then crashes."""
     from openvino import Core
 
+    return Core()
+
+
+def openvino_request(model: Any, threads: int, precision: str = "f32", **more: Any) -> Any:
+    """`precision` is that of all that is not int8."""
     if precision == "bf16" and "avx512bf16" not in host.features():
         raise RuntimeError("this CPU has no instructions for bfloat16")
     settings = {
@@ -83,7 +90,7 @@ def openvino_request(model: Any, threads: int, precision: str = "f32", **more: A
         "ENABLE_CPU_PINNING": False,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128",  # the default, 32, is slower
     }
-    return Core().compile_model(model, "CPU", settings | more).create_infer_request()
+    return openvino_core().compile_model(model, "CPU", settings | more).create_infer_request()
 
 
 def dynamic_openvino(name: str, path: Path, threads: int) -> Peer:
@@ -113,11 +120,11 @@ def calibrated_by_nncf(name: str, path: Path, samples: Callable[[], Sequence[Fee
 
 def _by_nncf(name: str, path: Path, file: str, quantize: Callable[[Any, Any], Any]) -> Path:
     def convert(out: Path) -> None:
-        from openvino import Core, save_model
+        from openvino import save_model
 
         with redirect_stdout(sys.stderr):  # NNCF reports its progress there
             import nncf
 
-            save_model(quantize(nncf, Core().read_model(path)), out, compress_to_fp16=False)
+            save_model(quantize(nncf, openvino_core().read_model(path)), out, compress_to_fp16=False)
 
     return converted(name, file, convert)
