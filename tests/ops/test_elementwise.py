@@ -189,11 +189,12 @@ def test_the_output_may_overlap_an_operand():
 
 
 def test_a_task_may_meet_a_few_copies_of_a_broadcast_row_and_then_more():
-    tw.set_num_threads(3)
-    matrices = RNG.standard_normal((20, 23, 100), np.float32)[:, :22]  # each is two patches, and two more rows
-    for count in range(15, 21):  # which moves the cuts between tasks
-        x = np.broadcast_to(matrices[:count], (2, count, 22, 100))
-        assert_same(lowerings.apply("subtract", x, x[0, 0, 0]), x - x[0, 0, 0])
+    """Rows differ by call and by batch, since a thread's patch still holds the one that it met last."""
+    tw.set_num_threads(2)
+    matrices = RNG.standard_normal((31, 23, 100), np.float32)[:, :22]  # each is two patches, and two more rows
+    for count in range(20, 31):  # which moves the cuts between tasks
+        x, rows = np.broadcast_to(matrices[:count], (3, count, 22, 100)), matrices[count, :3, None, None]
+        assert_same(lowerings.apply("subtract", x, rows), x - rows)
 
 
 def test_a_result_lies_in_memory_like_its_operand():
