@@ -137,6 +137,7 @@ class _Contests:
 
     def guessing(self, threads: int) -> Iterator[Row]:
         decoders = {"guessing": copy.copy(self.decoder), "plain": self.decoder}
+        decoders["guessing"].context().feed(self.ids[:2], all_logits=True)  # which prepares the call that a guess takes
         for kind, request in _requests().items():
             self.settings.announce(label := f"{self.weights}, {kind}")
             messages = [{"role": "user", "content": request}]
@@ -146,7 +147,7 @@ class _Contests:
             }
             with thread_limit(threads):
                 for start in starts.values():
-                    list(start(max_tokens=3))  # which reads the prompt, and prepares the calls
+                    list(start(max_tokens=3))  # which reads the prompt, and prepares the other calls
                 answer, seconds = _by_turns(starts)
             quoted = Figure(_share_quoted(answer, self.decoder.tokenize(request)), "{:.0%}")
             yield Row(label, len(answer), {name: Result(seconds[name]) for name in starts}, figures={"quoted": quoted})
