@@ -177,6 +177,11 @@ def test_an_estimated_power_has_the_bits_of_the_exact_one():
         assert_same(lowerings.apply("power", x, y), reference.apply("power", x, y))
 
 
+def test_tanh_changes_its_formula_where_the_reference_does():
+    x = np.nextafter(np.float32(0.3), np.float32([0, 0.3, 1]))
+    assert_same(lowerings.apply("tanh", x), reference.apply("tanh", x))
+
+
 def test_the_output_may_overlap_an_operand():
     @operation(x=ARRAY, y=ARRAY, out=OUTPUT)
     def subtract(trace, x, y, out):
