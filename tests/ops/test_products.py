@@ -45,6 +45,14 @@ def test_either_operand_may_be_quantized_ahead_or_on_the_fly():
     assert abs(results[0] - X @ W).max() < 0.1
 
 
+@pytest.mark.parametrize("copies", [1, 10], ids=["thin", "packed"])
+def test_each_quantized_matrix_of_a_batch_has_its_own_scales(copies):
+    x, w = np.tile(X, (copies, copies)), np.tile(W, (copies, copies))
+    rows, weights = tw.quantize(np.stack([x, 2 * x]), "row"), tw.quantize(np.stack([w, -w]), "column")
+    first = x @ tw.quantize(w, "column")
+    np.testing.assert_array_equal(rows @ weights, [first, -2 * first])
+
+
 @pytest.mark.parametrize(
     ("a", "b", "result"),
     [
