@@ -1,6 +1,7 @@
 """Small ONNX models, and damage to them that gets past protobuf's parser. For `fuzz_files.py`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper, parser
 
 FEED = {"x": np.linspace(-2, 2, 120, dtype=np.float32).reshape(1, 4, 5, 6)}
@@ -98,9 +99,9 @@ def reads_outside(model: onnx.ModelProto) -> bool:
 
 
 def damage(model: onnx.ModelProto, dice: Random) -> None:
-    dice.choice([*[_change_a_field] * 5, *[_change_a_number] * 5, _add_an_attribute, _move_data_out, _nest])(
-        model, dice
-    )
+    change = dice.choice([*[_change_a_field] * 5, *[_change_a_number] * 5, _add_an_attribute, _move_data_out, _nest])
+    with suppress(DecodeError):  # protobuf cannot copy what is nested too deep
+        change(model, dice)
 
 
 def _fields(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
@@ -174,7 +175,7 @@ def _move_data_out(model: onnx.ModelProto, dice: Random) -> None:
 
 def _nest(model: onnx.ModelProto, dice: Random) -> None:
     """A last node, in branches within branches, or in functions that each call the next one twice."""
-    depth, graph = dice.choice([2, 20, 31, 45, 300]), model.graph
+    depth, graph = dice.choice([2, 20, 31, 45, 120]), model.graph
     graph.output.add(name="deep")
     if dice.random() < 0.5:
         graph.initializer.append(numpy_helper.from_array(np.array(True), "true"))

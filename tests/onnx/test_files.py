@@ -116,6 +116,7 @@ def test_claims_of_terabytes_are_refused_under_a_cap_on_memory(model, python, tm
         model("(float[4] x) => (y) { y = Expand(x, shape) }", shape=[1 << 40, 4]),
         model("(float[4] x) => (y) { y = Expand(x, shape) }", shape=[1 << 61, 1 << 61, 4]),
         model(f"(float[4] x) => (y) {{ y = local.F0(x) }} {doubling}"),
+        model("(float[4] x) => (y) { a = Expand(x, shape)  y = MaxPool<kernel_shape=[2]>(a) }", shape=[1 << 40, 3, 4]),
     ]
     for number, net in enumerate(nets):
         (tmp_path / f"{number}.onnx").write_bytes(net.SerializeToString())
@@ -128,7 +129,7 @@ def test_claims_of_terabytes_are_refused_under_a_cap_on_memory(model, python, tm
             except (ValueError, MemoryError) as error:
                 print(path.stem, error)
     """
-    assert [line.split()[0] for line in python(script, timeout=60).stdout.splitlines()] == list("012345")
+    assert [line.split()[0] for line in python(script, timeout=60).stdout.splitlines()] == list("0123456")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,20 @@ def test_a_number_that_makes_no_sense_is_named(model, node, message):
     net = model(f"(float[1, 1, 4] x) => (y) {{ y = {node} }}", far=[9], zero=0)
     with pytest.raises(ValueError, match=message):
         tw.onnx.InferenceSession(net).run(None, {"x": W[None, None]})
+
+
+def test_a_window_may_be_far_wider_than_the_channels(model):
+    net = model("(float[1, 4, 1] x) => (y) { y = LRN<size=2000000000, alpha=2000000000.0, beta=1.0>(x) }")
+    np.testing.assert_allclose(
+        tw.onnx.InferenceSession(net).run(None, {"x": W[None, :, None]})[0].ravel(), W / 15, 1e-6
+    )
+
+
+def test_a_name_with_control_codes_is_quoted(model):
+    net = model(SUM, w=W)
+    net.graph.node[0].op_type = "\x1b[2J"
+    with pytest.raises(NotImplementedError, match=r"lacks: '\\x1b\[2J'"):
+        tw.onnx.InferenceSession(net)
 
 
 def test_damaged_files_run_or_are_refused_under_caps_on_memory_and_time(tmp_path):

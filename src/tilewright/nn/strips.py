@@ -12,6 +12,7 @@ from tilewright.ir import ceil_div
 from tilewright.nn.windows import Windows
 
 _STRIP_BYTES = 4 << 20
+_MOST_STRIPS = 256  # each is lowered by itself, before a size that no memory holds can be refused
 _LEAST_LINES = 8  # of results: neighbouring strips share pixels, which in thinner ones would be most of the work
 
 W = TypeVar("W", bound=Windows)
@@ -41,7 +42,7 @@ def copied_bytes(x: View) -> int:
 
 def strips(x: View, axes: Sequence[W], staged_bytes: int) -> list[Strip[W]]:
     """For work whose copies would take so many bytes if they were all made at once."""
-    parts, batch = ceil_div(staged_bytes, _STRIP_BYTES), x.shape[0]
+    parts, batch = smaller(ceil_div(staged_bytes, _STRIP_BYTES), _MOST_STRIPS), x.shape[0]
     if parts <= 1:
         return [Strip((), (), axes)]
     if parts <= batch:

@@ -49,8 +49,14 @@ def read_net(model: onnx.ModelProto, path: Path | None) -> Net:
     reader = _Reader(model, path)
     net = reader.graph(model.graph, _Scope(_opset_of(model, _OPSETS[-1])))
     if reader.lacks:
-        raise NotImplementedError(f"the model needs what tilewright lacks: {'; '.join(sorted(reader.lacks))}")
+        lacks = "; ".join(map(_shown, sorted(reader.lacks)))
+        raise NotImplementedError(f"the model needs what tilewright lacks: {lacks}")
     return net
+
+
+def _shown(text: str | bytes) -> str:
+    """A file's text must not reach a terminal as control codes."""
+    return text if isinstance(text, str) and text.isprintable() else repr(text)
 
 
 def _opset_of(holder: onnx.ModelProto | FunctionProto, default: int) -> int:
@@ -126,8 +132,8 @@ class _Reader:
             except _DamageError:
                 raise
             except ValueError as error:
-                name = _name_of(node)
-                raise _DamageError(f"the model is not valid, at its {node.op_type} node {name!r}: {error}") from None
+                operator, name = _shown(node.op_type), _name_of(node)
+                raise _DamageError(f"the model is not valid, at its {operator} node {name!r}: {error}") from None
             for name, value in zip(node.output, results, strict=False):
                 if name:
                     scope.values[name] = value

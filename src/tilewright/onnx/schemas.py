@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 from tilewright.onnx.files import numpy_type
 from tilewright.onnx.nets import Value
 
-_RANGES = {"axis": range(-64, 65), "blocksize": range(1, 1 << 31)}
+_RANGES = {"axis": range(-64, 65), **dict.fromkeys(("blocksize", "size"), range(1, 1 << 31))}
 UNKNOWN = np.dtype("V1")  # the type of what comes from an operator that we lack
 
 _TYPES = {f"tensor({name.lower()})": numpy_type(code) for name, code in onnx.TensorProto.DataType.items() if code}

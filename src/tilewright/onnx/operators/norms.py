@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tilewright import nn
 from tilewright.onnx.operators.elementwise import widened
 from tilewright.onnx.operators.table import Tensor, is_float, operator
+from tilewright.programs.lengths import as_numbers
 
 
 @operator("tilewright.Norm")
@@ -96,7 +97,8 @@ def LpNormalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tenso
 
 @operator()
 def LRN(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    squares = np.pad(np.square(widened(x)), [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    channels = x.shape[1]
-    sums = sum((squares[:, first : first + channels] for first in range(1, size)), squares[:, :channels])
+    channels = as_numbers(x.shape[1])
+    reach = min((size - 1) // 2, channels), min(size // 2, channels)  # farther off there are only zeros
+    squares = np.pad(np.square(widened(x)), [(0, 0), reach, *[(0, 0)] * (x.ndim - 2)])
+    sums = sum((squares[:, first : first + channels] for first in range(1, sum(reach) + 1)), squares[:, :channels])
     return x / (bias + alpha / size * sums) ** beta
