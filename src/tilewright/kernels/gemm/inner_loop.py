@@ -76,13 +76,10 @@ class InnerLoop:
                 self._along_k(tile, tiling.fallback, block)
 
     def _along_runs(self, tile: Tile, block: KBlock, runs: Runs) -> None:
-        """Rows that have K blocks are one run."""
         dot = self.tiling.dot
-        with self.fn.loop(1 if self.recipe.k_block else runs.count) as run:
-            if not self.recipe.k_block:
-                block = replace(block, first=run * runs.length, length=runs.length)
+        with self.fn.loop(runs.count) as run:
             self.rows_in_place = [Pointer.at(runs.addresses(run)[i], dot.a) for i in range(self.height)]
-            self._along_k(tile, dot, block)
+            self._along_k(tile, dot, replace(block, first=run * runs.length, length=runs.length))
 
     def _iteration_length(self, dot: Dot) -> int:
         """In values of K. A shallower dot takes as many steps, so fewer values."""
@@ -181,9 +178,7 @@ class InnerLoop:
                 self.fn.barrier()
 
     def _row(self, dot: Dot, row: int, block: KBlock, done: Value) -> Pointer:
-        if not self.band.runs:
-            return self.band.at(dot, row, block.first + done)
-        return self.rows_in_place[row] + (block.first + done if self.recipe.k_block else done)
+        return self.rows_in_place[row] + done if self.band.runs else self.band.at(dot, row, block.first + done)
 
     def _extra_steps(self, tile: Tile, block: KBlock) -> None:
         """What packing took out of the rows, so that no step would saturate: see `excess.py`."""

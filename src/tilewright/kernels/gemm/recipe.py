@@ -116,10 +116,11 @@ class Recipe:
 
     @property
     def _would_only_copy(self) -> bool:
-        """Whether packing would neither change the rows, nor measure them, nor pad them for a matrix unit."""
+        """Whether, for plain weights, packing would neither change the rows, nor measure them, nor pad them."""
         dot = self.tiling.dot
-        is_measured = self.has_starts or self.weights.offsets or self.tiling.fallback or self.flushing_dot
-        return self.inputs == Format(dot.a) and dot.rows == 1 and not (is_measured or self.matrix)
+        is_measured = self.has_starts or self.tiling.fallback or self.flushing_dot
+        is_plain = not (self.weights.quantized or self.k_block or self.matrix)
+        return is_plain and self.inputs == Format(dot.a) and dot.rows == 1 and not is_measured
 
     @property
     def row_bias(self) -> int:
