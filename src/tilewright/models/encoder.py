@@ -219,7 +219,7 @@ class Encoder(Model):
         progress: bool | None = False,
         task: str | None = None,
         truncate_dim: int | None = None,
-    ) -> tuple[Array, list[int]]:
+    ) -> tuple[Array, Array]:
         """A row for each text, and its number of tokens, which a server reports."""
         width = self.dimension if truncate_dim is None else whole_number("truncate_dim", truncate_dim, least=1)
         prompt = self._settings.choose_prompt(prompt, prompt_name)
@@ -234,7 +234,7 @@ class Encoder(Model):
         prompt_name: str | None = None,
         progress: bool | None = False,
         activation_fn: Any = None,
-    ) -> tuple[Array, list[int]]:
+    ) -> tuple[Array, Array]:
         """The same, of the head's outputs."""
         if self._head is None or self._task in _TOKEN_TASKS:
             other = "predict_tokens" if self._head else "encode"
@@ -278,15 +278,14 @@ def _for_task(task: str, options: dict[str, Any]) -> dict[str, Any]:
     return options | {"task": task} | ({} if has_prompt else {"prompt_name": task})
 
 
-def _stacked(
-    rows_of: Callable[[Batch], Array], chosen: Iterable[Batch], shape: tuple[int, int]
-) -> tuple[Array, list[int]]:
+def _stacked(rows_of: Callable[[Batch], Array], chosen: Iterable[Batch], shape: tuple[int, int]) -> tuple[Array, Array]:
     """The batches' rows, with no second copy of them all, and their sequences' lengths."""
-    rows = np.empty(shape, np.float32)
-    lengths: list[int] = []
+    rows, lengths = np.empty(shape, np.float32), np.empty(shape[0], np.int32)
+    done = 0
     for batch in chosen:
-        rows[len(lengths) :][: len(batch.lengths)] = rows_of(batch)
-        lengths += batch.lengths.tolist()
+        places = slice(done, done + len(batch.lengths))
+        rows[places], lengths[places] = rows_of(batch), batch.lengths
+        done = places.stop
     return rows, lengths
 
 

@@ -30,8 +30,8 @@ class ServedEncoder:
         self.name = name
         self._encoder = encoder
         self._threads = threads
-        self._vectors = Batcher(lambda texts: list(zip(*encoder._embedded(texts), strict=True)), threads)
-        self._scores = Batcher(lambda pairs: list(zip(*encoder._scored(pairs), strict=True)), threads)
+        self._vectors = Batcher(lambda texts: _by_text(*encoder._embedded(texts)), threads)
+        self._scores = Batcher(lambda pairs: _by_text(*encoder._scored(pairs)), threads)
 
     async def embed(self, parameters: Config) -> Response:
         given = parameters.get("input", (str, list))
@@ -72,6 +72,10 @@ class ServedEncoder:
             for index in sorted(range(len(texts)), key=lambda index: -scores[index])[:count]
         ]
         return json_response({"model": self.name, "results": results, "usage": _usage(counts)})
+
+
+def _by_text(rows: Array, lengths: Array) -> list[tuple[Array, int]]:
+    return list(zip(rows, lengths.tolist(), strict=True))
 
 
 def _check_texts(name: str, texts: list[Any]) -> None:
