@@ -119,8 +119,10 @@ def test_ten_times_the_texts_take_no_more_memory_than_their_embeddings(encoder):
         finally:
             tracemalloc.stop()
 
-    encoder.encode(TEXTS)
-    assert peak(TEXTS * 200) < peak(TEXTS * 20) + 16 * len(TEXTS) * 200  # and a list of them
+    row_bytes = encoder.encode(TEXTS * 20)[0].nbytes  # which prepares the calls for full batches
+    allowance = 32  # for a text's place in a list and its length, and for the allocator's moods
+    assert peak(TEXTS * 200) < peak(TEXTS * 20) + allowance * len(TEXTS) * 200
+    assert 2 * allowance <= row_bytes
 
 
 def test_progress_goes_to_standard_error(encoder, capsys):
