@@ -109,9 +109,9 @@ def prefetcher_for(recipe: Recipe, height: int, lookahead: Lookahead, weights: W
     tiling = recipe.tiling
     if height == tiling.rows and tiling.lookahead_bytes > LINE_BYTES:
         return Prefetcher(lookahead, weights, 1, tiling.lookahead_bytes, level=2)
-    if tiling.streams == 1:  # where a tile reads several, the CPU's own prefetcher does better alone
-        return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1) if _reads_one_stream(tiling) else None
-    # The lowest read several streams themselves, unless the order of the blocks allows only one.
+    # The lowest read so fast that the CPU's own prefetcher does better alone, unless blocks slow them.
     if height <= _UNAIDED_ROWS and not (tiling.dot.acc is i32 and recipe.weights.block_length):
         return None
+    if tiling.streams == 1:  # where a tile reads several, the CPU's own prefetcher does better too
+        return Prefetcher(lookahead, weights, 1, LINE_BYTES, level=1) if _reads_one_stream(tiling) else None
     return Prefetcher(lookahead, weights, _LOW_TILE_STREAMS, _LOW_TILE_STREAMS * LINE_BYTES, level=1)
