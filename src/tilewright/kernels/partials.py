@@ -21,17 +21,17 @@ class Partials:
     """A power of two of vectors of partial results, which are zero until they are put."""
 
     def __init__(self, fn: Function, dtype: DType, lanes: int, count: int) -> None:
-        self._lanes = lanes
+        self.lanes = lanes
         self._count = count
         self._vectors = fn.stack(dtype, count * lanes)
         self._vectors.store(fn.const(dtype, 0, count * lanes))
 
     def put(self, place: Value, vector: Value) -> None:
-        (self._vectors + place * self._lanes).store(vector)
+        (self._vectors + place * self.lanes).store(vector)
 
     def fold(self, combine: Combine) -> Value:
         """A lane for each vector."""
-        lanes = self._lanes
+        lanes = self.lanes
         vectors = [(self._vectors + place * lanes).load(lanes) for place in range(self._count)]
         width = lanes  # of each original vector's part
         while width > 1:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, select
+from tilewright.ir import Value, Var, ceil_div, clamp, maximum, minimum, round_up, select
 from tilewright.runtime.kernel import Job, Machine
 
 TASKS_PER_THREAD = 4  # at least, so that a thread which starts late holds the others up only a little
@@ -64,7 +64,7 @@ def cut_into_tasks(
 def unit_size(machine: Machine, elements: Value, nanoseconds: Value, least: int, most: int) -> Value:
     """A multiple of `least`, as large as leaves the threads enough tasks, for units that are the faster the larger."""
     share = elements // _least_tasks(machine.threads_for(nanoseconds))
-    return clamp(ceil_div(share, least) * least, least, most)
+    return clamp(round_up(share, least), least, most)
 
 
 def _least_tasks(threads: Value) -> Value:

@@ -95,7 +95,7 @@ class _Packer:
         self.rows = rows
         self.whole_rows = _Bundle(rows, lambda row: (row, band.whole()))
         self.quantizes = recipe.inputs.quantized and recipe.inputs.dtype.is_float
-        self.lanes = min(self.fn.target.vector_bytes // f32.size, self.chunk)
+        self.lanes = sums.lanes
         self.multipliers = self.fn.stack(f32, MAX_TILE_ROWS)
         self.magnitudes = magnitudes
         self.sums = sums
